@@ -1,0 +1,16 @@
+/* Mapped memory, which a forked child does not inherit. Failures set errno. */
+#ifndef PYC_BASE_MEMORY_H
+#define PYC_BASE_MEMORY_H
+
+#include <stddef.h>
+
+/* A descriptor of zeroed memory without a name, so nothing outlives its users, or -1. The pages
+ * are reserved now: a shortage is an error here and not a SIGBUS later. */
+int pyc_shared_memory_create(size_t bytes);
+/* NULL on failure, or if the memory is not of that size. */
+void *pyc_shared_memory_map(int fd, size_t bytes);
+/* Zeroed pages that cost nothing until they are touched, or NULL. */
+void *pyc_private_memory_map(size_t bytes);
+void pyc_memory_unmap(void *memory, size_t bytes);
+
+#endif

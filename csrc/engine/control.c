@@ -1,0 +1,103 @@
+#include "engine/control.h"
+
+#include "base/error.h"
+#include "engine/health.h"
+#include "transport/socket.h"
+
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+/* So that one talkative peer cannot keep the service thread from the others. */
+enum { MESSAGES_A_TURN = 32 };
+
+static void flush(pyc_node *node, pyc_remote *remote) {
+    pyc_connection *connection = remote->control;
+    if (connection->state != PYC_ESTABLISHED)
+        return;
+    if (remote->outbox_bytes) {
+        ssize_t sent = send(connection->fd, remote->outbox, remote->outbox_bytes, MSG_NOSIGNAL);
+        /* An error is left for the reading side to find, after the peer's last messages. */
+        if (sent < 0)
+            sent = pyc_socket_would_block(sent) ? 0 : (ssize_t)remote->outbox_bytes;
+        remote->outbox_bytes -= (size_t)sent;
+        memmove(remote->outbox, remote->outbox + sent, remote->outbox_bytes);
+    }
+    if (connection->awaits_room != (remote->outbox_bytes > 0)) {
+        connection->awaits_room = remote->outbox_bytes > 0;
+        struct epoll_event event = {.events = EPOLLIN | (connection->awaits_room ? EPOLLOUT : 0),
+                                    .data.ptr = connection};
+        epoll_ctl(node->epoll_fd, EPOLL_CTL_MOD, connection->fd, &event);
+    }
+}
+
+void pyc_control_send(pyc_node *node, int32_t peer, const pyc_message *message) {
+    pyc_remote *remote = &node->peers[peer];
+    pyc_connection_want_control(node, peer);
+    /* Probes are repeated, and are all that could pile up without bound before a frozen peer. */
+    bool is_surplus =
+        message->kind == PYC_MESSAGE_PROBE && remote->outbox_bytes > 16 * sizeof *message;
+    if (!remote->control || is_surplus)
+        return;
+    /* Without memory the message is lost, and the peer's own deadlines take its place. */
+    char *outbox = realloc(remote->outbox, remote->outbox_bytes + sizeof *message);
+    if (!outbox)
+        return;
+    memcpy(outbox + remote->outbox_bytes, message, sizeof *message);
+    remote->outbox = outbox;
+    remote->outbox_bytes += sizeof *message;
+    flush(node, remote);
+}
+
+static void hang_up(pyc_node *node, pyc_connection *connection) {
+    int32_t peer = connection->route.peer;
+    pyc_connection_end(node, connection);
+    pyc_health_peer_has_gone(node, peer, node->peers[peer].will_announce);
+}
+
+void pyc_control_open(pyc_node *node, pyc_connection *connection, bool has_dialled) {
+    pyc_remote *remote = &node->peers[connection->route.peer];
+    connection->inbox = malloc(sizeof *connection->inbox);
+    if (!connection->inbox) {
+        pyc_fail_errno("allocate a control link");
+        pyc_health_fail_node(node, pyc_last_error());
+        pyc_connection_end(node, connection);
+        return;
+    }
+    remote->control = connection;
+    remote->will_announce = has_dialled;
+    if (has_dialled)
+        pyc_control_send(node, connection->route.peer, &(pyc_message){.kind = PYC_MESSAGE_OPENED});
+    flush(node, remote);
+}
+
+static void dispatch(pyc_node *node, int32_t peer, const pyc_message *message) {
+    if (message->kind == PYC_MESSAGE_OPENED || message->kind == PYC_MESSAGE_CLOSING)
+        node->peers[peer].will_announce = message->kind == PYC_MESSAGE_OPENED;
+    else
+        pyc_health_hear(node, peer, message);
+}
+
+void pyc_control_serve(pyc_node *node, pyc_connection *connection) {
+    flush(node, &node->peers[connection->route.peer]);
+    for (int turn = 0; turn < MESSAGES_A_TURN && connection->state == PYC_ESTABLISHED; turn++) {
+        size_t had = connection->received_bytes, bytes = sizeof *connection->inbox;
+        ssize_t result = recv(connection->fd, (char *)connection->inbox + had, bytes - had, 0);
+        if (pyc_socket_would_block(result))
+            return;
+        if (result > 0 && (connection->received_bytes += (size_t)result) < bytes)
+            continue;
+        connection->received_bytes = 0;
+        if (result > 0 && pyc_message_is_valid(connection->inbox, node->peer_count))
+            dispatch(node, connection->route.peer, connection->inbox);
+        else
+            hang_up(node, connection);
+    }
+}
+
+void pyc_control_announce_closing(pyc_node *node, pyc_connection *connection) {
+    pyc_control_send(node, connection->route.peer, &(pyc_message){.kind = PYC_MESSAGE_CLOSING});
+    shutdown(connection->fd, SHUT_WR);
+    /* Closing with unread bytes would send a reset, which drops what is still queued here. */
+    while (recv(connection->fd, connection->inbox, sizeof *connection->inbox, 0) > 0) {
+    }
+}

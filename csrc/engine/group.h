@@ -1,0 +1,78 @@
+/* A group's state. In the engine a "rank" counts within the group, and a "peer" is an index of the
+ * node's peer table. Messages for people name peers, which are the ranks of the whole job. */
+#ifndef PYC_ENGINE_GROUP_H
+#define PYC_ENGINE_GROUP_H
+
+#include "engine/connection.h"
+#include "engine/executor.h"
+#include "host/segment.h"
+
+typedef struct {
+    int32_t peer;
+    pyc_link *link; /* used in turn */
+
+    /* With the node's lock. */
+    pyc_excerpt *farewell; /* its last calls, once it has left */
+    bool owes_note;        /* it has not answered this rank's farewell */
+    int64_t alive_ns;      /* when it last answered a probe */
+    uint64_t alive_calls;  /* how many calls it had begun then */
+} pyc_member;
+
+/* What is known to be wrong. With the node's lock. */
+typedef struct {
+    bool is_closed;
+    bool has_failed, was_reported;
+    pyc_failure failure;
+    int32_t dead_rank; /* the first to die, or PYC_NOBODY */
+    int64_t death_ns;
+} pyc_health;
+
+/* Calls run one at a time, in the order of their tickets. */
+typedef struct {
+    _Atomic uint64_t next_ticket, serving;
+    pyc_bell bell;
+    _Atomic int interruptions; /* threads inside the interrupt check; spares calls a look at TLS */
+} pyc_turns;
+
+struct pyc_group {
+    /* Constant once the group has been created. */
+    pyc_node *node;
+    uint64_t id;
+    int32_t rank, size;
+    int64_t timeout_ns;
+    unsigned fork_generation;
+    bool is_crowded, uses_shared_memory;
+    pyc_member *members;
+    int32_t *rank_of_peer; /* PYC_NOBODY for those outside */
+
+    pyc_turns turns;
+    /* Set when health is worth a look, so that a call in a sound group takes no lock. */
+    _Atomic bool is_troubled;
+
+    /* Used in turn. */
+    pyc_channel channel;
+    pyc_segment segment; /* without memory unless all ranks share a host and a segment */
+    pyc_workspace workspace;
+    pyc_recorder recorder;
+
+    /* With the node's lock; the thread in turn may also use `wake_fd` without it. */
+    pyc_group *next;
+    pyc_health health;
+    int wake_fd;
+};
+
+/* A group that the node knows, but that has not yet met its members. */
+pyc_status pyc_group_allocate(pyc_node *node, const pyc_group_options *options, pyc_group **group);
+/* The socket to a rank on a channel, or -1 while it is being connected. */
+int pyc_group_claim_socket(pyc_group *group, int32_t rank, pyc_channel channel, bool is_unix);
+/* In turn. */
+void pyc_group_close_links(pyc_group *group);
+void pyc_group_drop_segment(pyc_group *group);
+
+/* Runs a recorded call on the segment or over links. In turn; in group_call.c. */
+pyc_status pyc_group_execute(pyc_group *group, const pyc_call *call,
+                             const pyc_signature *signature);
+/* Takes a turn and records the signature; runs the call unless it is NULL. */
+pyc_status pyc_group_submit(pyc_group *group, const pyc_call *call, pyc_signature *signature);
+
+#endif

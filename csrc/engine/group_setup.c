@@ -1,0 +1,136 @@
+/* Call 0 of a group: its members meet, share a segment if they can, and agree on the transport. */
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "engine/health.h"
+#include "engine/waiting.h"
+#include "transport/socket.h"
+
+#include <errno.h>
+
+/* Passes the segment's descriptor, or word that there is none, down a binomial tree from rank 0. */
+typedef struct {
+    pyc_group *group;
+    int memory_fd, socket_fd;
+    int64_t distance; /* to the parent until `has_heard`, and then to the next child */
+    bool has_heard;
+} handover;
+
+static pyc_progress step_handover(void *task, pyc_need *need) {
+    handover *state = task;
+    pyc_group *group = state->group;
+    int64_t rank = group->rank + (state->has_heard ? state->distance : -state->distance);
+    if (rank >= group->size)
+        return PYC_DONE;
+    *need = PYC_NO_NEED;
+    need->peers[0] = (int32_t)rank;
+    if (state->socket_fd < 0)
+        state->socket_fd = pyc_group_claim_socket(group, (int32_t)rank, PYC_CHANNEL_SEGMENT, true);
+    if (state->socket_fd < 0)
+        return PYC_BLOCKED;
+
+    if (state->has_heard) {
+        /* A child that has gone is missed in the agreement that follows. */
+        if (pyc_socket_send_descriptor(state->socket_fd, state->memory_fd) < 0)
+            pyc_socket_send_descriptor(state->socket_fd, -1);
+    } else {
+        ssize_t result = pyc_socket_receive_descriptor(state->socket_fd, &state->memory_fd);
+        if (result <= 0) {
+            need->peer_hung_up = !pyc_socket_would_block(result);
+            need->readable_fd = need->peer_hung_up ? -1 : state->socket_fd;
+            return PYC_BLOCKED;
+        }
+    }
+    pyc_descriptor_close(&state->socket_fd);
+    state->has_heard = true;
+    state->distance *= 2;
+    return PYC_MOVED;
+}
+
+static pyc_status share_segment(pyc_group *group, const pyc_signature *signature) {
+    size_t bytes = pyc_segment_bytes(&group->segment);
+    handover state = {.group = group, .memory_fd = -1, .socket_fd = -1, .distance = 1};
+    if (group->rank == 0) {
+        state.memory_fd = pyc_shared_memory_create(bytes);
+        state.has_heard = true;
+    } else {
+        state.distance <<= pyc_log2_up(group->rank + 1) - 1;
+    }
+    pyc_status status = pyc_group_drive(group, signature, step_handover, &state);
+    if (status == PYC_OK && state.memory_fd >= 0)
+        group->segment.memory = pyc_shared_memory_map(state.memory_fd, bytes);
+    if (group->fork_generation == pyc_fork_generation) {
+        pyc_descriptor_close(&state.memory_fd);
+        pyc_descriptor_close(&state.socket_fd);
+    }
+    return status;
+}
+
+/* Each rank will make the rings of its own links. */
+static bool can_create_shared_memory(const pyc_group *group) {
+    int fd = pyc_shared_memory_create(group->segment.region_bytes);
+    bool can = fd >= 0;
+    pyc_descriptor_close(&fd);
+    return can;
+}
+
+static bool is_on_one_host(const pyc_group *group) {
+    for (int32_t rank = 0; rank < group->size; rank++) {
+        if (!pyc_node_is_local(group->node, group->members[rank].peer))
+            return false;
+    }
+    return true;
+}
+
+static pyc_status meet(pyc_group *group) {
+    pyc_transport transport = group->node->transport;
+    pyc_signature signature = {.collective = PYC_SIGNATURE_CREATE, .count = (uint64_t)group->size};
+    for (int32_t rank = 0; rank < group->size; rank++)
+        signature.detail = pyc_hash_word(signature.detail + 1, (uint64_t)group->members[rank].peer);
+    pyc_recorder_add(&group->recorder, &signature);
+
+    bool wants_segment = group->size > 1 && is_on_one_host(group);
+    if (wants_segment)
+        PYC_TRY(share_segment(group, &signature));
+    bool can_share = transport != PYC_TRANSPORT_TCP &&
+                     (group->size == 1 || ((!wants_segment || group->segment.memory) &&
+                                           can_create_shared_memory(group)));
+
+    int32_t first_unable = can_share ? group->size : group->rank;
+    pyc_call agreement = {.collective = PYC_COLLECTIVE_ALL_REDUCE,
+                          .dtype = PYC_DTYPE_INT32,
+                          .op = PYC_OP_MIN,
+                          .data = &first_unable,
+                          .count = 1};
+    group->channel = PYC_CHANNEL_SETUP;
+    PYC_TRY(pyc_group_execute(group, &agreement, &signature));
+    pyc_group_close_links(group);
+    group->channel = PYC_CHANNEL_COLLECTIVES;
+    group->uses_shared_memory = first_unable == group->size;
+    if (group->uses_shared_memory)
+        return PYC_OK;
+    pyc_group_drop_segment(group);
+    if (transport != PYC_TRANSPORT_SHM)
+        return PYC_OK;
+    return pyc_fail(PYC_ERROR_SYSTEM,
+                    "the transport 'shm' was asked for, but rank %d cannot create or map shared "
+                    "memory. Raise its memory and file size limits, or use 'auto' or 'tcp'.",
+                    group->members[first_unable].peer);
+}
+
+pyc_status pyc_group_create(pyc_node *node, const pyc_group_options *options, pyc_group **result) {
+    if (node->fork_generation != pyc_fork_generation || !node->peers || node->is_closed)
+        return pyc_fail(PYC_ERROR_STATE,
+                        "a group needs a node that this process has started and not closed");
+    if (options->id == 0 || options->size < 1 || options->timeout_ns <= 0)
+        return pyc_fail(PYC_ERROR_VALUE, "a group's id, size and timeout must be positive");
+    pyc_group *group;
+    PYC_TRY(pyc_group_allocate(node, options, &group));
+    if (meet(group) != PYC_OK) {
+        pyc_error cause = *pyc_last_error();
+        pyc_group_free(group);
+        return pyc_fail_with(&cause);
+    }
+    *result = group;
+    return PYC_OK;
+}

@@ -1,0 +1,37 @@
+/* Whose turn it is to use a group, and the signal handlers that may run in the middle of one. */
+#ifndef PYC_ENGINE_TURN_H
+#define PYC_ENGINE_TURN_H
+
+#include "base/error.h"
+#include "engine/group.h"
+
+/* Runs the interrupt check for a thread that holds or awaits a turn. */
+bool pyc_turn_should_stop(pyc_group *group);
+/* Whether this thread is inside that check, so that waiting for a turn would wait for itself. */
+bool pyc_turn_is_interrupted_here(const pyc_group *group);
+
+/* The ticket is not being served yet. On PYC_OK it is; otherwise its turn has been passed on. */
+pyc_status pyc_turn_await(pyc_group *group, uint64_t ticket);
+void pyc_turn_take_uninterrupted(pyc_group *group);
+
+static inline pyc_status pyc_turn_take(pyc_group *group) {
+    if (atomic_load_explicit(&group->turns.interruptions, memory_order_relaxed) &&
+        pyc_turn_is_interrupted_here(group))
+        return pyc_fail(PYC_ERROR_STATE,
+                        "a signal handler made a call on a group while interrupting another call "
+                        "on it. Set a flag in the handler, and make the call afterwards.");
+    uint64_t ticket = atomic_fetch_add_explicit(&group->turns.next_ticket, 1, memory_order_relaxed);
+    /* Acquire: sees what the turn before did to the group. */
+    if (atomic_load_explicit(&group->turns.serving, memory_order_acquire) == ticket)
+        return PYC_OK;
+    return pyc_turn_await(group, ticket);
+}
+
+static inline void pyc_turn_pass(pyc_group *group) {
+    /* Sequentially consistent in place of pyc_bell_ring's fence. */
+    atomic_fetch_add(&group->turns.serving, 1);
+    if (atomic_load(&group->turns.bell.sleepers))
+        pyc_bell_wake(&group->turns.bell);
+}
+
+#endif

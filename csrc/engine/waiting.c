@@ -1,0 +1,70 @@
+#include "engine/waiting.h"
+
+#include "base/descriptor.h"
+#include "engine/health.h"
+#include "engine/watch.h"
+
+#include <sched.h>
+
+/* Spinning answers in a fraction of a microsecond, and being woken takes some tens. Yielding lies
+ * between, and lets a rank that shares the CPU run. */
+#define SPIN_NS (50 * PYC_US)
+#define YIELD_NS (1 * PYC_MS)
+enum { SPINS_A_CLOCK_READING = 64 };
+
+static int64_t read_clock(void *context) {
+    (void)context;
+    return pyc_now_ns();
+}
+
+static void spin(const pyc_need *need) {
+    /* Relaxed: the task reads the flag again, with acquire. */
+    for (int i = 0; need->flag && i < SPINS_A_CLOCK_READING; i++) {
+        if (atomic_load_explicit(need->flag, memory_order_relaxed) >= need->flag_value)
+            return;
+        pyc_cpu_relax();
+    }
+}
+
+static void sleep_on_descriptors(const pyc_group *group, const pyc_need *need) {
+    struct pollfd events[] = {{.fd = group->wake_fd, .events = POLLIN},
+                              {.fd = need->readable_fd, .events = POLLIN},
+                              {.fd = -1},
+                              {.fd = -1}};
+    pyc_link *receiving = need->receiving, *sending = need->sending;
+    short wanted = sending == receiving ? POLLIN | POLLOUT : POLLIN;
+    if (receiving && !receiving->methods->arm(receiving, wanted, &events[2]))
+        return;
+    if (sending && sending != receiving && !sending->methods->arm(sending, POLLOUT, &events[3]))
+        return;
+    struct timespec timeout = pyc_timespec(PYC_TICK_NS);
+    if (ppoll(events, PYC_LENGTH(events), &timeout, NULL) > 0 && events[0].revents)
+        pyc_event_clear(group->wake_fd);
+}
+
+static void wait_for(void *context, const pyc_need *need, int64_t idle_ns) {
+    const pyc_group *group = ((pyc_watch *)context)->group;
+    bool peer_can_end_it = need->flag || need->receiving || need->sending;
+    if (peer_can_end_it && idle_ns < SPIN_NS && !group->is_crowded)
+        spin(need);
+    else if (peer_can_end_it && idle_ns < YIELD_NS)
+        sched_yield();
+    else if (need->flag)
+        pyc_bell_sleep(need->bell, need->flag, need->flag_value, PYC_TICK_NS);
+    else
+        sleep_on_descriptors(group, need);
+}
+
+pyc_status pyc_group_drive(pyc_group *group, const pyc_signature *signature, pyc_task_step *step,
+                           void *task) {
+    static const pyc_runtime runtime = {read_clock, wait_for, pyc_watch_judge};
+    pyc_watch watch = {.group = group, .signature = signature};
+    pyc_status status = pyc_drive(step, task, &runtime, &watch);
+    if (status == PYC_ERROR_SYSTEM) { /* perhaps the task's own, which nobody else knows of yet */
+        pyc_node_lock(group->node);
+        pyc_health_fail_here(group, pyc_last_error());
+        status = pyc_health_report(group);
+        pyc_node_unlock(group->node);
+    }
+    return status;
+}

@@ -1,0 +1,58 @@
+/* Broadcast on one host. The root posts a small array in its slot, and stages a large one chunk by
+ * chunk while the others copy the chunk before. It stays until all have read its buffers. */
+#include "host/steps.h"
+#include <stdlib.h>
+#define TUNE(n, d) (getenv(n) ? strtoull(getenv(n), 0, 0) : (d))
+
+/* Nobody else works while the first chunk is staged, nor the root while the last is read. */
+#define WANTED_CHUNKS 8
+#define LEAST_CHUNK_BYTES (16 * PYC_KIB)
+
+static pyc_progress read_slot(pyc_host_call *host) {
+    const pyc_slot *slot = pyc_slot_of(host->segment, host->call->root);
+    pyc_best_kernels->copy(host->call->data, slot->payload, host->bytes);
+    return PYC_DONE;
+}
+
+static void stage(pyc_host_call *host) {
+    pyc_span chunk = pyc_host_chunk(host, host->next_staged);
+    char *buffer = pyc_buffer_of(host->segment, host->call->root, host->next_staged);
+    pyc_best_kernels->copy(buffer, chunk.data, chunk.bytes);
+    pyc_host_mark_staged(host);
+}
+
+static pyc_progress write_chunks(pyc_host_call *host) {
+    if (pyc_host_may_stage(host)) {
+        stage(host);
+        return PYC_MOVED;
+    }
+    bool is_read = pyc_host_others_have_served(host, host->next_finished);
+    return is_read ? pyc_host_mark_finished(host) : PYC_BLOCKED;
+}
+
+static pyc_progress read_chunks(pyc_host_call *host) {
+    if (!pyc_host_has_staged(host, host->call->root, host->next_served))
+        return PYC_BLOCKED;
+    pyc_span chunk = pyc_host_chunk(host, host->next_served);
+    const char *buffer = pyc_buffer_of(host->segment, host->call->root, host->next_served);
+    pyc_best_kernels->copy(chunk.data, buffer, chunk.bytes);
+    pyc_host_mark_served(host);
+    return pyc_host_mark_finished(host);
+}
+
+void pyc_host_prepare_broadcast(pyc_host_call *host) {
+    const pyc_segment *segment = host->segment;
+    bool is_root = segment->rank == host->call->root;
+    if (pyc_host_fits_slot(host) && is_root) {
+        pyc_best_kernels->copy(pyc_slot_of(segment, segment->rank)->payload, host->call->data,
+                               host->bytes);
+    } else if (pyc_host_fits_slot(host)) {
+        host->proceed = read_slot;
+    } else {
+        size_t even_share = pyc_round_up(host->bytes / WANTED_CHUNKS + 1, LEAST_CHUNK_BYTES);
+        pyc_host_cut_into_chunks(host, PYC_MIN(even_share, segment->buffer_bytes));
+        if (is_root)
+            stage(host);
+        host->proceed = is_root ? write_chunks : read_chunks;
+    }
+}

@@ -1,0 +1,40 @@
+/* A collective among the ranks of one host, on their common segment: a resumable state machine
+ * that never waits. No rank touches another's arrays. */
+#ifndef PYC_HOST_HOST_CALL_H
+#define PYC_HOST_HOST_CALL_H
+
+#include "base/progress.h"
+#include "host/segment.h"
+#include "reduce/reduction.h"
+
+typedef struct pyc_host_call pyc_host_call;
+
+struct pyc_host_call {
+    pyc_segment *segment;
+    const pyc_call *call;
+    const pyc_signature *signature;
+    /* What follows the meeting of the signatures. */
+    pyc_progress (*proceed)(pyc_host_call *host);
+    size_t bytes;
+    int32_t met; /* the slots of the ranks below this one have been checked */
+
+    /* Chunks, by their numbers on the segment: the call's own, and the next of each stage. */
+    uint64_t first_chunk, end_chunk, next_staged, next_served, next_finished;
+    size_t chunk_bytes;
+
+    /* After PYC_BLOCKED: whose flag has to reach what. After PYC_DISAGREED: whose slot differs. */
+    int32_t awaited_rank;
+    const _Atomic uint64_t *awaited_flag;
+    uint64_t awaited_value;
+};
+
+static inline bool pyc_host_runs(const pyc_call *call) {
+    return call->algorithm == PYC_ALGORITHM_AUTO;
+}
+
+/* Posts the signature. The arguments outlive the call. */
+void pyc_host_begin(pyc_host_call *host, pyc_segment *segment, const pyc_call *call,
+                    const pyc_signature *signature);
+pyc_progress pyc_host_advance(pyc_host_call *host);
+
+#endif

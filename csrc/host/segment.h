@@ -1,0 +1,63 @@
+/* The memory that the ranks of one host share: one region a rank. Every flag has one writer, the
+ * region's owner, and only grows. */
+#ifndef PYC_HOST_SEGMENT_H
+#define PYC_HOST_SEGMENT_H
+
+#include "base/bell.h"
+#include "base/numbers.h"
+#include "base/signature.h"
+
+#include <stddef.h>
+
+/* Every call starts by posting its signature here, whatever its size, so ranks that disagree still
+ * meet. A small payload follows in the same cache lines. No call ends before it has seen all ranks'
+ * slots, so once a rank is in a call, nobody reads the slots of the call before last. */
+typedef struct {
+    _Atomic uint64_t stamp; /* the number of the call on this segment, stored last */
+    pyc_signature signature;
+    char payload[];
+} pyc_slot;
+
+/* Larger arrays pass through the staging buffers in chunks, numbered through all calls. */
+typedef struct {
+    _Alignas(PYC_APART_BYTES) pyc_bell bell;           /* rung for every flag of the region */
+    _Alignas(PYC_APART_BYTES) _Atomic uint64_t staged; /* chunks that the owner has copied in */
+    _Alignas(PYC_APART_BYTES) _Atomic uint64_t served; /* chunks that it has read from others */
+} pyc_region;
+
+enum { PYC_STAGING_BUFFERS = 2 };
+
+/* One rank's view of the segment. */
+typedef struct {
+    char *memory;
+    int32_t rank, size;
+    size_t payload_bytes, slot_bytes, buffer_bytes, region_bytes;
+    uint64_t calls, chunks; /* begun so far; equal on all ranks between calls */
+    /* Room for `size` pointers each, lent by the owner for the operands of a fold. */
+    const void **sources;
+    void **targets;
+} pyc_segment;
+
+/* Fills in the sizes. The caller then supplies `memory`, zeroed, and the operand arrays. */
+pyc_segment pyc_segment_layout(int32_t rank, int32_t size);
+
+static inline size_t pyc_segment_bytes(const pyc_segment *segment) {
+    return segment->region_bytes * (size_t)segment->size;
+}
+
+static inline pyc_region *pyc_region_of(const pyc_segment *segment, int32_t rank) {
+    return (pyc_region *)(segment->memory + (size_t)rank * segment->region_bytes);
+}
+
+/* The slot of the call in progress. */
+static inline pyc_slot *pyc_slot_of(const pyc_segment *segment, int32_t rank) {
+    char *slots = (char *)(pyc_region_of(segment, rank) + 1);
+    return (pyc_slot *)(slots + segment->calls % 2 * segment->slot_bytes);
+}
+
+static inline char *pyc_buffer_of(const pyc_segment *segment, int32_t rank, uint64_t chunk) {
+    char *region_end = (char *)pyc_region_of(segment, rank) + segment->region_bytes;
+    return region_end - (chunk % PYC_STAGING_BUFFERS + 1) * segment->buffer_bytes;
+}
+
+#endif

@@ -1,0 +1,199 @@
+/* The C API of pyc10d.
+ *
+ * A process makes a node, trades its pyc_peer entry with the other processes by any means, starts
+ * the node with the whole table, and creates groups on it. A function that returns a pyc_status
+ * other than PYC_OK has described the cause in pyc_last_error().
+ *
+ * cffi reads the text between the two markers, so that part holds declarations only. */
+#ifndef PYC10D_H
+#define PYC10D_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* cdef: begin */
+
+enum {
+    PYC_PROTOCOL_VERSION = 1,
+    PYC_KEY_BYTES = 32,
+    PYC_ERROR_MAX_RANKS = 64,
+    PYC_ERROR_MESSAGE_BYTES = 1024,
+};
+
+typedef enum {
+    PYC_OK,
+    /* The call was refused before anything was sent, and the group stays usable. */
+    PYC_ERROR_TYPE,
+    PYC_ERROR_VALUE,
+    /* The group is closed, belongs to the parent process, or is in use by this very thread. */
+    PYC_ERROR_STATE,
+    /* These break the group: every later call fails with the same error. */
+    PYC_ERROR_MISMATCH,
+    PYC_ERROR_PEER_LOST,
+    PYC_ERROR_TIMEOUT,
+    PYC_ERROR_NETWORK,
+    PYC_ERROR_SYSTEM,
+    /* The interrupt check asked to stop. Later calls, on every rank, see a lost peer. */
+    PYC_ERROR_INTERRUPTED,
+} pyc_status;
+
+typedef struct {
+    int32_t status;
+    int32_t rank_count;
+    int32_t ranks[PYC_ERROR_MAX_RANKS]; /* the ranks at fault, as indices of the peer table */
+    char message[PYC_ERROR_MESSAGE_BYTES];
+} pyc_error;
+
+/* The calling thread's latest error. */
+const pyc_error *pyc_last_error(void);
+
+/* A waiting call runs `check` every 50 ms, on its own thread, and gives up if that returns true. */
+void pyc_set_interrupt_check(bool (*check)(void));
+
+/* ---- Element types, ops and algorithms ---- */
+
+typedef enum {
+    PYC_DTYPE_BOOL,
+    PYC_DTYPE_INT8,
+    PYC_DTYPE_INT16,
+    PYC_DTYPE_INT32,
+    PYC_DTYPE_INT64,
+    PYC_DTYPE_UINT8,
+    PYC_DTYPE_UINT16,
+    PYC_DTYPE_UINT32,
+    PYC_DTYPE_UINT64,
+    PYC_DTYPE_FLOAT16,
+    PYC_DTYPE_BFLOAT16,
+    PYC_DTYPE_FLOAT32,
+    PYC_DTYPE_FLOAT64,
+    PYC_DTYPE_COMPLEX64,
+    PYC_DTYPE_COMPLEX128,
+    PYC_DTYPE_BYTES, /* moved, never reduced */
+    PYC_DTYPE_COUNT,
+} pyc_dtype;
+
+/* The values are those of torch's RedOpType. */
+typedef enum {
+    PYC_OP_SUM,
+    PYC_OP_AVG,
+    PYC_OP_PRODUCT,
+    PYC_OP_MIN,
+    PYC_OP_MAX,
+    PYC_OP_BAND,
+    PYC_OP_BOR,
+    PYC_OP_BXOR,
+    PYC_OP_PREMUL_SUM,
+    PYC_OP_COUNT,
+} pyc_op;
+
+typedef enum {
+    PYC_ALGORITHM_AUTO,
+    PYC_ALGORITHM_RING,
+    PYC_ALGORITHM_RECURSIVE_DOUBLING,
+    PYC_ALGORITHM_DIRECT,
+    PYC_ALGORITHM_ORDERED,
+    PYC_ALGORITHM_TREE,
+    PYC_ALGORITHM_COUNT,
+} pyc_algorithm;
+
+typedef enum {
+    PYC_COLLECTIVE_ALL_REDUCE,
+    PYC_COLLECTIVE_BROADCAST,
+    PYC_COLLECTIVE_BARRIER,
+    PYC_COLLECTIVE_COUNT,
+} pyc_collective;
+
+const char *pyc_dtype_name(pyc_dtype dtype);
+const char *pyc_op_name(pyc_op op);
+const char *pyc_algorithm_name(pyc_algorithm algorithm);
+const char *pyc_collective_name(pyc_collective collective);
+bool pyc_collective_has_algorithm(pyc_collective collective, pyc_algorithm algorithm);
+
+/* The instruction set whose reduction kernels this process runs. */
+const char *pyc_isa_name(void);
+
+/* ---- Nodes: one process's end of a job ---- */
+
+typedef struct pyc_node pyc_node;
+
+typedef struct {
+    uint64_t id;    /* from pyc_node_id */
+    int32_t host;   /* equal for the peers that pyc_node_is_near finds near each other */
+    uint16_t port;  /* from pyc_node_listen */
+    char ip[64];    /* numeric, IPv4 or IPv6 */
+    char label[96]; /* says in messages where the process runs */
+} pyc_peer;
+
+typedef enum {
+    PYC_TRANSPORT_AUTO, /* shared memory within a host, TCP between hosts or without it */
+    PYC_TRANSPORT_SHM,
+    PYC_TRANSPORT_TCP,
+} pyc_transport;
+
+pyc_status pyc_node_create(pyc_node **node);
+uint64_t pyc_node_id(const pyc_node *node);
+/* Whether the node with that id can share memory with this process. */
+bool pyc_node_is_near(uint64_t id);
+/* Listens on a free TCP port of the range, or on any if `first_port` is 0. */
+pyc_status pyc_node_listen(pyc_node *node, const char *ip, uint16_t first_port, uint16_t last_port,
+                           uint16_t *port);
+/* Starts the service thread. Only holders of `key` (PYC_KEY_BYTES long) can connect. */
+pyc_status pyc_node_start(pyc_node *node, const pyc_peer *peers, int32_t peer_count, int32_t self,
+                          pyc_transport transport, const uint8_t *key);
+/* Stops the thread and closes the sockets. Close the node's groups first. */
+void pyc_node_close(pyc_node *node);
+/* Closes the node if need be. Its memory goes with the last of its groups. */
+void pyc_node_free(pyc_node *node);
+
+/* ---- Groups ---- */
+
+typedef struct pyc_group pyc_group;
+
+typedef struct {
+    uint64_t id;            /* not 0; equal on all members and never used again on the node */
+    const int32_t *members; /* indices of the peer table, in the order of the group's ranks */
+    int32_t size;
+    int64_t timeout_ns; /* how long a call may wait without any progress */
+    bool crowded;       /* this host has more ranks than CPUs for them, so spinning would harm */
+} pyc_group_options;
+
+/* Collective among the members. */
+pyc_status pyc_group_create(pyc_node *node, const pyc_group_options *options, pyc_group **group);
+bool pyc_group_uses_shared_memory(const pyc_group *group);
+/* Says goodbye, ends any call in progress and releases the links. Fails if the ranks' last calls
+ * disagreed and no call has reported that yet. */
+pyc_status pyc_group_close(pyc_group *group);
+/* Closes the group if need be. No thread may still be using it. */
+void pyc_group_free(pyc_group *group);
+
+/* Fields that a collective has no use for are zero. */
+typedef struct {
+    pyc_collective collective;
+    pyc_algorithm algorithm;
+    pyc_dtype dtype;
+    pyc_op op;
+    int32_t root; /* a rank of the group */
+    void *data;   /* contiguous; read and written in place */
+    uint64_t count;
+    double factor;      /* of PYC_OP_PREMUL_SUM */
+    char type_label[8]; /* what PYC_DTYPE_BYTES stands for; must agree like the rest */
+} pyc_call;
+
+/* Runs one collective to its end. Calls from several threads run in the order of their arrival. */
+pyc_status pyc_group_call(pyc_group *group, const pyc_call *call);
+/* Counts a call that a layer above refused, so that ranks which went ahead with it are told. */
+pyc_status pyc_group_refuse(pyc_group *group, pyc_collective collective);
+
+/* cdef: end */
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,225 @@
+/* The one kernel template. The file of an instruction set includes kernel_vectors.h, defines
+ * runs_here, widen_float16, narrow_float16, KERNELS and ISA_NAME, and then includes this. */
+#include <math.h>
+
+INLINE f32s widen_bfloat16(halves value) {
+    return (f32s)(__builtin_convertvector(value, u32s) << 16);
+}
+
+INLINE halves narrow_bfloat16(f32s value) {
+    u32s bits = (u32s)value;
+    u32s nearest_even = bits + 0x7fff + (bits >> 16 & 1);
+    u32s quiet_nan = bits | 0x400000;
+    return __builtin_convertvector(choose((lanes)(value != value), quiet_nan, nearest_even) >> 16,
+                                   halves);
+}
+
+INLINE lanes widen(pyc_dtype dtype, halves value) {
+    return (lanes)(dtype == PYC_DTYPE_FLOAT16 ? widen_float16(value) : widen_bfloat16(value));
+}
+
+INLINE halves narrow(pyc_dtype dtype, lanes value) {
+    return dtype == PYC_DTYPE_FLOAT16 ? narrow_float16((f32s)value) : narrow_bfloat16((f32s)value);
+}
+
+/* How much of an array fills one vector. */
+INLINE size_t stride_bytes(pyc_dtype dtype) {
+    return pyc_dtype_is_half(dtype) ? sizeof(halves) : sizeof(lanes);
+}
+
+/* Fewer bytes than a stride are padded with zeros, so the tail runs the same code as the body. */
+INLINE lanes load(pyc_dtype dtype, const void *array, size_t offset, size_t bytes) {
+    if (pyc_dtype_is_half(dtype)) {
+        halves value = {0};
+        memcpy(&value, (const char *)array + offset, bytes);
+        return widen(dtype, value);
+    }
+    lanes value = {0};
+    memcpy(&value, (const char *)array + offset, bytes);
+    /* NumPy takes any nonzero byte for true. */
+    return dtype == PYC_DTYPE_BOOL ? (lanes)((u8s)value != 0) & 0x01010101 : value;
+}
+
+INLINE void store(pyc_dtype dtype, void *array, size_t offset, size_t bytes, lanes value) {
+    if (pyc_dtype_is_half(dtype)) {
+        halves narrowed = narrow(dtype, value);
+        memcpy((char *)array + offset, &narrowed, bytes);
+    } else {
+        memcpy((char *)array + offset, &value, bytes);
+    }
+}
+
+/* Integers add and multiply as unsigned, which wraps as NumPy does. A NaN in `a` is chosen by the
+ * test for it, and one in `b` because the comparison fails. */
+#define COMBINE(name, compared, computed)                                                          \
+    INLINE lanes name(pyc_op op, lanes a, lanes b) {                                               \
+        compared left = (compared)a, right = (compared)b, left_again = left;                       \
+        switch (op) {                                                                              \
+        case PYC_OP_PRODUCT:                                                                       \
+            return (lanes)((computed)a * (computed)b);                                             \
+        case PYC_OP_MIN:                                                                           \
+            return choose((lanes)((left < right) | (left != left_again)), a, b);                   \
+        case PYC_OP_MAX:                                                                           \
+            return choose((lanes)((left > right) | (left != left_again)), a, b);                   \
+        case PYC_OP_BAND:                                                                          \
+            return a & b;                                                                          \
+        case PYC_OP_BOR:                                                                           \
+            return a | b;                                                                          \
+        case PYC_OP_BXOR:                                                                          \
+            return a ^ b;                                                                          \
+        default:                                                                                   \
+            return (lanes)((computed)a + (computed)b);                                             \
+        }                                                                                          \
+    }
+COMBINE(combine_int8, i8s, u8s)
+COMBINE(combine_int16, i16s, u16s)
+COMBINE(combine_int32, i32s, u32s)
+COMBINE(combine_int64, i64s, u64s)
+COMBINE(combine_uint8, u8s, u8s)
+COMBINE(combine_uint16, u16s, u16s)
+COMBINE(combine_uint32, u32s, u32s)
+COMBINE(combine_uint64, u64s, u64s)
+COMBINE(combine_float32, f32s, f32s)
+COMBINE(combine_float64, f64s, f64s)
+
+/* Fused as in NumPy's vector loop. Saying so keeps the bits equal on CPUs without the instruction.
+ */
+#define MULTIPLY_COMPLEX(name, parts, fused_multiply_add)                                          \
+    INLINE lanes name(lanes a, lanes b) {                                                          \
+        parts x = (parts)a, y = (parts)b, product = {0};                                           \
+        for (size_t i = 0; i < sizeof x / sizeof x[0]; i += 2) {                                   \
+            product[i] = fused_multiply_add(x[i], y[i], -(x[i + 1] * y[i + 1]));                   \
+            product[i + 1] = fused_multiply_add(x[i], y[i + 1], x[i + 1] * y[i]);                  \
+        }                                                                                          \
+        return (lanes)product;                                                                     \
+    }
+MULTIPLY_COMPLEX(multiply_complex64, f32s, fmaf)
+MULTIPLY_COMPLEX(multiply_complex128, f64s, fma)
+
+INLINE lanes combine(pyc_dtype dtype, pyc_op op, lanes a, lanes b) {
+    switch (dtype) {
+    case PYC_DTYPE_BOOL:
+        if (op == PYC_OP_BXOR)
+            return a ^ b;
+        return op == PYC_OP_SUM || op == PYC_OP_MAX || op == PYC_OP_BOR ? a | b : a & b;
+    case PYC_DTYPE_INT8:
+        return combine_int8(op, a, b);
+    case PYC_DTYPE_INT16:
+        return combine_int16(op, a, b);
+    case PYC_DTYPE_INT32:
+        return combine_int32(op, a, b);
+    case PYC_DTYPE_INT64:
+        return combine_int64(op, a, b);
+    case PYC_DTYPE_UINT8:
+        return combine_uint8(op, a, b);
+    case PYC_DTYPE_UINT16:
+        return combine_uint16(op, a, b);
+    case PYC_DTYPE_UINT32:
+        return combine_uint32(op, a, b);
+    case PYC_DTYPE_UINT64:
+        return combine_uint64(op, a, b);
+    case PYC_DTYPE_FLOAT64:
+        return combine_float64(op, a, b);
+    case PYC_DTYPE_COMPLEX64:
+        return op == PYC_OP_PRODUCT ? multiply_complex64(a, b) : combine_float32(op, a, b);
+    case PYC_DTYPE_COMPLEX128:
+        return op == PYC_OP_PRODUCT ? multiply_complex128(a, b) : combine_float64(op, a, b);
+    default:
+        return combine_float32(op, a, b);
+    }
+}
+
+INLINE bool has_double_lanes(pyc_dtype dtype) {
+    return dtype == PYC_DTYPE_FLOAT64 || dtype == PYC_DTYPE_COMPLEX128;
+}
+
+INLINE lanes settle(pyc_dtype dtype, const pyc_fold *fold, lanes value) {
+    bool rounds = pyc_dtype_is_half(dtype) && fold->round_each_step;
+    return rounds ? widen(dtype, narrow(dtype, value)) : value;
+}
+
+INLINE lanes scale(pyc_dtype dtype, const pyc_fold *fold, lanes value) {
+    if (has_double_lanes(dtype))
+        return (lanes)((f64s)value * fold->factor);
+    f32s factor = (f32s)settle(dtype, fold, (lanes)(((f32s){0} + 1) * (float)fold->factor));
+    return settle(dtype, fold, (lanes)((f32s)value * factor));
+}
+
+INLINE lanes divide(pyc_dtype dtype, lanes value, int32_t divisor) {
+    if (has_double_lanes(dtype))
+        return (lanes)((f64s)value / (double)divisor);
+    return (lanes)((f32s)value / (float)divisor);
+}
+
+INLINE void fold_vector(pyc_dtype dtype, pyc_op op, const pyc_fold *fold, size_t offset,
+                        size_t bytes) {
+    bool may_scale = op == PYC_OP_SUM;
+    lanes result = load(dtype, fold->sources[0], offset, bytes);
+    if (may_scale && fold->scale_first)
+        result = scale(dtype, fold, result);
+    for (int32_t i = 1; i < fold->source_count; i++) {
+        lanes next = load(dtype, fold->sources[i], offset, bytes);
+        if (may_scale && fold->scale_rest)
+            next = scale(dtype, fold, next);
+        result = settle(dtype, fold, combine(dtype, op, result, next));
+    }
+    if (may_scale && fold->divisor)
+        result = divide(dtype, result, fold->divisor);
+    for (int32_t i = 0; i < fold->target_count; i++)
+        store(dtype, fold->targets[i], offset, bytes, result);
+}
+
+/* The fold is passed by value so that the compiler knows that no store can change it. */
+INLINE void fold_body(pyc_dtype dtype, pyc_op op, pyc_fold fold, size_t body_bytes) {
+    for (size_t offset = 0; offset < body_bytes; offset += stride_bytes(dtype))
+        fold_vector(dtype, op, &fold, offset, stride_bytes(dtype));
+}
+
+INLINE void fold_all(pyc_dtype dtype, pyc_op op, const pyc_fold *fold) {
+    size_t bytes = fold->count * pyc_dtype_bytes(dtype);
+    size_t tail_bytes = bytes % stride_bytes(dtype), body_bytes = bytes - tail_bytes;
+    bool is_plain = !fold->scale_first && !fold->scale_rest && !fold->round_each_step;
+    if (is_plain && fold->source_count == 2 && fold->target_count <= 2) {
+        /* The commonest shape gets a loop with its pointers in registers. A lone target is
+         * stored twice, which costs less than a second copy of every kernel. */
+        const void *sources[] = {fold->sources[0], fold->sources[1]};
+        void *targets[] = {fold->targets[0], fold->targets[fold->target_count - 1]};
+        pyc_fold pair = {.sources = sources,
+                         .targets = targets,
+                         .source_count = 2,
+                         .target_count = 2,
+                         .divisor = fold->divisor};
+        fold_body(dtype, op, pair, body_bytes);
+    } else {
+        fold_body(dtype, op, *fold, body_bytes);
+    }
+    if (tail_bytes)
+        fold_vector(dtype, op, fold, body_bytes, tail_bytes);
+}
+
+static ISA_TARGET void copy(void *target, const void *source, size_t bytes) {
+    size_t offset = 0;
+    for (; offset + sizeof(lanes) <= bytes; offset += sizeof(lanes)) {
+        lanes value = load(PYC_DTYPE_BYTES, source, offset, sizeof value);
+        __asm__("" : "+r"(source)); /* or the compiler turns the loop back into memcpy */
+        store(PYC_DTYPE_BYTES, target, offset, sizeof value, value);
+    }
+    if (offset < bytes)
+        memcpy((char *)target + offset, (const char *)source + offset, bytes - offset);
+}
+
+#define DEFINE_KERNEL(op, dtype)                                                                   \
+    static ISA_TARGET void fold_##dtype##_##op(const pyc_fold *fold) {                             \
+        fold_all(PYC_DTYPE_##dtype, PYC_OP_##op, fold);                                            \
+    }
+#define DEFINE_KERNELS(dtype, name, bytes, family) PYC_##family##_KERNELS(DEFINE_KERNEL, dtype)
+PYC_DTYPES(DEFINE_KERNELS)
+
+#define LIST_KERNEL(op, dtype) [PYC_DTYPE_##dtype][PYC_OP_##op] = fold_##dtype##_##op,
+#define LIST_KERNELS(dtype, name, bytes, family) PYC_##family##_KERNELS(LIST_KERNEL, dtype)
+const pyc_kernels KERNELS = {
+    .isa = ISA_NAME,
+    .runs_here = runs_here,
+    .copy = copy,
+    .fold = {PYC_DTYPES(LIST_KERNELS)},
+};

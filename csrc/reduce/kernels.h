@@ -1,0 +1,36 @@
+/* The kernels of each instruction set, and the choice among them. All give the same bits. */
+#ifndef PYC_REDUCE_KERNELS_H
+#define PYC_REDUCE_KERNELS_H
+
+#include "reduce/table.h"
+
+/* Combines the sources from left to right and stores the result in every target. A target may be
+ * one of the sources, but may not overlap one in any other way. No alignment is needed. */
+typedef struct {
+    const void *const *sources;
+    void *const *targets;
+    int32_t source_count, target_count;
+    uint64_t count;
+    /* The rest is for floating-point dtypes. */
+    bool scale_first, scale_rest; /* which sources are multiplied by `factor` as they are read */
+    bool round_each_step;         /* half types are rounded after each operation, as NumPy does */
+    double factor;
+    int32_t divisor; /* of the result, unless it is 0 */
+} pyc_fold;
+
+typedef void pyc_fold_kernel(const pyc_fold *fold);
+
+typedef struct {
+    const char *isa;
+    bool (*runs_here)(void);
+    /* Like memcpy, whose speed between shared and private memory depends on their alignments. */
+    void (*copy)(void *target, const void *source, size_t bytes);
+    pyc_fold_kernel *fold[PYC_DTYPE_COUNT][PYC_OP_COUNT];
+} pyc_kernels;
+
+/* Those built for this architecture, the fastest first; ends with NULL. */
+extern const pyc_kernels *const pyc_all_kernels[];
+/* The fastest that this CPU runs. Set when the library is loaded. */
+extern const pyc_kernels *pyc_best_kernels;
+
+#endif

@@ -1,0 +1,56 @@
+/* Recursive doubling, for small arrays. Partners at distances 1, 2, 4, ... swap their partial sums,
+ * and both put the lower rank's first, so both get the same bits. If P is Q + E for a power of two
+ * Q, the first 2E ranks pair up: the even one hands over its input and gets the result back.
+ *
+ * Limits: partial sums are stored in the array's dtype.
+ * Cost: log2(Q) rounds a segment, and 2 more if E > 0; the ranks send (Q log2(Q) + 2E)n elements.
+ */
+#include "schedule/schedule.h"
+
+static void receive_and_fold(const pyc_plan *plan, int32_t peer, pyc_range segment,
+                             pyc_fold_stage stage, pyc_round *round) {
+    round->receive = (pyc_transfer){peer, pyc_scratch_range(0, segment.count)};
+    round->fold = (pyc_fold_step){.target = segment,
+                                  .own = segment,
+                                  .arrivals = 1,
+                                  .own_position = peer < plan->rank,
+                                  .stage = stage};
+}
+
+static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
+    int32_t rank = plan->rank, levels = pyc_log2_up(plan->size + 1) - 1;
+    int32_t extra = plan->size - (1 << levels);
+    uint64_t rounds = (uint64_t)levels + (extra ? 2 : 0);
+    if (index / rounds >= pyc_piece_total(plan->count, plan->segment_count))
+        return false;
+
+    pyc_range all = pyc_data_range(0, plan->count);
+    pyc_range segment = pyc_piece(all, plan->segment_count, index / rounds);
+    int32_t level = (int32_t)(index % rounds) - (extra ? 1 : 0);
+    bool is_paired = rank < 2 * extra, sits_out = is_paired && rank % 2 == 0;
+    if (level < 0) {
+        if (sits_out)
+            round->send = (pyc_transfer){rank + 1, segment};
+        else if (is_paired)
+            receive_and_fold(plan, rank - 1, segment, (pyc_fold_stage){true, true, false}, round);
+    } else if (level == levels) {
+        if (sits_out)
+            round->receive = (pyc_transfer){rank + 1, segment};
+        else if (is_paired)
+            round->send = (pyc_transfer){rank - 1, segment};
+    } else if (!sits_out) {
+        int32_t seat = is_paired ? rank / 2 : rank - extra, other_seat = seat ^ 1 << level;
+        int32_t peer = other_seat < extra ? 2 * other_seat + 1 : other_seat + extra;
+        pyc_fold_stage stage = {
+            .first_is_fresh = level == 0 && PYC_MIN(seat, other_seat) >= extra,
+            .rest_are_fresh = level == 0 && PYC_MAX(seat, other_seat) >= extra,
+            .is_final = level == levels - 1,
+        };
+        round->send = (pyc_transfer){peer, segment};
+        receive_and_fold(plan, peer, segment, stage, round);
+    }
+    return true;
+}
+
+const pyc_schedule pyc_all_reduce_recursive_doubling = {.make_round = make_round,
+                                                        .stores_partials = true};

@@ -1,0 +1,138 @@
+#include "transport/socket.h"
+
+#include "base/descriptor.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum { SOCKET_FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK };
+
+pyc_address pyc_unix_address(uint64_t node_id) {
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    int length =
+        snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "pyc10d/%016" PRIx64, node_id);
+    pyc_address address = {.bytes =
+                               (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length)};
+    memcpy(&address.storage, &name, sizeof name);
+    return address;
+}
+
+bool pyc_tcp_address(const char *ip, uint16_t port, pyc_address *address) {
+    char service[8];
+    snprintf(service, sizeof service, "%u", port);
+    struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,
+                             .ai_socktype = SOCK_STREAM};
+    struct addrinfo *found;
+    if (getaddrinfo(ip, service, &hints, &found) != 0)
+        return false;
+    *address = (pyc_address){.bytes = found->ai_addrlen};
+    memcpy(&address->storage, found->ai_addr, found->ai_addrlen);
+    freeaddrinfo(found);
+    return true;
+}
+
+static void enable(int fd, int level, int option) {
+    int on = 1;
+    setsockopt(fd, level, option, &on, sizeof on);
+}
+
+/* Accepted sockets inherit the options from their listener. */
+static int open_socket(const pyc_address *address) {
+    int fd = PYC_OPEN(socket(address->storage.ss_family, SOCK_STREAM | SOCKET_FLAGS, 0));
+    if (fd >= 0 && address->storage.ss_family != AF_UNIX) {
+        enable(fd, IPPROTO_TCP, TCP_NODELAY);
+        enable(fd, SOL_SOCKET, SO_REUSEADDR);
+    }
+    return fd;
+}
+
+int pyc_socket_listen(const pyc_address *address) {
+    int fd = open_socket(address);
+    if (fd >= 0 && (bind(fd, (const struct sockaddr *)&address->storage, address->bytes) != 0 ||
+                    listen(fd, SOMAXCONN) != 0))
+        pyc_descriptor_close(&fd);
+    return fd;
+}
+
+uint16_t pyc_socket_port(int fd) {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } name = {.v6 = {0}};
+    socklen_t bytes = sizeof name;
+    getsockname(fd, &name.any, &bytes);
+    return ntohs(name.any.sa_family == AF_INET ? name.v4.sin_port : name.v6.sin6_port);
+}
+
+int pyc_socket_accept(int listener) {
+    return PYC_OPEN(accept4(listener, NULL, NULL, SOCKET_FLAGS));
+}
+
+int pyc_socket_dial(const pyc_address *address) {
+    int fd = open_socket(address);
+    if (fd >= 0 && connect(fd, (const struct sockaddr *)&address->storage, address->bytes) != 0 &&
+        errno != EINPROGRESS)
+        pyc_descriptor_close(&fd);
+    return fd;
+}
+
+bool pyc_socket_peer_is_this_user(int fd) {
+    struct ucred peer;
+    socklen_t bytes = sizeof peer;
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &bytes) == 0 && peer.uid == geteuid();
+}
+
+typedef struct {
+    char byte;
+    struct iovec part;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+} envelope;
+
+static struct msghdr message_in(envelope *envelope) {
+    envelope->part = (struct iovec){&envelope->byte, 1};
+    return (struct msghdr){.msg_iov = &envelope->part,
+                           .msg_iovlen = 1,
+                           .msg_control = envelope->control,
+                           .msg_controllen = CMSG_LEN(sizeof(int))};
+}
+
+ssize_t pyc_socket_send_descriptor(int fd, int passed_fd) {
+    envelope envelope = {0};
+    struct msghdr message = message_in(&envelope);
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(sizeof passed_fd);
+    memcpy(CMSG_DATA(header), &passed_fd, sizeof passed_fd);
+    if (passed_fd < 0)
+        message.msg_controllen = 0;
+    return sendmsg(fd, &message, MSG_NOSIGNAL);
+}
+
+ssize_t pyc_socket_receive_descriptor(int fd, int *passed_fd) {
+    envelope envelope = {0};
+    struct msghdr message = message_in(&envelope);
+    int received_fd = -1;
+    pyc_descriptor_begin_open();
+    ssize_t result = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
+    struct cmsghdr *header = result > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    if (header && header->cmsg_type == SCM_RIGHTS)
+        memcpy(&received_fd, CMSG_DATA(header), sizeof received_fd);
+    else if (result > 0 && message.msg_flags & MSG_CTRUNC)
+        errno = EMFILE;
+    *passed_fd = pyc_descriptor_end_open(received_fd);
+    return result;
+}
+
+bool pyc_socket_would_block(ssize_t result) {
+    return result < 0 && (errno == EAGAIN || errno == EINTR);
+}

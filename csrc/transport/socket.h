@@ -1,0 +1,37 @@
+/* Non-blocking stream sockets. A function that returns a descriptor gives -1 and errno on failure.
+ */
+#ifndef PYC_TRANSPORT_SOCKET_H
+#define PYC_TRANSPORT_SOCKET_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/types.h>
+
+typedef struct {
+    struct sockaddr_storage storage;
+    socklen_t bytes;
+} pyc_address;
+
+/* An abstract name: it needs no file, and only this network namespace can reach it. */
+pyc_address pyc_unix_address(uint64_t node_id);
+/* False if `ip` is not a numeric address. */
+bool pyc_tcp_address(const char *ip, uint16_t port, pyc_address *address);
+
+int pyc_socket_listen(const pyc_address *address);
+uint16_t pyc_socket_port(int fd);
+int pyc_socket_accept(int listener);
+/* The connection may still be under way; its outcome then comes with the first read. */
+int pyc_socket_dial(const pyc_address *address);
+/* For a Unix socket. */
+bool pyc_socket_peer_is_this_user(int fd);
+
+/* Sends one byte on a Unix socket, and with it `passed_fd` unless that is -1. */
+ssize_t pyc_socket_send_descriptor(int fd, int passed_fd);
+/* Receives that byte; results as from recv. *passed_fd is -1 if no descriptor came. */
+ssize_t pyc_socket_receive_descriptor(int fd, int *passed_fd);
+
+/* Whether a result of send or recv, with its errno, only means "not now". */
+bool pyc_socket_would_block(ssize_t result);
+
+#endif

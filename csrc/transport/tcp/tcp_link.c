@@ -1,0 +1,49 @@
+/* A link over a stream socket. */
+#include "base/descriptor.h"
+#include "transport/link.h"
+#include "transport/socket.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    pyc_link base;
+    int fd;
+} tcp_link;
+
+static ssize_t outcome(ssize_t result) {
+    if (result > 0)
+        return result;
+    return pyc_socket_would_block(result) ? 0 : PYC_LINK_CLOSED;
+}
+
+static ssize_t send_parts(pyc_link *base, const struct iovec *parts, int part_count) {
+    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)part_count};
+    return outcome(sendmsg(((tcp_link *)base)->fd, &message, MSG_NOSIGNAL));
+}
+
+static ssize_t receive_parts(pyc_link *base, const struct iovec *parts, int part_count) {
+    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)part_count};
+    return outcome(recvmsg(((tcp_link *)base)->fd, &message, 0));
+}
+
+static bool arm(pyc_link *base, short wanted, struct pollfd *event) {
+    *event = (struct pollfd){.fd = ((tcp_link *)base)->fd, .events = wanted};
+    return true;
+}
+
+/* The kernel goes on sending after a close, unless bytes lie unread; then the ranks disagreed. */
+static void close_link(pyc_link *base) {
+    pyc_descriptor_close(&((tcp_link *)base)->fd);
+    free(base);
+}
+
+pyc_link *pyc_tcp_link_open(int fd) {
+    static const pyc_link_methods methods = {send_parts, receive_parts, arm, close_link};
+    tcp_link *link = malloc(sizeof *link);
+    if (!link) {
+        pyc_descriptor_close(&fd);
+        return NULL;
+    }
+    *link = (tcp_link){.base.methods = &methods, .fd = fd};
+    return &link->base;
+}

@@ -1,0 +1,25 @@
+"""The C core, as Python objects. Nothing outside this package touches cffi."""
+
+import threading
+
+import numpy as np
+
+from pyc10d._native import _core as hot
+from pyc10d._native.arrays import dtypes_by_type_number
+from pyc10d._native.group import Group
+from pyc10d._native.node import KEY_BYTES, PROTOCOL_VERSION, TRANSPORTS, Node, Peer
+from pyc10d._native.status import raise_last_error
+from pyc10d.reduce_op import ReduceOp
+
+__all__ = ["KEY_BYTES", "PROTOCOL_VERSION", "TRANSPORTS", "Group", "Node", "Peer", "hot"]
+
+if hot.lib.pyc_python_install(id(hot)) != 0:
+    raise ImportError("out of memory while loading pyc10d's C core")
+hot.configure(
+    np.ndarray,
+    dtypes_by_type_number(),
+    tuple(ReduceOp.__members__.values()),
+    "auto",
+    raise_last_error,
+    threading.main_thread().ident,
+)

@@ -1,0 +1,20 @@
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+ffi: Any
+lib: Any
+
+def configure(
+    array_type: type,
+    dtypes: tuple[int, ...],
+    ops: tuple[object, ...],
+    auto_name: str,
+    raise_last_error: Callable[[], NoReturn],
+    main_thread_id: int | None,
+    /,
+) -> None: ...
+def raise_interruption() -> None: ...
+def fail_at_exit() -> None: ...
+def all_reduce(group: int, array: object, op: object, algorithm: object, /) -> bool: ...
+def broadcast(group: int, array: object, root: object, algorithm: object, /) -> bool: ...
+def barrier(group: int, /) -> bool: ...

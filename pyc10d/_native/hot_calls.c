@@ -1,0 +1,179 @@
+/* What Python needs beyond cffi: entries for the commonest calls, which take a plain NumPy array
+ * itself and so cost a third of a cffi call, and the running of signal handlers during a wait.
+ *
+ * A hot entry returns True if it made the call, and False if its arguments are anything but plain.
+ * The caller then goes through cffi, which handles and describes all other cases. */
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/ndarraytypes.h>
+
+#include "include/pyc10d.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+/* From `configure`, and kept for good. */
+static struct {
+    PyObject *array_type, *ops[PYC_OP_PREMUL_SUM], *auto_name, *raise_last_error;
+    int8_t dtypes[NPY_NTYPES_LEGACY]; /* by NumPy's type number; -1 for the slow path */
+} known;
+
+/* ---- Signals ---- */
+
+static _Atomic unsigned long main_thread;
+/* What a handler raised, until the interrupted call has returned. The main thread's alone. */
+static PyObject *raised_type, *raised_value, *raised_traceback;
+
+static void become_main_thread(void) {
+    main_thread = (unsigned long)pthread_self();
+}
+
+static bool run_signal_handlers(void) {
+    if ((unsigned long)pthread_self() != main_thread)
+        return false;
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool has_raised = PyErr_CheckSignals() != 0;
+    if (has_raised)
+        PyErr_Fetch(&raised_type, &raised_value, &raised_traceback);
+    PyGILState_Release(state);
+    return has_raised;
+}
+
+static PyObject *raise_interruption(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    if (!raised_type)
+        Py_RETURN_NONE;
+    PyErr_Restore(raised_type, raised_value, raised_traceback);
+    raised_type = raised_value = raised_traceback = NULL;
+    return NULL;
+}
+
+/* ---- Exit ---- */
+
+static void exit_with_failure(void) {
+    fflush(NULL);
+    _exit(1);
+}
+
+/* An exception in an atexit function would leave the status at 0. */
+static PyObject *fail_at_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    Py_AtExit(exit_with_failure);
+    Py_RETURN_NONE;
+}
+
+/* ---- Hot entries ---- */
+
+static bool read_array(PyObject *object, pyc_call *call) {
+    enum { PLAIN = NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_WRITEABLE };
+    if ((PyObject *)Py_TYPE(object) != known.array_type)
+        return false;
+    PyArrayObject *array = (PyArrayObject *)object;
+    const PyArray_Descr *element = PyArray_DESCR(array);
+    if ((PyArray_FLAGS(array) & PLAIN) != PLAIN || element->byteorder == NPY_OPPBYTE ||
+        (unsigned)element->type_num >= NPY_NTYPES_LEGACY || known.dtypes[element->type_num] < 0)
+        return false;
+    call->dtype = (pyc_dtype)known.dtypes[element->type_num];
+    call->data = PyArray_DATA(array);
+    call->count = 1;
+    for (int axis = 0; axis < PyArray_NDIM(array); axis++)
+        call->count *= (uint64_t)PyArray_DIM(array, axis);
+    return true;
+}
+
+static bool read_op(PyObject *object, pyc_call *call) {
+    for (call->op = 0; call->op < PYC_OP_PREMUL_SUM; call->op++) {
+        if (object == known.ops[call->op])
+            return true;
+    }
+    return false;
+}
+
+static bool read_root(PyObject *object, pyc_call *call) {
+    int overflow;
+    long root = PyLong_CheckExact(object) ? PyLong_AsLongAndOverflow(object, &overflow) : -1;
+    call->root = (int32_t)root;
+    return root >= 0 && root <= INT32_MAX;
+}
+
+/* The caller's frame keeps the group and the array alive. */
+static PyObject *run(PyObject *group_address, const pyc_call *call) {
+    pyc_group *group = PyLong_AsVoidPtr(group_address);
+    if (!group)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    pyc_status status = pyc_group_call(group, call);
+    PyEval_RestoreThread(thread);
+    if (status != PYC_OK)
+        return PyObject_CallNoArgs(known.raise_last_error);
+    Py_RETURN_TRUE;
+}
+
+#define HOT_ENTRY(name)                                                                            \
+    static PyObject *name(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
+
+/* (group, array, op, algorithm) */
+HOT_ENTRY(all_reduce) {
+    pyc_call call = {.collective = PYC_COLLECTIVE_ALL_REDUCE};
+    if (count == 4 && read_array(arguments[1], &call) && read_op(arguments[2], &call) &&
+        arguments[3] == known.auto_name)
+        return run(arguments[0], &call);
+    Py_RETURN_FALSE;
+}
+
+/* (group, array, root, algorithm) */
+HOT_ENTRY(broadcast) {
+    pyc_call call = {.collective = PYC_COLLECTIVE_BROADCAST};
+    if (count == 4 && read_array(arguments[1], &call) && read_root(arguments[2], &call) &&
+        arguments[3] == known.auto_name)
+        return run(arguments[0], &call);
+    Py_RETURN_FALSE;
+}
+
+static PyObject *barrier(PyObject *Py_UNUSED(module), PyObject *group_address) {
+    return run(group_address, &(pyc_call){.collective = PYC_COLLECTIVE_BARRIER});
+}
+
+/* ---- Set-up ---- */
+
+static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *ops, *dtypes;
+    unsigned long main_thread_id;
+    if (!PyArg_ParseTuple(arguments, "OOOOOk", &known.array_type, &dtypes, &ops, &known.auto_name,
+                          &known.raise_last_error, &main_thread_id))
+        return NULL;
+    Py_INCREF(arguments);
+    for (int op = 0; op < PYC_OP_PREMUL_SUM; op++)
+        known.ops[op] = PyTuple_GetItem(ops, op);
+    for (int number = 0; number < NPY_NTYPES_LEGACY && !PyErr_Occurred(); number++)
+        known.dtypes[number] = (int8_t)PyLong_AsLong(PyTuple_GetItem(dtypes, number));
+    if (PyErr_Occurred())
+        return NULL;
+    main_thread = main_thread_id;
+    pthread_atfork(NULL, NULL, become_main_thread);
+    pyc_set_interrupt_check(run_signal_handlers);
+    Py_RETURN_NONE;
+}
+
+#define FAST(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
+
+static PyMethodDef METHODS[] = {
+    FAST(all_reduce),
+    FAST(broadcast),
+    {"barrier", barrier, METH_O, NULL},
+    {"configure", configure, METH_VARARGS, NULL},
+    {"raise_interruption", raise_interruption, METH_NOARGS, NULL},
+    {"fail_at_exit", fail_at_exit, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+/* cffi owns the module's initialisation, so these are added by a call through it, without the GIL.
+ */
+int pyc_python_install(uintptr_t module) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    int result = PyModule_AddFunctions((PyObject *)module, METHODS);
+    PyErr_Clear();
+    PyGILState_Release(state);
+    return result;
+}

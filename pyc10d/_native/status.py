@@ -1,0 +1,32 @@
+"""Turns the core's statuses into exceptions."""
+
+from typing import NoReturn
+
+from pyc10d import errors
+from pyc10d._native import _core
+from pyc10d._native._core import ffi, lib
+
+_ARGUMENT_ERRORS = {lib.PYC_ERROR_TYPE: TypeError, lib.PYC_ERROR_VALUE: ValueError}
+_JOB_ERRORS = {
+    lib.PYC_ERROR_MISMATCH: errors.MismatchError,
+    lib.PYC_ERROR_PEER_LOST: errors.PeerLostError,
+    lib.PYC_ERROR_TIMEOUT: errors.DistTimeoutError,
+    lib.PYC_ERROR_NETWORK: errors.DistNetworkError,
+    lib.PYC_ERROR_SYSTEM: errors.DistBackendError,
+}
+
+
+def raise_last_error() -> NoReturn:
+    error = ffi.new("pyc_error *", lib.pyc_last_error()[0])
+    if error.status == lib.PYC_ERROR_INTERRUPTED:
+        _core.raise_interruption()
+    message = ffi.string(error.message).decode(errors="replace")
+    if error.status in _ARGUMENT_ERRORS:
+        raise _ARGUMENT_ERRORS[error.status](message)
+    ranks = sorted(error.ranks[0 : error.rank_count])
+    raise _JOB_ERRORS.get(error.status, errors.DistError)(message, ranks)
+
+
+def check(status: int) -> None:
+    if status != lib.PYC_OK:
+        raise_last_error()

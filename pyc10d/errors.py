@@ -1,0 +1,43 @@
+"""What can go wrong in a job. A bad argument is a plain TypeError or ValueError instead."""
+
+from collections.abc import Iterable
+
+
+class DistError(RuntimeError):
+    """The base of all errors of a job.
+
+    Attributes:
+        ranks: The ranks at fault, numbered as in the default group. Empty if none is known.
+    """
+
+    def __init__(self, message: str = "", ranks: Iterable[int] = ()) -> None:
+        super().__init__(message)
+        self.ranks = list(ranks)
+
+
+class MismatchError(DistError):
+    """Two ranks made different calls, or were started with settings that disagree."""
+
+
+class PeerLostError(DistError):
+    """A rank that the call needs has died, exited or given up."""
+
+
+class DistTimeoutError(DistError, TimeoutError):
+    """A rank was frozen, late or cut off for longer than the timeout."""
+
+
+class AuthenticationError(DistError):
+    """The other end does not hold this job's key."""
+
+
+class DistBackendError(DistError):
+    """A process ran short of something, such as memory or descriptors."""
+
+
+class DistNetworkError(DistError):
+    """An address cannot be resolved, reached or listened on."""
+
+
+class DistStoreError(DistError):
+    """A store failed, or a wait for one of its keys timed out."""

@@ -1,0 +1,1 @@
+"""Process groups, and the functions that act on the default one."""

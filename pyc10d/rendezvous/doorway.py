@@ -1,0 +1,106 @@
+"""Admits those who prove the key. Junk and silence hold up nobody else."""
+
+import hmac
+import selectors
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pyc10d.rendezvous import wire
+
+# A stranger can hold a socket only until this many more have come. A rank that is dropped redials.
+MAX_UNPROVEN = 256
+
+
+@dataclass
+class _Challenge:
+    greeting: bytes = field(default_factory=wire.greeting)
+    answer: bytes = b""
+
+
+class Doorway:
+    def __init__(self, listener: socket.socket, key: bytes) -> None:
+        self.denied = 0
+        self._listener, self._key = listener, key
+        self._unproven: dict[socket.socket, _Challenge] = {}
+        self._selector = selectors.PollSelector()
+        listener.setblocking(False)
+        self._selector.register(listener, selectors.EVENT_READ)
+
+    def readable(self, deadline: float) -> Iterator[socket.socket]:
+        """Yields admitted connections whenever they can be read, until the deadline."""
+        while (left_s := deadline - time.monotonic()) > 0:
+            for event, _ in self._selector.select(min(left_s, 3600)):
+                connection = event.fileobj
+                assert isinstance(connection, socket.socket)
+                if connection is self._listener:
+                    self._accept()
+                elif connection in self._unproven:
+                    self._read_answer(connection)
+                elif connection.fileno() >= 0:
+                    yield connection
+
+    def drop(self, connection: socket.socket) -> None:
+        self._unproven.pop(connection, None)
+        self._selector.unregister(connection)
+        connection.close()
+
+    def close(self, keeping: set[socket.socket]) -> None:
+        for event in list(self._selector.get_map().values()):
+            if isinstance(event.fileobj, socket.socket) and event.fileobj not in keeping:
+                event.fileobj.close()
+        self._selector.close()
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._listener.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError:
+            if not self._unproven:
+                raise
+            self.drop(next(iter(self._unproven)))  # frees a descriptor
+            return
+        if len(self._unproven) >= MAX_UNPROVEN:
+            self.drop(next(iter(self._unproven)))
+        connection.setblocking(False)
+        self._selector.register(connection, selectors.EVENT_READ)
+        challenge = self._unproven[connection] = _Challenge()
+        is_stranger = connection.family == socket.AF_UNIX and not wire.is_own_user(connection)
+        if is_stranger or not self._say(connection, challenge.greeting):
+            self.drop(connection)
+
+    @staticmethod
+    def _say(connection: socket.socket, words: bytes) -> bool:
+        try:
+            return connection.send(words, socket.MSG_NOSIGNAL) == len(words)
+        except OSError:
+            return False
+
+    def _read_answer(self, connection: socket.socket) -> None:
+        challenge = self._unproven[connection]
+        try:
+            part = connection.recv(wire.REQUEST_BYTES - len(challenge.answer))
+        except BlockingIOError:
+            return
+        except OSError:
+            part = b""
+        challenge.answer += part
+        if not part:
+            self.drop(connection)
+        elif len(challenge.answer) == wire.REQUEST_BYTES:
+            self._judge(connection, challenge)
+
+    def _judge(self, connection: socket.socket, challenge: _Challenge) -> None:
+        nonce, proof = challenge.answer[: wire.NONCE_BYTES], challenge.answer[wire.NONCE_BYTES :]
+        if not hmac.compare_digest(
+            proof, wire.proof(self._key, b"guest", challenge.greeting, nonce)
+        ):
+            self.denied += 1
+            self._say(connection, bytes(wire.PROOF_BYTES))
+            self.drop(connection)
+        elif self._say(connection, wire.proof(self._key, b"host", challenge.greeting, nonce)):
+            del self._unproven[connection]
+        else:
+            self.drop(connection)

@@ -1,0 +1,136 @@
+"""What the launcher says about this process, from the environment alone."""
+
+import operator
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pyc10d.rendezvous import settings
+
+
+@dataclass(frozen=True)
+class Launch:
+    launcher: str
+    rank: int
+    size: int
+    local_rank: int | None = None
+    local_size: int | None = None
+    job: str | None = None  # equal within the job, and unlike any other on this host
+    is_mpi: bool = False
+
+    @property
+    def is_on_one_host(self) -> bool:
+        return self.local_size is not None and self.local_size >= self.size
+
+
+def _read(launcher: str, job: str | None, *variables: str, is_mpi: bool = False) -> Launch | None:
+    rank, size, local_rank, local_size = map(settings.number, variables)
+    if rank is None or size is None:
+        return None
+    if rank >= size:
+        raise ValueError(f"{variables[0]}={rank} must be less than {variables[1]}={size}")
+    return Launch(launcher, rank, size, local_rank, local_size, job, is_mpi)
+
+
+def _joined(*variables: str) -> str:
+    return "/".join(settings.text(variable) or "" for variable in variables)
+
+
+_TORCH_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+
+
+def _pyc10d_run() -> Launch | None:
+    job = settings.text("PYC10D_JOB_ID")
+    if job is None or settings.text("TORCHELASTIC_RUN_ID"):  # then that started torchrun
+        return None
+    return _read("pyc10d run", job, *_TORCH_VARIABLES)
+
+
+def _torchrun() -> Launch | None:
+    if settings.text("TORCHELASTIC_RUN_ID") is None:
+        return None
+    job = _joined("TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT")
+    return _read("torchrun", job, *_TORCH_VARIABLES)
+
+
+def _open_mpi() -> Launch | None:
+    # The namespace alone repeats: Open MPI 4 derives it from 16 bits of mpirun's process id.
+    job = _joined("PMIX_NAMESPACE", "PMIX_SERVER_TMPDIR")
+    names = (f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))
+    return _read("Open MPI", job, *names, is_mpi=True)
+
+
+def _pmi_proxy() -> int:
+    """The process that started this host's ranks: the nearest ancestor that is not this rank.
+
+    PMI would name the job, but whoever speaks it first spoils it for a later MPI_Init.
+    """
+    own = {f"{name}={os.environ[name]}".encode() for name in ("PMI_RANK", "PMI_SIZE")}
+    pid = os.getppid()
+    try:
+        while own <= set(Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")):
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    except OSError:
+        pass  # another user's process, so it is no wrapper of this rank
+    return pid
+
+
+def _pmi() -> Launch | None:
+    names = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS")
+    launch = _read("MPICH or Intel MPI", None, *names, is_mpi=True)
+    if launch is None or launch.local_size is None:
+        return launch
+    return replace(launch, job=f"pmi/{_pmi_proxy()}")
+
+
+def _bare_variables() -> Launch | None:
+    return _read("environment variables", None, *_TORCH_VARIABLES)
+
+
+def detect() -> Launch | None:
+    """None for a process that nothing has given a rank."""
+    launch = _pyc10d_run() or _torchrun() or _open_mpi() or _pmi()
+    if launch is None or launch.size == 1:
+        return _bare_variables() or launch
+    for variable, value in (("RANK", launch.rank), ("WORLD_SIZE", launch.size)):
+        if settings.number(variable) not in (None, value):
+            raise ValueError(
+                f"{variable}={settings.text(variable)} contradicts {launch.launcher}, which made "
+                f"this process rank {launch.rank} of {launch.size}. Unset {variable}."
+            )
+    return launch
+
+
+def _argument(name: str, value: Any) -> int | None:
+    if value is not None and (isinstance(value, bool) or not hasattr(value, "__index__")):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    return None if value is None or value == -1 else operator.index(value)
+
+
+def _without_launcher(rank: int | None, size: int | None) -> Launch:
+    """As in torch, each of the two may come from its own variable."""
+    rank = settings.number("RANK") if rank is None else rank
+    size = settings.number("WORLD_SIZE") if size is None else size
+    if size is None and rank is not None:
+        raise ValueError(f"the rank is {rank}, but of how many? Set WORLD_SIZE or pass world_size.")
+    if rank is None and size is not None and size > 1:
+        raise ValueError(
+            f"the world size is {size}, but the rank is unknown. Set RANK or pass rank."
+        )
+    return Launch("none", rank or 0, 1 if size is None else size)
+
+
+def resolve(rank_argument: object, size_argument: object) -> Launch:
+    """Arguments win over the launcher, which still says where the ranks meet."""
+    rank, size = _argument("rank", rank_argument), _argument("world_size", size_argument)
+    launch = detect() or _without_launcher(rank, size)
+    rank = launch.rank if rank is None else rank
+    size = launch.size if size is None else size
+    if not 0 <= rank < size:
+        raise ValueError(
+            f"the rank must be 0 or more and less than the world size {size}, not {rank}"
+        )
+    if size > launch.size or (size < launch.size and not launch.is_on_one_host):
+        return Launch("none", rank, size)  # these are not the launcher's ranks
+    return replace(launch, rank=rank, size=size)

@@ -1,0 +1,84 @@
+"""A connection of the meeting: proof of the key in both directions, and then JSON messages.
+
+    host -> guest   greeting: magic, version, challenge
+    guest -> host   its own challenge, and proof
+    host -> guest   proof, or zeros
+
+The guest proves itself first, so a stranger gets nothing to test guesses of the key against.
+"""
+
+import hmac
+import json
+import os
+import socket
+import struct
+import time
+from typing import Any
+
+from pyc10d import errors
+
+MAGIC = b"pyc10d meet\0"
+VERSION = 1
+NONCE_BYTES = 16
+PROOF_BYTES = 32
+GREETING = struct.Struct(f"<{len(MAGIC)}sI{NONCE_BYTES}s")
+REQUEST_BYTES = NONCE_BYTES + PROOF_BYTES
+
+_LENGTH = struct.Struct("<I")
+MAX_MESSAGE_BYTES = 64 << 20
+
+Message = dict[str, Any]
+
+
+def greeting() -> bytes:
+    return GREETING.pack(MAGIC, VERSION, os.urandom(NONCE_BYTES))
+
+
+def proof(key: bytes, role: bytes, greeting: bytes, nonce: bytes) -> bytes:
+    return hmac.digest(key, role + greeting + nonce, "sha256")
+
+
+def is_own_user(connection: socket.socket) -> bool:
+    credentials = struct.Struct("3I")
+    answer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size)
+    return bool(credentials.unpack(answer)[1] == os.geteuid())
+
+
+def _limit(connection: socket.socket, deadline: float) -> None:
+    connection.settimeout(min(max(deadline - time.monotonic(), 0.001), 1e6))
+
+
+def read_exactly(connection: socket.socket, count: int, deadline: float) -> bytes:
+    """Raises TimeoutError at the deadline, and ConnectionError if the other end goes."""
+    received = bytearray()
+    while len(received) < count:
+        _limit(connection, deadline)
+        part = connection.recv(min(count - len(received), 1 << 20))
+        if not part:
+            raise ConnectionResetError("the connection was closed")
+        received += part
+    return bytes(received)
+
+
+def send(connection: socket.socket, message: Message, deadline: float) -> None:
+    body = json.dumps(message).encode()
+    _limit(connection, deadline)
+    connection.sendall(_LENGTH.pack(len(body)) + body, socket.MSG_NOSIGNAL)
+
+
+def receive(connection: socket.socket, deadline: float) -> Message:
+    (length,) = _LENGTH.unpack(read_exactly(connection, _LENGTH.size, deadline))
+    if length > MAX_MESSAGE_BYTES:
+        raise ConnectionError(f"a message of {length} bytes is past the limit")
+    message: Message = json.loads(read_exactly(connection, length, deadline))
+    return message
+
+
+def pack_error(error: errors.DistError) -> Message:
+    return {"error": type(error).__name__, "message": str(error), "ranks": error.ranks}
+
+
+def raise_if_error(message: Message) -> None:
+    if "error" in message:
+        kind = getattr(errors, message["error"], errors.DistError)
+        raise kind(message["message"], message["ranks"])

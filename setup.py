@@ -1,0 +1,70 @@
+"""Compiles the C core and its cffi binding into one extension module."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import cffi
+import numpy
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+MODULE = "pyc10d._native._core"
+CORE = Path("csrc")
+BINDING = Path("pyc10d/_native")
+
+
+def core_sources() -> list[Path]:
+    lines = (CORE / "sources.txt").read_text().splitlines()
+    return [CORE / line for line in lines if line and not line.startswith("#")]
+
+
+def write_binding(path: Path) -> None:
+    header = (CORE / "include/pyc10d.h").read_text()
+    declarations = header.partition("/* cdef: begin */")[2].partition("/* cdef: end */")[0]
+    installer = "int pyc_python_install(uintptr_t module);"
+    builder = cffi.FFI()
+    builder.cdef(declarations + installer)
+    builder.set_source(MODULE, f'#include "include/pyc10d.h"\n{installer}')
+    path.parent.mkdir(parents=True, exist_ok=True)
+    builder.emit_c_code(str(path))
+
+
+class BuildCore(build_ext):
+    def build_extension(self, extension: Extension) -> None:
+        binding = Path(self.build_temp) / "binding.c"
+        write_binding(binding)
+        compile_serially = self.compiler.compile
+
+        def compile_in_parallel(sources: list[str], **options: Any) -> list[str]:
+            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+                every_source = [*sources, str(binding)]
+                objects = pool.map(lambda one: compile_serially([one], **options), every_source)
+                return [path for paths in objects for path in paths]
+
+        self.compiler.compile = compile_in_parallel
+        super().build_extension(extension)
+
+
+core = Extension(
+    MODULE,
+    sources=[str(path) for path in core_sources() + sorted(BINDING.glob("*.c"))],
+    depends=[str(path) for path in sorted([*CORE.rglob("*.h"), *BINDING.glob("*.h")])],
+    include_dirs=[str(CORE), numpy.get_include()],
+    define_macros=[("_GNU_SOURCE", "1"), ("Py_LIMITED_API", "0x030B0000")],
+    # Contraction would let the bits of a result depend on the instruction set.
+    extra_compile_args=[
+        *("-std=c11", "-O3", "-g1", "-ffp-contract=off", "-Wall", "-Wextra", "-pthread"),
+        *("-fvisibility=hidden", "-fno-semantic-interposition"),
+    ],
+    extra_link_args=["-pthread"],
+    libraries=["m"],
+    py_limited_api=True,
+)
+
+setup(
+    ext_modules=[core],
+    cmdclass={"build_ext": BuildCore},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

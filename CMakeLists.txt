@@ -1,0 +1,58 @@
+# libpyc10d and the C tests. setup.py builds the Python extension from the same list of sources.
+cmake_minimum_required(VERSION 3.21)
+project(pyc10d LANGUAGES C)
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+
+option(BUILD_TESTING "Build the C tests" ON)
+option(PYC10D_WERROR "Treat warnings as errors" OFF)
+set(PYC10D_SANITIZE "" CACHE STRING "A list for -fsanitize=, such as address,undefined or thread")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+add_compile_definitions(_GNU_SOURCE)
+# Contraction would let the bits of a result depend on the instruction set.
+add_compile_options(-Wall -Wextra -ffp-contract=off)
+if(PYC10D_WERROR)
+    add_compile_options(-Werror)
+endif()
+
+if(PYC10D_SANITIZE)
+    # Instrumented kernels are slow to optimise further, and to describe in full for a debugger.
+    add_compile_options(-fsanitize=${PYC10D_SANITIZE} -fno-sanitize-recover=all -O1 -g1
+                        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${PYC10D_SANITIZE})
+    if(PYC10D_SANITIZE MATCHES "thread" AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+        # GCC warns that the sanitizer ignores fences. Ours order wake-ups, and never data.
+        add_compile_options(-Wno-tsan)
+    endif()
+endif()
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS csrc/sources.txt)
+file(STRINGS csrc/sources.txt core_sources REGEX "^[^#]")
+list(TRANSFORM core_sources PREPEND csrc/)
+
+# Tests of the internals link these objects, since the library hides their symbols.
+add_library(pyc10d_core OBJECT ${core_sources})
+set_target_properties(pyc10d_core PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(pyc10d_core PRIVATE -fno-semantic-interposition)
+target_include_directories(pyc10d_core PUBLIC csrc)
+target_link_libraries(pyc10d_core PUBLIC Threads::Threads m)
+
+add_library(pyc10d SHARED)
+set_target_properties(pyc10d PROPERTIES SOVERSION 0 PUBLIC_HEADER csrc/include/pyc10d.h)
+target_include_directories(pyc10d INTERFACE csrc/include)
+target_link_libraries(pyc10d PRIVATE pyc10d_core)
+install(TARGETS pyc10d)
+
+if(BUILD_TESTING)
+    enable_testing()
+    add_subdirectory(tests/c)
+endif()

@@ -1,0 +1,42 @@
+add_library(test_reference OBJECT reference.c)
+target_include_directories(test_reference PUBLIC "${PROJECT_SOURCE_DIR}/csrc")
+target_link_libraries(test_reference PUBLIC m)
+
+add_library(test_job OBJECT job.c)
+target_link_libraries(test_job PUBLIC pyc10d Threads::Threads)
+
+# Builds test_<name>.c. It runs once for each of VARIANTS, which it gets as its argument.
+function(pyc10d_test name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINK;VARIANTS")
+    add_executable(test_${name} test_${name}.c)
+    target_link_libraries(test_${name} PRIVATE ${arg_LINK})
+    if(NOT arg_VARIANTS)
+        add_test(NAME ${name} COMMAND test_${name})
+    endif()
+    foreach(variant IN LISTS arg_VARIANTS)
+        add_test(NAME ${name}.${variant} COMMAND test_${name} ${variant})
+    endforeach()
+endfunction()
+
+pyc10d_test(fold_kernels LINK pyc10d_core test_reference)
+pyc10d_test(half_conversion LINK pyc10d_core test_reference)
+pyc10d_test(copy_kernel LINK pyc10d_core)
+pyc10d_test(hmac LINK pyc10d_core)
+pyc10d_test(handshake LINK pyc10d_core)
+pyc10d_test(links LINK pyc10d_core VARIANTS shm tcp)
+
+# These link the shared library, so they also show that it exports what the header declares.
+set(layouts shm tcp two_hosts)
+pyc10d_test(group_sizes LINK test_job VARIANTS ${layouts})
+pyc10d_test(group_reductions LINK test_job test_reference VARIANTS ${layouts})
+pyc10d_test(group_barrier LINK test_job VARIANTS ${layouts})
+pyc10d_test(group_mismatch LINK test_job VARIANTS ${layouts})
+pyc10d_test(group_killed_rank LINK test_job VARIANTS ${layouts})
+
+get_directory_property(all_tests TESTS)
+set_tests_properties(${all_tests} PROPERTIES TIMEOUT 300)
+if(PYC10D_SANITIZE MATCHES "thread")
+    # Otherwise a rank that is killed later would take its report's exit status with it.
+    set_tests_properties(${all_tests} PROPERTIES
+                         ENVIRONMENT_MODIFICATION "TSAN_OPTIONS=string_append: halt_on_error=1")
+endif()

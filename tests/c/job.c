@@ -1,0 +1,132 @@
+#include "job.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define LOOPBACK "127.0.0.1"
+/* Long enough for an emulator on a busy machine. */
+#define TIMEOUT_NS INT64_C(30000000000)
+
+typedef struct {
+    pthread_barrier_t all_are_listed;
+    pyc_peer peers[JOB_MAX_RANKS];
+    uint8_t key[PYC_KEY_BYTES];
+} rendezvous;
+
+static const struct {
+    const char *name;
+    pyc_transport transport;
+    int32_t hosts;
+} LAYOUTS[] = {
+    [JOB_SHM] = {"shm", PYC_TRANSPORT_SHM, 1},
+    [JOB_TCP] = {"tcp", PYC_TRANSPORT_TCP, 1},
+    [JOB_TWO_HOSTS] = {"two_hosts", PYC_TRANSPORT_AUTO, 2},
+};
+
+job_layout job_layout_from(int argument_count, char **arguments) {
+    CHECK_EQUAL(argument_count, 2);
+    job_layout layout = 0;
+    while (layout < LENGTH(LAYOUTS) && strcmp(LAYOUTS[layout].name, arguments[1]) != 0)
+        layout++;
+    CHECK_THAT(layout < LENGTH(LAYOUTS), "there is no layout '%s'", arguments[1]);
+    return layout;
+}
+
+void *job_shared_memory(size_t bytes) {
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(memory != MAP_FAILED);
+    return memory;
+}
+
+static rendezvous *open_rendezvous(int32_t size) {
+    rendezvous *meeting = job_shared_memory(sizeof *meeting);
+    pthread_barrierattr_t shared;
+    pthread_barrierattr_init(&shared);
+    pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+    CHECK(pthread_barrier_init(&meeting->all_are_listed, &shared, (unsigned)size) == 0);
+    pthread_barrierattr_destroy(&shared);
+    CHECK_EQUAL(getrandom(meeting->key, sizeof meeting->key, 0), sizeof meeting->key);
+    return meeting;
+}
+
+static pyc_node *start_node(const job_options *options, rendezvous *meeting, int32_t rank) {
+    pyc_node *node;
+    CHECK_OK(pyc_node_create(&node));
+    pyc_peer *entry = &meeting->peers[rank];
+    *entry = (pyc_peer){
+        .id = pyc_node_id(node), .host = rank % LAYOUTS[options->layout].hosts, .ip = LOOPBACK};
+    snprintf(entry->label, sizeof entry->label, "pid %d", getpid());
+    CHECK_OK(pyc_node_listen(node, LOOPBACK, 0, 0, &entry->port));
+    pthread_barrier_wait(&meeting->all_are_listed);
+    CHECK_OK(pyc_node_start(node, meeting->peers, options->size, rank,
+                            LAYOUTS[options->layout].transport, meeting->key));
+    return node;
+}
+
+static pyc_group *create_world(const job_options *options, pyc_node *node) {
+    int32_t members[JOB_MAX_RANKS];
+    for (int32_t rank = 0; rank < options->size; rank++)
+        members[rank] = rank;
+    cpu_set_t cpus;
+    CHECK(sched_getaffinity(0, sizeof cpus, &cpus) == 0);
+    pyc_group_options world = {.id = 1,
+                               .members = members,
+                               .size = options->size,
+                               .timeout_ns = TIMEOUT_NS,
+                               .crowded = options->size > CPU_COUNT(&cpus)};
+    pyc_group *group;
+    CHECK_OK(pyc_group_create(node, &world, &group));
+    CHECK_EQUAL(pyc_group_uses_shared_memory(group), options->layout != JOB_TCP);
+    return group;
+}
+
+static void be_rank(const job_options *options, rendezvous *meeting, int32_t rank,
+                    void (*run_rank)(const job_rank *self)) {
+    job_rank self = {.rank = rank, .size = options->size, .argument = options->argument};
+    self.node = start_node(options, meeting, rank);
+    self.group = create_world(options, self.node);
+    run_rank(&self);
+    CHECK_OK(pyc_group_close(self.group));
+    pyc_group_free(self.group);
+    pyc_node_free(self.node);
+}
+
+static void await_ranks(const job_options *options, const pid_t *pids) {
+    for (int32_t ended = 0; ended < options->size; ended++) {
+        int status;
+        pid_t pid = wait(&status);
+        int32_t rank = 0;
+        while (rank < options->size && pids[rank] != pid)
+            rank++;
+        CHECK(rank < options->size);
+        bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+        CHECK_THAT(options->killed_ranks >> rank & 1 ? was_killed : status == 0,
+                   "rank %d of %d over %s ended with wait status %#x", rank, options->size,
+                   LAYOUTS[options->layout].name, status);
+    }
+}
+
+void job_run(job_options options, void (*run_rank)(const job_rank *self)) {
+    CHECK(options.size >= 1 && options.size <= JOB_MAX_RANKS);
+    rendezvous *meeting = open_rendezvous(options.size);
+    pid_t parent = getpid(), pids[JOB_MAX_RANKS];
+    fflush(stdout);
+    for (int32_t rank = 0; rank < options.size; rank++) {
+        pids[rank] = fork();
+        CHECK(pids[rank] >= 0);
+        if (pids[rank] == 0) {
+            /* A failed check ends the parent, and that must end the other ranks. */
+            CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent);
+            be_rank(&options, meeting, rank, run_rank);
+            exit(EXIT_SUCCESS); /* not _exit, which would skip the leak check */
+        }
+    }
+    await_ranks(&options, pids);
+    munmap(meeting, sizeof *meeting);
+}

@@ -244,6 +244,8 @@ void reference_fold(pyc_dtype dtype, pyc_op op, const pyc_fold *fold, void *resu
 }
 
 void check_elements(pyc_dtype dtype, const void *actual, const void *expected, size_t count) {
+    if (memcmp(actual, expected, count * element_bytes(dtype)) == 0)
+        return;
     for (size_t i = 0; i < count * FORMATS[dtype].parts; i++) {
         uint64_t got = read_bits(dtype, actual, i), wanted = read_bits(dtype, expected, i);
         CHECK_THAT(got == wanted || (is_floating(dtype) && isnan(decode(dtype, got)) &&

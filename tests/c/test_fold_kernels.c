@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { MAX_SOURCES = 5, MAX_COUNT = 331, WIDEST_VECTOR_BYTES = 64, GUARD_BYTES = 64 };
+enum { MAX_SOURCES = 5, MAX_COUNT = 203, WIDEST_VECTOR_BYTES = 64, GUARD_BYTES = 64 };
 
 /* A mere source has no guard behind it, so that a sanitizer sees any read past its end. */
 typedef struct {

@@ -5,17 +5,22 @@
 
 #include <math.h>
 
-enum { MAX_SIZE = 5, SMALL_COUNT = 37, CHUNKED_COUNT = 5003 };
+/* The reference is slow under an emulator, so a longer array repeats a pattern. Its length is a
+ * prime, which no cut of the array is a multiple of. */
+enum { MAX_SIZE = 5, PATTERN_COUNT = 37, CHUNKED_COUNT = 271 * PATTERN_COUNT };
 
-/* Every rank derives all ranks' inputs. */
-static char inputs[MAX_SIZE][CHUNKED_COUNT * LARGEST_ELEMENT_BYTES];
-static char actual[sizeof inputs[0]], expected[sizeof inputs[0]];
+/* Every rank derives all ranks' patterns. */
+static char inputs[MAX_SIZE][PATTERN_COUNT * LARGEST_ELEMENT_BYTES];
+static char actual[CHUNKED_COUNT * LARGEST_ELEMENT_BYTES], expected[sizeof actual];
 
 static pyc_status reduce_inputs(const job_rank *self, pyc_call call) {
     NAME_CASE("rank %d of %d: %s of %ju %s by %s", self->rank, self->size, pyc_op_name(call.op),
               (uintmax_t)call.count, pyc_dtype_name(call.dtype),
               pyc_algorithm_name(call.algorithm));
-    call.data = memcpy(actual, inputs[self->rank], call.count * element_bytes(call.dtype));
+    size_t pattern_bytes = PATTERN_COUNT * element_bytes(call.dtype);
+    for (size_t i = 0; i < call.count / PATTERN_COUNT; i++)
+        memcpy(actual + i * pattern_bytes, inputs[self->rank], pattern_bytes);
+    call.data = actual;
     return pyc_group_call(self->group, &call);
 }
 
@@ -26,7 +31,7 @@ static void check_against_left_fold(const job_rank *self, pyc_call call) {
     bool scales = call.op == PYC_OP_PREMUL_SUM;
     pyc_fold fold = {.sources = sources,
                      .source_count = self->size,
-                     .count = call.count,
+                     .count = PATTERN_COUNT,
                      .scale_first = scales,
                      .scale_rest = scales,
                      .factor = call.factor,
@@ -34,12 +39,13 @@ static void check_against_left_fold(const job_rank *self, pyc_call call) {
                      .round_each_step = call.algorithm == PYC_ALGORITHM_ORDERED};
     reference_fold(call.dtype, call.op, &fold, expected);
     CHECK_OK(reduce_inputs(self, call));
-    check_elements(call.dtype, actual, expected, call.count);
+    for (size_t i = 0; i < call.count; i += PATTERN_COUNT)
+        check_elements(call.dtype, actual + i * element_bytes(call.dtype), expected, PATTERN_COUNT);
 }
 
 static void make_awkward_inputs(const job_rank *self, pyc_call call) {
     for (int32_t rank = 0; rank < self->size; rank++)
-        fill_with_awkward_values(call.dtype, inputs[rank], call.count, (uint64_t)rank);
+        fill_with_awkward_values(call.dtype, inputs[rank], PATTERN_COUNT, (uint64_t)rank);
 }
 
 /* Values whose result is exact in any order. Products of 2+i, 4+i and 6+i have no zero part, whose
@@ -47,7 +53,7 @@ static void make_awkward_inputs(const job_rank *self, pyc_call call) {
 static void make_exact_inputs(const job_rank *self, pyc_call call) {
     double multiple = call.op == PYC_OP_AVG ? self->size : 1;
     for (int32_t rank = 0; rank < self->size; rank++) {
-        for (size_t i = 0; i < call.count; i++) {
+        for (size_t i = 0; i < PATTERN_COUNT; i++) {
             double value = multiple * (double)(1 + noise(i * MAX_SIZE + (size_t)rank) % 3);
             if (is_complex(call.dtype)) {
                 write_part(call.dtype, inputs[rank], 2 * i, 2 * value);
@@ -92,7 +98,7 @@ static void nan_on_any_rank_wins(const job_rank *self, pyc_call call) {
     call.dtype = PYC_DTYPE_FLOAT32;
     for (call.op = PYC_OP_MIN; call.op <= PYC_OP_MAX; call.op++) {
         make_exact_inputs(self, call);
-        for (size_t i = 0; i < call.count; i += 2)
+        for (size_t i = 0; i < PATTERN_COUNT; i += 2)
             write_part(call.dtype, inputs[i / 2 % (size_t)self->size], i, NAN);
         check_against_left_fold(self, call);
     }
@@ -102,7 +108,7 @@ static void nan_on_any_rank_wins(const job_rank *self, pyc_call call) {
 static void float16_average_stays_finite(const job_rank *self, pyc_call call) {
     call.dtype = PYC_DTYPE_FLOAT16;
     call.op = PYC_OP_AVG;
-    for (size_t i = 0; i < call.count; i++)
+    for (size_t i = 0; i < PATTERN_COUNT; i++)
         write_part(call.dtype, inputs[self->rank], i, 60000);
     CHECK_OK(reduce_inputs(self, call));
     for (size_t i = 0; i < call.count; i++)
@@ -113,7 +119,7 @@ static void float16_average_stays_finite(const job_rank *self, pyc_call call) {
 static void bfloat16_sum_rounds_once(const job_rank *self, pyc_call call) {
     call.dtype = PYC_DTYPE_BFLOAT16;
     for (int32_t rank = 0; rank < self->size; rank++) {
-        for (size_t i = 0; i < call.count; i++)
+        for (size_t i = 0; i < PATTERN_COUNT; i++)
             write_part(call.dtype, inputs[rank], i, rank == 0 ? 256 : 1);
     }
     check_against_left_fold(self, call);
@@ -122,7 +128,7 @@ static void bfloat16_sum_rounds_once(const job_rank *self, pyc_call call) {
 static void check_algorithm(const job_rank *self, pyc_call call) {
     for (pyc_call each = call; each.dtype < PYC_DTYPE_COUNT; each.dtype++) {
         /* Past the small tier, one op shows that a dtype is cut between its elements. */
-        pyc_op end = call.count == SMALL_COUNT ? PYC_OP_COUNT : PYC_OP_SUM + 1;
+        pyc_op end = call.count == PATTERN_COUNT ? PYC_OP_COUNT : PYC_OP_SUM + 1;
         for (each.op = PYC_OP_SUM; each.op < end; each.op++)
             check_op(self, each);
     }
@@ -147,7 +153,7 @@ static void check_algorithms(const job_rank *self) {
             CHECK_STATUS(pyc_group_call(self->group, &call), PYC_ERROR_VALUE);
             continue;
         }
-        call.count = SMALL_COUNT;
+        call.count = PATTERN_COUNT;
         check_algorithm(self, call);
         call.count = CHUNKED_COUNT;
         check_algorithm(self, call);

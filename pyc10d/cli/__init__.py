@@ -1,0 +1,26 @@
+"""The ``pyc10d`` command.
+
+Each subcommand is a module whose ``register`` adds a parser and sets ``execute`` on it.
+"""
+
+import argparse
+from collections.abc import Sequence
+
+from pyc10d._version import __version__
+from pyc10d.cli import run
+
+_SUBCOMMANDS = (run,)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status."""
+    parser = argparse.ArgumentParser(
+        prog="pyc10d", description="Collective communication for CPUs.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"pyc10d {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for subcommand in _SUBCOMMANDS:
+        subcommand.register(subparsers)
+    arguments = parser.parse_args(argv)
+    status: int = arguments.execute(arguments)
+    return status

@@ -1,0 +1,54 @@
+"""What to run, and the environment that each rank runs it in."""
+
+import os
+import secrets
+import socket
+from dataclasses import dataclass
+
+_LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Job:
+    command: list[str]
+    world_size: int
+    grace_seconds: float
+
+
+def rank_environments(world_size: int) -> list[dict[str, str]]:
+    """The environment of every rank of one new job."""
+    # With torchrun's variables, torch would look for an agent that this job does not have.
+    common = {
+        name: value for name, value in os.environ.items() if not name.startswith("TORCHELASTIC_")
+    }
+    defaults = {
+        "PYC10D_JOB_KEY": secrets.token_hex(32),
+        "MASTER_ADDR": _LOOPBACK,
+        "MASTER_PORT": str(_free_port()),
+        "PYTHONUNBUFFERED": "1",
+        **_thread_counts(world_size),
+    }
+    common |= {name: value for name, value in defaults.items() if not _is_set(name)}
+    common["PYC10D_JOB_ID"] = secrets.token_hex(8)
+    common["WORLD_SIZE"] = common["LOCAL_WORLD_SIZE"] = str(world_size)
+    return [common | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(world_size)]
+
+
+def _is_set(name: str) -> bool:
+    return bool(os.environ.get(name, "").strip())
+
+
+def _thread_counts(world_size: int) -> dict[str, str]:
+    # The libraries' own variables would override the user's OMP_NUM_THREADS.
+    if _is_set("OMP_NUM_THREADS"):
+        return {}
+    share = max(1, len(os.sched_getaffinity(0)) // world_size)
+    names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+    return dict.fromkeys(names, str(share))
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((_LOOPBACK, 0))
+        port: int = probe.getsockname()[1]
+    return port

@@ -1,0 +1,192 @@
+"""Starts the ranks, watches them, and stops the job when one fails or a signal says so."""
+
+import contextlib
+import errno
+import functools
+import math
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+
+from pyc10d.cli.launcher import descendants
+from pyc10d.cli.launcher.job import Job, rank_environments
+from pyc10d.cli.launcher.outcome import Failure, blame, shell_status
+from pyc10d.cli.launcher.output import Output
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+# Survivors learn of a death within a second, and their own error says where they were.
+_SURVIVOR_SECONDS = 1.0
+# Helpers such as multiprocessing's resource tracker tidy up only once their rank has gone.
+_HELPER_SECONDS = 1.0
+_LAST_OUTPUT_SECONDS = 1.0
+# Wrappers such as timeout(1) signal both their child and its process group.
+_SAME_SIGNAL_SECONDS = 0.5
+_LONGEST_WAIT_SECONDS = 3600.0
+_CANNOT_START_STATUS = 126
+_START_REMEDIES = {
+    errno.ENOEXEC: "; give it a #! line, or name its interpreter first",
+    errno.ENOENT: "; check the interpreter that its #! line names",
+    errno.EMFILE: "; start fewer ranks, or raise ulimit -n",
+    errno.EAGAIN: "; start fewer ranks, or raise ulimit -u",
+}
+
+
+class _FrontGoneError(Exception):
+    """The process that the user started was killed."""
+
+
+class Supervisor:
+    def __init__(self, job: Job, from_front: int) -> None:
+        self._job = job
+        self._running: dict[int, subprocess.Popen[bytes]] = {}
+        self._has_children = False
+        self._failures: list[Failure] = []
+        self._all_succeeded = True
+        self._start_error: OSError | None = None
+        self._stop_signal: signal.Signals | None = None
+        self._stop_signal_time = math.inf
+        self._ranks_told_to_stop = False
+        self._terminate_time = math.inf
+        self._kill_time = math.inf
+
+        wake_reader, self._wake_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(self._wake_writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(from_front, selectors.EVENT_READ)
+        self._selector.register(wake_reader, selectors.EVENT_READ)
+        self._output = Output(self._wake)
+
+    def run(self) -> int:
+        descendants.adopt_orphans()
+        with contextlib.suppress(_FrontGoneError):
+            try:
+                self._start_ranks()
+                self._output.start()
+                self._serve(lambda: not self._running)
+                self._serve(lambda: not self._has_children, _HELPER_SECONDS)
+            finally:
+                descendants.kill_all()
+            self._output.finish(lambda: self._verdict()[1])
+            # A pager may take as long as it likes, unless the user wants the job gone.
+            self._serve(lambda: self._output.finished or self._stop_signal is not None)
+            self._serve(lambda: self._output.finished, _LAST_OUTPUT_SECONDS)
+        return self._verdict()[0]
+
+    def _start_ranks(self) -> None:
+        width = len(str(self._job.world_size - 1))
+        try:
+            for rank, environment in enumerate(rank_environments(self._job.world_size)):
+                self._start_rank(rank, f"[{rank:{width}}] ", environment)
+        except OSError as error:
+            self._start_error = error
+            self._signal_ranks(signal.SIGKILL)
+            self._ranks_told_to_stop = True
+
+    def _start_rank(self, rank: int, label: str, environment: dict[str, str]) -> None:
+        stdout, stderr = self._output.add_rank(label)
+        try:
+            self._running[rank] = subprocess.Popen(
+                self._job.command,
+                env=environment,
+                stdin=None if rank == 0 else subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                process_group=0,
+                # For when the front and the supervisor are killed together.
+                preexec_fn=functools.partial(descendants.die_with, os.getpid()),
+            )
+        finally:
+            os.close(stdout)
+            os.close(stderr)
+
+    def _wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._wake_writer, b"\0")
+
+    def _serve(self, done: Callable[[], bool], seconds: float = math.inf) -> None:
+        deadline = time.monotonic() + seconds
+        while not done() and (now := time.monotonic()) < deadline:
+            next_time = min(deadline, self._terminate_time, self._kill_time)
+            for key, _ in self._selector.select(min(next_time - now, _LONGEST_WAIT_SECONDS)):
+                numbers = os.read(key.fd, 256)
+                if not numbers:
+                    raise _FrontGoneError
+                for number in numbers:
+                    self._on_signal(number)
+            self._reap()
+            self._escalate()
+
+    def _on_signal(self, number: int) -> None:
+        now = time.monotonic()
+        if number in (signal.SIGTSTP, signal.SIGCONT):
+            self._signal_ranks(number)
+        elif number in STOP_SIGNALS and self._stop_signal is None:
+            self._stop_signal, self._stop_signal_time = signal.Signals(number), now
+            self._tell_ranks_to_stop(number)
+        elif number in STOP_SIGNALS and now > self._stop_signal_time + _SAME_SIGNAL_SECONDS:
+            self._kill_time = now
+
+    def _reap(self) -> None:
+        rank_of = {process.pid: rank for rank, process in self._running.items()}
+        try:
+            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                rank = rank_of.pop(ended.si_pid, None)
+                if rank is None:
+                    os.waitpid(ended.si_pid, 0)
+                elif code := self._running.pop(rank).wait():
+                    self._on_failure(Failure(rank, code))
+            self._has_children = True
+        except ChildProcessError:
+            self._has_children = False
+
+    def _on_failure(self, failure: Failure) -> None:
+        self._all_succeeded = False
+        if not self._ranks_told_to_stop:
+            self._failures.append(failure)
+            self._terminate_time = min(self._terminate_time, time.monotonic() + _SURVIVOR_SECONDS)
+
+    def _escalate(self) -> None:
+        now = time.monotonic()
+        if not self._ranks_told_to_stop and (now >= self._terminate_time or self._output.error):
+            self._tell_ranks_to_stop(signal.SIGTERM)
+        if now >= self._kill_time:
+            self._kill_time = math.inf
+            if self._running:
+                ranks = ", ".join(f"rank {rank}" for rank in self._running)
+                self._output.say(f"killing what has not stopped: {ranks}")
+                self._signal_ranks(signal.SIGKILL)
+
+    def _tell_ranks_to_stop(self, number: int) -> None:
+        self._ranks_told_to_stop = True
+        self._terminate_time = math.inf
+        self._kill_time = min(self._kill_time, time.monotonic() + self._job.grace_seconds)
+        self._signal_ranks(number)
+        # A suspended process acts on no signal until it continues.
+        self._signal_ranks(signal.SIGCONT)
+
+    def _signal_ranks(self, number: int) -> None:
+        # The whole group, as a terminal would: the rank may be a shell around the real program.
+        for process in self._running.values():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, number)
+
+    def _verdict(self) -> tuple[int, str]:
+        """The job's exit status, and what to say about it."""
+        if error := self._start_error:
+            remedy = _START_REMEDIES.get(error.errno or 0, "")
+            program = self._job.command[0]
+            return _CANNOT_START_STATUS, f"cannot start {program}: {error.strerror}{remedy}"
+        if self._failures:
+            return blame(self._failures, self._output.stderr_tails())
+        if self._stop_signal and not self._all_succeeded:
+            return shell_status(-self._stop_signal), f"stopped by {self._stop_signal.name}"
+        if isinstance(self._output.error, BrokenPipeError):
+            return shell_status(-signal.SIGPIPE), ""
+        if self._output.error:
+            return 1, f"cannot write the job's output: {self._output.error.strerror}"
+        return 0, ""

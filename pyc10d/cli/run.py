@@ -1,0 +1,83 @@
+"""``pyc10d run``: turns the command line into a job for the launcher."""
+
+import argparse
+import functools
+import math
+import os
+import shutil
+import sys
+
+from pyc10d.cli.launcher import Job, launch
+
+
+def register(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = subparsers.add_parser(
+        "run",
+        help="run a program as several ranks on this host",
+        description="Run a program as several ranks on this host. No MPI is needed.",
+        usage="%(prog)s -n RANKS [options] (SCRIPT.py | -m MODULE | PROGRAM) [ARGUMENT ...]",
+        epilog="example: pyc10d run -n 4 train.py --epochs 10",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "-n", "--ranks", type=_rank_count, required=True, help="how many ranks to start"
+    )
+    parser.add_argument(
+        "-m", "--module", action="store_true", help="run a Python module, as python -m does"
+    )
+    parser.add_argument(
+        "--grace",
+        type=_seconds,
+        default=5.0,
+        metavar="SECONDS",
+        help="how long a rank that was told to stop has until it is killed (default: %(default)g)",
+    )
+    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.set_defaults(execute=functools.partial(_execute, parser))
+
+
+def _execute(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not words:
+        parser.error("nothing to run: name a script, module or program, as in -n 2 train.py")
+    try:
+        start = [sys.executable, "-m", words[0]] if arguments.module else _start_of(words[0])
+    except ValueError as error:
+        parser.error(str(error))
+    return launch(Job([*start, *words[1:]], arguments.ranks, arguments.grace))
+
+
+def _start_of(name: str) -> list[str]:
+    """The words that start `name`, checked here so that a typo is reported once."""
+    if name.endswith((".py", ".pyz")):
+        if not os.path.isfile(name):
+            raise ValueError(f"there is no script {name!r}: check the path from {os.getcwd()}")
+        return [sys.executable, name]
+    if shutil.which(name):
+        return [name]
+    if os.path.isdir(name):
+        raise ValueError(f"{name!r} is a directory: name a script in it, or use -m for a package")
+    if not os.path.exists(name):
+        raise ValueError(
+            f"there is no program {name!r} here or on PATH: check the name, "
+            "or put -m before a Python module"
+        )
+    if not os.access(name, os.X_OK):
+        raise ValueError(f"{name!r} is not executable: chmod +x it, or name its interpreter first")
+    return [os.path.join(os.curdir, name)]
+
+
+def _rank_count(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number of seconds, 0 or more, not {text!r}")
+    return seconds

@@ -17,7 +17,8 @@ _BUILT_IN_TYPE_NUMBERS = 24
 
 def dtypes_by_type_number() -> tuple[int, ...]:
     """The core's code for each of NumPy's own types, or -1."""
-    codes = {dtype.num: _CODES.get(dtype.name, -1) for dtype in map(np.dtype, np.typecodes["All"])}
+    dtypes = map(np.dtype, np.typecodes["All"])
+    codes = {int(dtype.num): _CODES.get(dtype.name, -1) for dtype in dtypes}
     return tuple(codes.get(number, -1) for number in range(_BUILT_IN_TYPE_NUMBERS))
 
 

@@ -68,9 +68,9 @@ class Group:
 
     def checked_root(self, root: Any) -> int:
         if isinstance(root, bool) or not hasattr(root, "__index__"):
-            raise TypeError(f"the root must be a rank from 0 to {self.size - 1}, not {root!r}")
+            raise TypeError(f"src must be a rank from 0 to {self.size - 1}, not {root!r}")
         if not 0 <= operator.index(root) < self.size:
-            raise ValueError(f"the root must be a rank from 0 to {self.size - 1}, not {root}")
+            raise ValueError(f"src must be a rank from 0 to {self.size - 1}, not {root}")
         return operator.index(root)
 
     def call(

@@ -1,5 +1,9 @@
-"""torch.distributed's functions. Each acts on `group`, or else on the default group."""
+"""torch.distributed's functions. Each acts on `group`, or else on the default group.
 
+Two Python calls would be a fifth of a small collective's time, so the commonest try the core first.
+"""
+
+from pyc10d._native import hot
 from pyc10d.group import world
 from pyc10d.group.process_group import ProcessGroup
 from pyc10d.reduce_op import ReduceOp
@@ -17,12 +21,12 @@ def is_initialized() -> bool:
 
 def get_rank(group: ProcessGroup | None = None) -> int:
     """This process's rank in the group."""
-    return (group or world.require_default()).rank()
+    return world.resolve(group).rank()
 
 
 def get_world_size(group: ProcessGroup | None = None) -> int:
     """The number of ranks in the group."""
-    return (group or world.require_default()).size()
+    return world.resolve(group).size()
 
 
 def all_reduce(
@@ -33,7 +37,9 @@ def all_reduce(
     algorithm: str = "auto",
 ) -> None:
     """Replaces the tensor, on every rank, with the reduction of all ranks' tensors."""
-    (group or world.default or world.require_default()).all_reduce(tensor, op, algorithm=algorithm)
+    group = world.default if group is None and world.default else world.resolve(group)
+    if not hot.all_reduce(group._address, tensor, op, algorithm):
+        group.all_reduce(tensor, op, algorithm=algorithm)
 
 
 def broadcast(
@@ -44,9 +50,11 @@ def broadcast(
     algorithm: str = "auto",
 ) -> None:
     """Copies rank `src`'s tensor into the tensor of every other rank."""
-    (group or world.default or world.require_default()).broadcast(tensor, src, algorithm=algorithm)
+    group = world.default if group is None and world.default else world.resolve(group)
+    if not hot.broadcast(group._address, tensor, src, algorithm):
+        group.broadcast(tensor, src, algorithm=algorithm)
 
 
 def barrier(group: ProcessGroup | None = None) -> None:
     """Returns once every rank has called it."""
-    (group or world.default or world.require_default()).barrier()
+    world.resolve(group).barrier()

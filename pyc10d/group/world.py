@@ -20,7 +20,11 @@ _job: Job | None = None
 _owner_pid = 0
 
 
-def require_default() -> ProcessGroup:
+def resolve(group: object) -> ProcessGroup:
+    if isinstance(group, ProcessGroup):
+        return group
+    if group is not None:
+        raise TypeError(f"group must be a ProcessGroup, or None for the default, not {group!r}")
     if default is None:
         raise ValueError("there is no default process group yet; call init_process_group() first")
     return default
@@ -77,7 +81,7 @@ def destroy_process_group(group: ProcessGroup | None = None) -> None:
         MismatchError: The ranks' last calls disagreed, and no call has reported that.
     """
     global default, _job
-    world, job = require_default(), _job
+    world, job = resolve(None), _job
     if group is not None and group is not world:
         raise ValueError(f"{group!r} is not a live process group")
     assert job is not None

@@ -45,7 +45,7 @@ class _Joiner:
     def __init__(self, node: Node, rank: int, size: int, transport: str) -> None:
         self._node, self._transport = node, transport
         self._ports, self._chosen_ip = settings.port_range(), addresses.chosen_by_user()
-        self._own = meeting.introduction(rank, size) | {
+        self._own: Message = meeting.introduction(rank, size) | {
             "id": node.id,
             "hint": _host_hint(),
             "cpus": f"{sum(1 << cpu for cpu in os.sched_getaffinity(0)):x}",

@@ -44,8 +44,10 @@ def from_user_file() -> bytes:
     """Made on first use. Without a writable home, it serves the ranks of one host."""
     in_home = Path(os.path.expanduser("~/.pyc10d/key"))
     in_temporary = Path(tempfile.gettempdir()) / f"pyc10d-{os.geteuid()}.key"
+    chosen = settings.text("PYC10D_KEY_FILE")
+    usual = filter(Path.is_absolute, (in_home, in_temporary))
     problems = []
-    for path in filter(Path.is_absolute, (in_home, in_temporary)):
+    for path in [Path(chosen).expanduser()] if chosen else usual:
         try:
             if not path.exists():
                 _create(path)

@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("jobs", "samples")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+_JOB_VARIABLES = ("PYC10D_", "MASTER_", "LOCAL_", "TORCHELASTIC_", "SLURM_", "PMI_")
+
+
+@pytest.fixture(autouse=True)
+def outside_any_job(monkeypatch, tmp_path):
+    """Tests see no launcher, and make their key file in a folder of their own."""
+    for name in list(os.environ):
+        if name.startswith(_JOB_VARIABLES) or name in ("RANK", "WORLD_SIZE"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PYC10D_KEY_FILE", str(tmp_path / "keys" / "key"))
+
+
+@pytest.fixture(params=["shm", "tcp"])
+def transport(request):
+    return request.param

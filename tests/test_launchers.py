@@ -1,0 +1,96 @@
+import re
+
+import pytest
+
+import pyc10d
+from jobs import mpirun, run_script
+from pyc10d.rendezvous import launcher
+
+REPORT = """
+    import os, numpy, pyc10d
+    pyc10d.init_process_group(timeout=60)
+    total = numpy.array([pyc10d.get_rank() + 1])
+    pyc10d.all_reduce(total)
+    os.write(1, f"<{pyc10d.get_rank()} of {pyc10d.get_world_size()}: {total[0]}>".encode())
+"""
+
+
+def reports(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+    return sorted(re.findall("<(.*?)>", done.stdout))
+
+
+def test_mpirun_needs_no_arguments(tmp_path):
+    assert reports(run_script(tmp_path, REPORT, mpirun(4))) == [f"{r} of 4: 10" for r in range(4)]
+
+
+def test_mpirun_through_a_wrapper_script(tmp_path):
+    wrapper = ["sh", "-c", '"$@"; exit $?', "sh"]
+    assert reports(run_script(tmp_path, REPORT, mpirun(2) + wrapper)) == ["0 of 2: 3", "1 of 2: 3"]
+
+
+@pytest.mark.parametrize("first", ["mpi4py", "pyc10d"])
+def test_the_program_may_use_mpi4py_too(first, tmp_path):
+    uses_mpi = "\n    from mpi4py import MPI\n    assert MPI.COMM_WORLD.allreduce(1) == 2\n"
+    program = uses_mpi + REPORT if first == "mpi4py" else REPORT + uses_mpi
+    assert reports(run_script(tmp_path, program, mpirun(2))) == ["0 of 2: 3", "1 of 2: 3"]
+
+
+def test_a_rank_that_raises_ends_the_job(tmp_path):
+    program = """
+        import pyc10d
+        pyc10d.init_process_group()
+        assert pyc10d.get_rank() != 1
+        pyc10d.barrier()
+    """
+    assert run_script(tmp_path, program, mpirun(3)).returncode != 0
+
+
+OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "4"}
+TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "RANK": "5", "WORLD_SIZE": "8"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "arguments", "expected"),
+    [
+        ({}, (-1, -1), (0, 1)),
+        ({"RANK": "", "WORLD_SIZE": " "}, (-1, -1), (0, 1)),
+        ({"RANK": " 2 ", "WORLD_SIZE": "3\r"}, (-1, -1), (2, 3)),
+        ({"WORLD_SIZE": "3"}, (1, -1), (1, 3)),
+        (OPEN_MPI, (-1, -1), (1, 4)),
+        (OPEN_MPI, (3, 4), (3, 4)),
+        (OPEN_MPI | {"RANK": "1", "WORLD_SIZE": "4"}, (-1, -1), (1, 4)),
+        (OPEN_MPI | TORCHRUN, (-1, -1), (5, 8)),
+        (OPEN_MPI | {"PMI_RANK": "0", "PMI_SIZE": "2"}, (-1, -1), (1, 4)),
+        ({"PMI_RANK": "0", "PMI_SIZE": "1", "RANK": "2", "WORLD_SIZE": "3"}, (-1, -1), (2, 3)),
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "2"}, (-1, -1), (0, 1)),
+    ],
+)
+def test_precedence(variables, arguments, expected, monkeypatch):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    launch = launcher.resolve(*arguments)
+    assert (launch.rank, launch.size) == expected
+
+
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        (OPEN_MPI | {"RANK": "0", "WORLD_SIZE": "4"}, "RANK=0 contradicts Open MPI"),
+        ({"RANK": "one", "WORLD_SIZE": "2"}, "RANK must be a whole number"),
+        ({"RANK": "2", "WORLD_SIZE": "2"}, "RANK=2 must be less than WORLD_SIZE=2"),
+        ({"WORLD_SIZE": "2"}, "Set RANK"),
+        (
+            {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "::1", "MASTER_PORT": "70000"},
+            "MASTER_PORT",
+        ),
+        ({"PYC10D_TRANSPORT": "udp"}, "PYC10D_TRANSPORT must be one of auto, shm, tcp"),
+        ({"PYC10D_PORT_RANGE": "60-50"}, "PYC10D_PORT_RANGE"),
+        ({"PYC10D_SOCKET_IFNAME": "nonesuch"}, "PYC10D_SOCKET_IFNAME.*lo"),
+    ],
+)
+def test_bad_settings_name_the_variable(variables, words, monkeypatch):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(ValueError, match=words):
+        pyc10d.init_process_group()

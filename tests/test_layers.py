@@ -1,0 +1,54 @@
+"""Each folder uses only those before it."""
+
+import ast
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+C_LAYERS = ["include", "base", "reduce", "schedule", "transport", "host", "engine", "api"]
+PYTHON_LAYERS = [
+    *("_version", "errors", "_timeouts", "_torch", "reduce_op", "_native", "rendezvous", "group"),
+    *("__init__", "cli", "__main__"),
+]
+
+
+def relative(path):
+    return str(path.relative_to(ROOT))
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "imports are absolute"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_c_includes():
+    for path in (ROOT / "csrc").rglob("*.[ch]"):
+        own = C_LAYERS.index(path.relative_to(ROOT / "csrc").parts[0])
+        for folder in re.findall(r'#include "(\w+)/', path.read_text()):
+            assert C_LAYERS.index(folder) <= own, relative(path)
+
+
+def test_python_imports():
+    for path in (ROOT / "pyc10d").rglob("*.py"):
+        layer = path.relative_to(ROOT / "pyc10d").parts[0].removesuffix(".py")
+        for module in imported_modules(path):
+            package, used, *_ = [*module.split("."), "__init__"]
+            if package == "pyc10d":
+                used = used if used in PYTHON_LAYERS else "__init__"
+                assert PYTHON_LAYERS.index(used) <= PYTHON_LAYERS.index(layer), relative(path)
+            assert layer == "_native" or "_native._core" not in module, relative(path)
+
+
+def test_schedules_include_no_system_header():
+    for path in (ROOT / "csrc/schedule").iterdir():
+        assert "#include <" not in path.read_text(), relative(path)
+
+
+def test_the_list_of_sources_is_complete():
+    core = ROOT / "csrc"
+    listed = [line for line in (core / "sources.txt").read_text().splitlines() if line[0] != "#"]
+    assert listed == sorted(str(path.relative_to(core)) for path in core.rglob("*.c"))

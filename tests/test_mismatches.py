@@ -1,0 +1,110 @@
+import time
+
+import numpy as np
+import pytest
+
+import pyc10d
+from jobs import attempt, pyc10d_run, run, run_script
+from pyc10d import MismatchError, ReduceOp
+
+
+def floats(count, dtype="f4"):
+    return np.ones(count, dtype)
+
+
+# The usual call, the odd rank's, and what the error must show.
+DISAGREEMENTS = {
+    "count": (
+        lambda: pyc10d.all_reduce(floats(13)),
+        lambda: pyc10d.all_reduce(floats(3000001)),
+        ["count=13", "count=3000001"],
+    ),
+    "empty": (
+        lambda: pyc10d.all_reduce(floats(13)),
+        lambda: pyc10d.all_reduce(floats(0)),
+        ["count=13", "count=0"],
+    ),
+    "dtype": (
+        lambda: pyc10d.all_reduce(floats(13)),
+        lambda: pyc10d.all_reduce(floats(13, "i4")),
+        ["float32", "int32"],
+    ),
+    "op": (
+        lambda: pyc10d.all_reduce(floats(13)),
+        lambda: pyc10d.all_reduce(floats(13), ReduceOp.MAX),
+        ["SUM", "MAX"],
+    ),
+    "algorithm": (
+        lambda: pyc10d.all_reduce(floats(13)),
+        lambda: pyc10d.all_reduce(floats(13), algorithm="ring"),
+        ["algorithm=ring"],
+    ),
+    "collective": (
+        lambda: pyc10d.all_reduce(floats(13)),
+        pyc10d.barrier,
+        ["all_reduce", "barrier"],
+    ),
+    "root": (
+        lambda: (pyc10d.broadcast(floats(13), 0), pyc10d.barrier()),
+        lambda: (pyc10d.broadcast(floats(13), 1), pyc10d.barrier()),
+        ["root=0", "root=1"],
+    ),
+    "opaque dtype": (
+        lambda: (pyc10d.broadcast(floats(13, "M8[s]"), 0), pyc10d.barrier()),
+        lambda: (pyc10d.broadcast(floats(13, "m8[s]"), 0), pyc10d.barrier()),
+        ["M8[s]", "m8[s]"],
+    ),
+}
+
+
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("kind", DISAGREEMENTS)
+def test_every_rank_is_shown_both_calls(kind, size, transport):
+    usual, odd, words = DISAGREEMENTS[kind]
+
+    def body(rank, size):
+        with pytest.raises(MismatchError) as first:
+            (odd if rank == 1 else usual)()
+        with pytest.raises(MismatchError) as later:
+            pyc10d.barrier()
+        assert str(later.value) == str(first.value)
+        return first.value
+
+    for error in run(body, size, transport):
+        assert 1 in error.ranks and all(word in str(error) for word in [*words, "rank 1"]), error
+
+
+def test_two_ranks_that_wait_for_each_other_as_root(transport):
+    outcomes = attempt(lambda rank, size: pyc10d.broadcast(floats(3), 1 - rank), 2, transport)
+    assert [type(outcome.error) for outcome in outcomes] == [MismatchError] * 2
+
+
+def test_a_call_refused_on_one_rank_only(transport):
+    def body(rank, size):
+        with pytest.raises(MismatchError, match="refused"):
+            try:
+                pyc10d.all_reduce([1.0] if rank == 1 else floats(1))
+            except TypeError:
+                pyc10d.all_reduce(floats(1))
+
+    run(body, 3, transport)
+
+
+def test_a_late_rank_is_no_mismatch(transport):
+    def body(rank, size):
+        time.sleep(0.7 * rank)
+        array = floats(3)
+        pyc10d.all_reduce(array)
+        return array.tolist()
+
+    assert run(body, 2, transport) == [[2, 2, 2]] * 2
+
+
+def test_a_mismatch_in_the_last_call_fails_the_job(transport, tmp_path):
+    program = f"""
+        import numpy, pyc10d
+        pyc10d.init_process_group(transport="{transport}")
+        pyc10d.broadcast(numpy.ones(3), pyc10d.get_rank())
+    """
+    done = run_script(tmp_path, program, pyc10d_run(2))
+    assert done.returncode == 1 and "MismatchError" in done.stderr

@@ -73,6 +73,7 @@ static void call_until_failure(const job_rank *self) {
     char name[32];
     snprintf(name, sizeof name, "rank %d ", plan->victim);
     CHECK_ERROR_SAYS(name);
+    CHECK_ERROR_SAYS("died"); /* a closed link alone would name the rank too, but later */
     pyc_error first = *pyc_last_error();
     CHECK_EQUAL(first.rank_count, 1);
     CHECK_EQUAL(first.ranks[0], plan->victim);

@@ -1,8 +1,6 @@
 /* Broadcast on one host. The root posts a small array in its slot, and stages a large one chunk by
  * chunk while the others copy the chunk before. It stays until all have read its buffers. */
 #include "host/steps.h"
-#include <stdlib.h>
-#define TUNE(n, d) (getenv(n) ? strtoull(getenv(n), 0, 0) : (d))
 
 /* Nobody else works while the first chunk is staged, nor the root while the last is read. */
 #define WANTED_CHUNKS 8

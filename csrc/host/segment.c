@@ -1,11 +1,9 @@
 #include "host/segment.h"
-#include <stdlib.h>
-#define TUNE(n, d) (getenv(n) ? strtoull(getenv(n), 0, 0) : (d))
 
 /* Every rank reads every payload, so their total is what counts. */
-#define ALL_PAYLOADS_BYTES TUNE("T_PAY", 8 * PYC_KIB)
+#define ALL_PAYLOADS_BYTES (8 * PYC_KIB)
 #define LEAST_PAYLOAD_BYTES 64
-#define BUFFER_BYTES TUNE("T_BUF", 256 * PYC_KIB)
+#define BUFFER_BYTES (256 * PYC_KIB)
 #define PAGE_BYTES (4 * PYC_KIB)
 
 pyc_segment pyc_segment_layout(int32_t rank, int32_t size) {

@@ -1,7 +1,9 @@
 #include "schedule/selection.h"
 
-/* Measured on loopback TCP with bench/collectives.py and its --algorithm option. */
-#define SEGMENT_BYTES (256 * PYC_KIB)
+/* The segment and the limit for a pair measured best on loopback TCP. The other two are estimates.
+ */
+#define SEGMENT_BYTES (512 * PYC_KIB)
+#define PAIR_DOUBLING_MAX_BYTES (256 * PYC_KIB)
 #define DOUBLING_MAX_BYTES (64 * PYC_KIB)
 #define TREE_MAX_BYTES (256 * PYC_KIB)
 
@@ -17,7 +19,8 @@ static const char *const ALGORITHM_NAMES[PYC_ALGORITHM_COUNT] = {
 static const pyc_schedule *choose_all_reduce(const pyc_call *call, int32_t size, uint64_t bytes) {
     if (pyc_dtype_is_half(call->dtype) && size > 2)
         return &pyc_all_reduce_direct; /* the others would round at each hop */
-    return bytes <= DOUBLING_MAX_BYTES ? &pyc_all_reduce_recursive_doubling : &pyc_all_reduce_ring;
+    uint64_t limit = size == 2 ? PAIR_DOUBLING_MAX_BYTES : DOUBLING_MAX_BYTES;
+    return bytes <= limit ? &pyc_all_reduce_recursive_doubling : &pyc_all_reduce_ring;
 }
 
 static const pyc_schedule *choose_broadcast(const pyc_call *call, int32_t size, uint64_t bytes) {

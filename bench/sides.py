@@ -50,7 +50,9 @@ def pyc10d_side(algorithm: str) -> Side:
 def force_mpi_onto_tcp() -> None:
     """Has no effect once MPI has started."""
     _set_defaults(OMPI_MCA_pml="ob1", OMPI_MCA_btl="self,tcp", OMPI_MCA_coll="^sm,han")
-    _set_defaults(MPIR_CVAR_NOLOCAL="1", I_MPI_FABRICS="ofi", FI_PROVIDER="tcp", UCX_TLS="tcp,self")
+    # MPICH goes through libfabric, since its UCX does not start when held to TCP on loopback.
+    _set_defaults(MPIR_CVAR_NOLOCAL="1", MPIR_CVAR_CH4_NETMOD="ofi")
+    _set_defaults(I_MPI_FABRICS="ofi", FI_PROVIDER="tcp")
 
 
 def mpi_side(dtype: str, cleanup: contextlib.ExitStack) -> Side:
@@ -59,7 +61,7 @@ def mpi_side(dtype: str, cleanup: contextlib.ExitStack) -> Side:
     if dtype == "float16":
         raise UnavailableError("MPI has no standard float16; choose another --dtype")
     if _on_one_host():
-        _set_defaults(OMPI_MCA_btl_tcp_if_include="lo", FI_TCP_IFACE="lo", UCX_NET_DEVICES="lo")
+        _set_defaults(OMPI_MCA_btl_tcp_if_include="lo", FI_TCP_IFACE="lo")
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import socket
-import sys
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -35,9 +34,6 @@ class Side:
 
 
 def pyc10d_side(algorithm: str) -> Side:
-    # Like the literal that a program would pass, which the quickest entry knows by identity.
-    algorithm = sys.intern(algorithm)
-
     def bind(collective: str, array: NDArray[Any]) -> Call:
         if collective == "all_reduce":
             return lambda: pyc10d.all_reduce(array, algorithm=algorithm)

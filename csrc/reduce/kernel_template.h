@@ -200,9 +200,10 @@ INLINE void fold_all(pyc_dtype dtype, pyc_op op, const pyc_fold *fold) {
 static ISA_TARGET void copy(void *target, const void *source, size_t bytes) {
     size_t offset = 0;
     for (; offset + sizeof(lanes) <= bytes; offset += sizeof(lanes)) {
-        lanes value = load(PYC_DTYPE_BYTES, source, offset, sizeof value);
+        lanes value;
+        memcpy(&value, (const char *)source + offset, sizeof value);
         __asm__("" : "+r"(source)); /* or the compiler turns the loop back into memcpy */
-        store(PYC_DTYPE_BYTES, target, offset, sizeof value, value);
+        memcpy((char *)target + offset, &value, sizeof value);
     }
     if (offset < bytes)
         memcpy((char *)target + offset, (const char *)source + offset, bytes - offset);

@@ -90,6 +90,17 @@ static bool read_op(PyObject *object, pyc_call *call) {
     return false;
 }
 
+static bool read_algorithm(PyObject *object, pyc_call *call) {
+    if (object == known.auto_name)
+        return true;
+    for (; PyUnicode_CheckExact(object) && call->algorithm < PYC_ALGORITHM_COUNT;
+         call->algorithm++) {
+        if (PyUnicode_CompareWithASCIIString(object, pyc_algorithm_name(call->algorithm)) == 0)
+            return pyc_collective_has_algorithm(call->collective, call->algorithm);
+    }
+    return false;
+}
+
 static bool read_root(PyObject *object, pyc_call *call) {
     int overflow;
     long root = PyLong_CheckExact(object) ? PyLong_AsLongAndOverflow(object, &overflow) : -1;
@@ -117,7 +128,7 @@ static PyObject *run(PyObject *group_address, const pyc_call *call) {
 HOT_ENTRY(all_reduce) {
     pyc_call call = {.collective = PYC_COLLECTIVE_ALL_REDUCE};
     if (count == 4 && read_array(arguments[1], &call) && read_op(arguments[2], &call) &&
-        arguments[3] == known.auto_name)
+        read_algorithm(arguments[3], &call))
         return run(arguments[0], &call);
     Py_RETURN_FALSE;
 }
@@ -126,7 +137,7 @@ HOT_ENTRY(all_reduce) {
 HOT_ENTRY(broadcast) {
     pyc_call call = {.collective = PYC_COLLECTIVE_BROADCAST};
     if (count == 4 && read_array(arguments[1], &call) && read_root(arguments[2], &call) &&
-        arguments[3] == known.auto_name)
+        read_algorithm(arguments[3], &call))
         return run(arguments[0], &call);
     Py_RETURN_FALSE;
 }

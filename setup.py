@@ -21,12 +21,12 @@ def core_sources() -> list[Path]:
 
 
 def write_binding(path: Path) -> None:
-    header = (CORE / "include/pyc10d.h").read_text()
-    declarations = header.partition("/* cdef: begin */")[2].partition("/* cdef: end */")[0]
-    installer = "int pyc_python_install(uintptr_t module);"
     builder = cffi.FFI()
-    builder.cdef(declarations + installer)
-    builder.set_source(MODULE, f'#include "include/pyc10d.h"\n{installer}')
+    headers = [CORE / "include/pyc10d.h", *sorted(BINDING.glob("*.h"))]
+    for header in headers:
+        text = header.read_text()
+        builder.cdef(text.partition("/* cdef: begin */")[2].partition("/* cdef: end */")[0])
+    builder.set_source(MODULE, "".join(f'#include "{header}"\n' for header in headers))
     path.parent.mkdir(parents=True, exist_ok=True)
     builder.emit_c_code(str(path))
 
@@ -51,7 +51,7 @@ core = Extension(
     MODULE,
     sources=[str(path) for path in core_sources() + sorted(BINDING.glob("*.c"))],
     depends=[str(path) for path in sorted([*CORE.rglob("*.h"), *BINDING.glob("*.h")])],
-    include_dirs=[str(CORE), numpy.get_include()],
+    include_dirs=[".", str(CORE), numpy.get_include()],
     define_macros=[("_GNU_SOURCE", "1"), ("Py_LIMITED_API", "0x030B0000")],
     # Contraction would let the bits of a result depend on the instruction set.
     extra_compile_args=[

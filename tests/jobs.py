@@ -151,9 +151,9 @@ def require(condition, reason):
 
 
 def mpirun(size, program="mpirun"):
-    require(shutil.which(program), "mpirun is not installed")
+    require(shutil.which(program), f"{program} is not installed")
     version = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
-    flags = ["--oversubscribe", "--allow-run-as-root"] if "open" in version.lower() else []
+    flags = ["--oversubscribe", "--allow-run-as-root"] if "open-mpi" in version.lower() else []
     return [program, *flags, "-n", str(size)]
 
 

@@ -101,3 +101,20 @@ def test_other_signals_are_handled_and_do_not_disturb_a_call(transport):
         assert handled and (array == 2).all()
 
     run(body, 2, transport)
+
+
+def test_a_signal_handler_that_destroys_the_group_in_mid_call(transport, tmp_path):
+    def leave(*_):
+        pyc10d.destroy_process_group()
+        (tmp_path / "left").touch()
+        time.sleep(1000)
+
+    def body(rank, size):
+        if rank == 0:
+            signal.signal(signal.SIGALRM, leave)
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+        while rank == 1 and not (tmp_path / "left").exists():
+            time.sleep(0.01)
+        pyc10d.all_reduce(np.ones(10**6), algorithm="ring")
+
+    assert_all_name(attempt(body, 2, transport, stuck=[0]), 0, PeerLostError, "destroyed")

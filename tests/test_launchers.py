@@ -15,18 +15,29 @@ REPORT = """
 """
 
 
+@pytest.fixture(params=["mpirun", "mpirun.mpich"])
+def program(request):
+    """The system's launcher, and MPICH's under the name that Debian gives it beside Open MPI."""
+    return request.param
+
+
 def reports(done):
     assert done.returncode == 0, done.stdout + done.stderr
     return sorted(re.findall("<(.*?)>", done.stdout))
 
 
-def test_mpirun_needs_no_arguments(tmp_path):
-    assert reports(run_script(tmp_path, REPORT, mpirun(4))) == [f"{r} of 4: 10" for r in range(4)]
+def test_mpirun_needs_no_arguments(program, tmp_path):
+    assert reports(run_script(tmp_path, REPORT, mpirun(4, program))) == [
+        f"{r} of 4: 10" for r in range(4)
+    ]
 
 
-def test_mpirun_through_a_wrapper_script(tmp_path):
+def test_mpirun_through_a_wrapper_script(program, tmp_path):
     wrapper = ["sh", "-c", '"$@"; exit $?', "sh"]
-    assert reports(run_script(tmp_path, REPORT, mpirun(2) + wrapper)) == ["0 of 2: 3", "1 of 2: 3"]
+    assert reports(run_script(tmp_path, REPORT, mpirun(2, program) + wrapper)) == [
+        "0 of 2: 3",
+        "1 of 2: 3",
+    ]
 
 
 @pytest.mark.parametrize("first", ["mpi4py", "pyc10d"])
@@ -36,14 +47,16 @@ def test_the_program_may_use_mpi4py_too(first, tmp_path):
     assert reports(run_script(tmp_path, program, mpirun(2))) == ["0 of 2: 3", "1 of 2: 3"]
 
 
-def test_a_rank_that_raises_ends_the_job(tmp_path):
-    program = """
-        import pyc10d
-        pyc10d.init_process_group()
-        assert pyc10d.get_rank() != 1
-        pyc10d.barrier()
+@pytest.mark.parametrize("start", ["pass", "pyc10d.init_process_group()"])
+def test_a_rank_that_raises_ends_the_job(start, program, tmp_path):
+    source = f"""
+        import os, time, pyc10d
+        {start}
+        assert os.getenv("PMI_RANK", os.getenv("OMPI_COMM_WORLD_RANK")) != "1", "the cause"
+        time.sleep(1000)
     """
-    assert run_script(tmp_path, program, mpirun(3)).returncode != 0
+    done = run_script(tmp_path, source, mpirun(3, program))
+    assert done.returncode != 0 and "AssertionError: the cause" in done.stderr
 
 
 OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "4"}

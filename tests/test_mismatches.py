@@ -108,3 +108,17 @@ def test_a_mismatch_in_the_last_call_fails_the_job(transport, tmp_path):
     """
     done = run_script(tmp_path, program, pyc10d_run(2))
     assert done.returncode == 1 and "MismatchError" in done.stderr
+
+
+@pytest.mark.parametrize("slow", [0, 1])
+def test_a_broadcast_that_nobody_else_makes_fails_the_job(slow, transport, tmp_path):
+    program = f"""
+        import time, numpy, pyc10d
+        pyc10d.init_process_group(transport="{transport}")
+        pyc10d.broadcast(numpy.ones(3), 0)
+        time.sleep(0.3 * (pyc10d.get_rank() == {slow}))
+        if pyc10d.get_rank() == 0:
+            pyc10d.broadcast(numpy.ones(7), 0)
+    """
+    done = run_script(tmp_path, program, pyc10d_run(2))
+    assert done.returncode == 1 and "count=7" in done.stderr

@@ -8,6 +8,8 @@
 /* More would push the remedy out of the message. All are still in the error's `ranks`. */
 enum { MOST_RANKS_SPELLED_OUT = 6 };
 
+#define SAME_CALLS_REMEDY "Every rank of a group must make the same calls, in the same order."
+
 static void name_rank(pyc_error *error, const pyc_group *group, int32_t rank) {
     int32_t peer = group->members[rank].peer;
     pyc_error_append(error, "rank %d (%s)", peer, group->node->peers[peer].entry.label);
@@ -75,7 +77,18 @@ pyc_error pyc_describe_mismatch(const pyc_group *group, const pyc_signature *own
     bool own_first = group->rank < rank;
     list_call(&error, group, own_first ? group->rank : rank, own_first ? own : their);
     list_call(&error, group, own_first ? rank : group->rank, own_first ? their : own);
-    pyc_error_append(&error, "Every rank of a group must make the same calls, in the same order.");
+    pyc_error_append(&error, SAME_CALLS_REMEDY);
+    return error;
+}
+
+pyc_error pyc_describe_surplus(const pyc_group *group, int32_t rank, const pyc_signature *call,
+                               int32_t other) {
+    pyc_error error = {.status = PYC_ERROR_MISMATCH};
+    pyc_error_append(&error, "the ranks made different calls:\n");
+    list_call(&error, group, rank, call);
+    pyc_error_append(&error, "  ");
+    name_rank(&error, group, other);
+    pyc_error_append(&error, ": exited or destroyed the group instead\n" SAME_CALLS_REMEDY);
     return error;
 }
 

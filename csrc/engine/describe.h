@@ -8,6 +8,10 @@
 pyc_error pyc_describe_mismatch(const pyc_group *group, const pyc_signature *own, int32_t rank,
                                 const pyc_signature *their);
 
+/* `rank` made the call, and `other` left without it. */
+pyc_error pyc_describe_surplus(const pyc_group *group, int32_t rank, const pyc_signature *call,
+                               int32_t other);
+
 typedef enum {
     PYC_LOSS_DIED,
     PYC_LOSS_LEFT,        /* it said farewell */

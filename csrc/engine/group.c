@@ -175,6 +175,8 @@ pyc_status pyc_group_close(pyc_group *group) {
         return PYC_OK;
     pyc_node_lock(group->node);
     bool was_closed = pyc_health_close(group);
+    if (!was_closed && pyc_turn_is_interrupted_here(group))
+        pyc_health_abandon_call(group);
     pyc_node_unlock(group->node);
     if (was_closed)
         return PYC_OK;

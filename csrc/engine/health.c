@@ -128,6 +128,13 @@ bool pyc_health_close(pyc_group *group) {
     return was_closed;
 }
 
+void pyc_health_abandon_call(pyc_group *group) {
+    pyc_health_fail_here(
+        group,
+        &(pyc_error){.status = PYC_ERROR_PEER_LOST,
+                     .message = "it exited or destroyed the group in the middle of a call."});
+}
+
 void pyc_health_say_farewell(pyc_group *group) {
     for (int32_t rank = 0; rank < group->size; rank++) {
         pyc_member *member = &group->members[rank];
@@ -148,7 +155,28 @@ bool pyc_health_farewell_is_noted(const pyc_group *group) {
     return true;
 }
 
+/* A rank that only sends can finish a call that `other` never makes. */
+static void check_surplus(pyc_group *group, int32_t rank, const pyc_excerpt *excerpt, int32_t other,
+                          uint64_t other_calls) {
+    for (uint64_t i = 0; i < pyc_excerpt_length(excerpt) && !group->health.has_failed; i++) {
+        const pyc_signature *call = &excerpt->latest[i];
+        if (call->sequence >= other_calls && !(call->collective & PYC_SIGNATURE_REFUSED_BIT)) {
+            pyc_error error = pyc_describe_surplus(group, rank, call, other);
+            pyc_health_fail(group, call->sequence, &error);
+        }
+    }
+}
+
 pyc_status pyc_health_leave(pyc_group *group) {
+    pyc_excerpt own;
+    pyc_recorder_excerpt(&group->recorder, &own);
+    for (int32_t rank = 0; rank < group->size; rank++) {
+        const pyc_excerpt *their = group->members[rank].farewell;
+        if (their) {
+            check_surplus(group, group->rank, &own, rank, their->calls);
+            check_surplus(group, rank, their, group->rank, own.calls);
+        }
+    }
     pyc_group **place = &group->node->groups;
     while (*place != group)
         place = &(*place)->next;

@@ -13,6 +13,8 @@
 void pyc_health_join(pyc_group *group);
 /* Refuses new calls and ends any in progress. Returns whether the group was closed already. */
 bool pyc_health_close(pyc_group *group);
+/* Fails the group because it is closed during a call. */
+void pyc_health_abandon_call(pyc_group *group);
 void pyc_health_say_farewell(pyc_group *group);
 bool pyc_health_farewell_is_noted(const pyc_group *group);
 /* Returns a mismatch that no call has reported. */

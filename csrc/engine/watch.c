@@ -153,10 +153,7 @@ pyc_status pyc_watch_judge(void *context, const pyc_need *need, int64_t since_ns
 
     pyc_node_lock(group->node);
     if (group->health.is_closed)
-        pyc_health_fail_here(
-            group,
-            &(pyc_error){.status = PYC_ERROR_PEER_LOST,
-                         .message = "it exited or destroyed the group in the middle of a call."});
+        pyc_health_abandon_call(group);
     if (need->their)
         check_disagreement(watch, need, since_ns, now_ns);
     else if (now_ns - since_ns >= FIRST_PROBE_NS)

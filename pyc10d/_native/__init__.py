@@ -11,7 +11,20 @@ from pyc10d._native.node import KEY_BYTES, PROTOCOL_VERSION, TRANSPORTS, Node, P
 from pyc10d._native.status import raise_last_error
 from pyc10d.reduce_op import ReduceOp
 
-__all__ = ["KEY_BYTES", "PROTOCOL_VERSION", "TRANSPORTS", "Group", "Node", "Peer", "hot"]
+__all__ = [
+    "KEY_BYTES",
+    "PROTOCOL_VERSION",
+    "TRANSPORTS",
+    "Group",
+    "Node",
+    "Peer",
+    "abort_job_on_failure",
+    "fail_at_exit",
+    "hot",
+]
+
+abort_job_on_failure = hot.lib.pyc_python_abort_job_on_failure
+fail_at_exit = hot.lib.pyc_python_fail_at_exit
 
 if hot.lib.pyc_python_install(id(hot)) != 0:
     raise ImportError("out of memory while loading pyc10d's C core")

@@ -8,12 +8,11 @@
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/ndarraytypes.h>
 
+#include "hot_calls.h"
 #include "include/pyc10d.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <unistd.h>
 
 /* From `configure`, and kept for good. */
 static struct {
@@ -48,19 +47,6 @@ static PyObject *raise_interruption(PyObject *Py_UNUSED(module), PyObject *Py_UN
     PyErr_Restore(raised_type, raised_value, raised_traceback);
     raised_type = raised_value = raised_traceback = NULL;
     return NULL;
-}
-
-/* ---- Exit ---- */
-
-static void exit_with_failure(void) {
-    fflush(NULL);
-    _exit(1);
-}
-
-/* An exception in an atexit function would leave the status at 0. */
-static PyObject *fail_at_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-    Py_AtExit(exit_with_failure);
-    Py_RETURN_NONE;
 }
 
 /* ---- Hot entries ---- */
@@ -175,7 +161,6 @@ static PyMethodDef METHODS[] = {
     {"barrier", barrier, METH_O, NULL},
     {"configure", configure, METH_VARARGS, NULL},
     {"raise_interruption", raise_interruption, METH_NOARGS, NULL},
-    {"fail_at_exit", fail_at_exit, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

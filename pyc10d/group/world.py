@@ -4,11 +4,11 @@ import atexit
 import os
 import sys
 
-from pyc10d._native import Group, hot
+from pyc10d._native import Group, fail_at_exit
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistError
 from pyc10d.group.process_group import ProcessGroup
-from pyc10d.rendezvous import launcher, settings
+from pyc10d.rendezvous import hydra, launcher, settings
 from pyc10d.rendezvous.choice import open_meeting
 from pyc10d.rendezvous.join import Job, join
 
@@ -18,6 +18,9 @@ _WORLD_ID = 1
 default: ProcessGroup | None = None
 _job: Job | None = None
 _owner_pid = 0
+
+# At import, since a rank may fail before init while the others wait in it.
+hydra.end_job_if_this_rank_fails()
 
 
 def resolve(group: object) -> ProcessGroup:
@@ -98,7 +101,7 @@ def _leave_at_exit() -> None:
             destroy_process_group()
     except DistError as error:
         print(f"pyc10d.{type(error).__name__} at exit: {error}", file=sys.stderr)
-        hot.fail_at_exit()
+        fail_at_exit()
 
 
 def _say_goodbye_at_exit() -> None:

@@ -1,12 +1,10 @@
 """What the launcher says about this process, from the environment alone."""
 
 import operator
-import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-from pyc10d.rendezvous import settings
+from pyc10d.rendezvous import hydra, settings
 
 
 @dataclass(frozen=True)
@@ -61,27 +59,12 @@ def _open_mpi() -> Launch | None:
     return _read("Open MPI", job, *names, is_mpi=True)
 
 
-def _pmi_proxy() -> int:
-    """The process that started this host's ranks: the nearest ancestor that is not this rank.
-
-    PMI would name the job, but whoever speaks it first spoils it for a later MPI_Init.
-    """
-    own = {f"{name}={os.environ[name]}".encode() for name in ("PMI_RANK", "PMI_SIZE")}
-    pid = os.getppid()
-    try:
-        while own <= set(Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")):
-            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
-    except OSError:
-        pass  # another user's process, so it is no wrapper of this rank
-    return pid
-
-
 def _pmi() -> Launch | None:
     names = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS")
     launch = _read("MPICH or Intel MPI", None, *names, is_mpi=True)
     if launch is None or launch.local_size is None:
         return launch
-    return replace(launch, job=f"pmi/{_pmi_proxy()}")
+    return replace(launch, job=f"pmi/{hydra.proxy()}")
 
 
 def _bare_variables() -> Launch | None:

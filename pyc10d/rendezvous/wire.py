@@ -38,10 +38,23 @@ def proof(key: bytes, role: bytes, greeting: bytes, nonce: bytes) -> bytes:
     return hmac.digest(key, role + greeting + nonce, "sha256")
 
 
-def is_own_user(connection: socket.socket) -> bool:
+def peer_of(descriptor: int) -> tuple[int, int]:
+    """The process and the user at the other end of a Unix socket."""
     credentials = struct.Struct("3I")
-    answer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size)
-    return bool(credentials.unpack(answer)[1] == os.geteuid())
+    # With this flag the object never changes the descriptor's own mode.
+    borrowed = socket.socket(
+        socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK, 0, descriptor
+    )
+    try:
+        answer = borrowed.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size)
+    finally:
+        borrowed.detach()
+    pid, user, _ = credentials.unpack(answer)
+    return pid, user
+
+
+def is_own_user(connection: socket.socket) -> bool:
+    return peer_of(connection.fileno())[1] == os.geteuid()
 
 
 def _limit(connection: socket.socket, deadline: float) -> None:

@@ -8,9 +8,9 @@ from pyc10d._native import Group, fail_at_exit
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistError
 from pyc10d.group.process_group import ProcessGroup
-from pyc10d.rendezvous import hydra, launcher, settings
-from pyc10d.rendezvous.choice import open_meeting
-from pyc10d.rendezvous.join import Job, join
+from pyc10d.rendezvous import hydra
+from pyc10d.rendezvous.connect import connect
+from pyc10d.rendezvous.join import Job
 
 _BACKENDS = ("pyc10d", "gloo", "mpi", "cpu:gloo", "cpu:pyc10d")
 _WORLD_ID = 1
@@ -39,6 +39,7 @@ def init_process_group(
     timeout: Timeout | None = None,
     world_size: int = -1,
     rank: int = -1,
+    store: object = None,
     *,
     transport: str | None = None,
 ) -> None:
@@ -59,19 +60,14 @@ def init_process_group(
         raise ValueError("the default group exists already; call destroy_process_group() first")
     if backend is not None and str(backend).strip().lower() not in _BACKENDS:
         raise ValueError(f"pyc10d runs on CPUs and has no backend {backend!r}; leave it out")
-    if not isinstance(init_method, str | None):
-        raise TypeError(f"init_method must be a URL such as 'env://', not {init_method!r}")
-    timeout_s, transport = to_seconds(timeout), settings.transport(transport)
-    launch = launcher.resolve(rank, world_size)
-    job = join(
-        launch.rank, launch.size, transport, lambda: open_meeting(launch, init_method, timeout_s)
-    )
+    timeout_s = to_seconds(timeout)
+    job = connect(init_method, store, rank, world_size, timeout_s, transport)
     try:
-        core = Group(job.node, _WORLD_ID, range(launch.size), timeout_s, job.is_crowded)
+        core = Group(job.node, _WORLD_ID, range(len(job.peers)), timeout_s, job.is_crowded)
     except BaseException:
         job.node.close()
         raise
-    default, _job = ProcessGroup(core, launch.rank), job
+    default, _job = ProcessGroup(core, job.rank), job
     if _owner_pid != os.getpid():
         _owner_pid = os.getpid()
         _say_goodbye_at_exit()

@@ -7,7 +7,8 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 C_LAYERS = ["include", "base", "reduce", "schedule", "transport", "host", "engine", "api"]
 PYTHON_LAYERS = [
-    *("_version", "errors", "_timeouts", "_torch", "reduce_op", "_native", "rendezvous", "group"),
+    *("_version", "errors", "_timeouts", "_torch", "reduce_op", "futures", "_native"),
+    *("_net", "store", "rendezvous", "group"),
     *("__init__", "cli", "__main__"),
 ]
 

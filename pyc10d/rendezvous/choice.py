@@ -4,14 +4,15 @@ import contextlib
 import errno
 from urllib.parse import urlsplit
 
+from pyc10d._net import settings
+from pyc10d._net.places import Place, TcpPlace, UnixPlace
+from pyc10d._net.wire import Message
 from pyc10d.errors import DistError, DistNetworkError, MismatchError
-from pyc10d.rendezvous import meeting, settings
+from pyc10d.rendezvous import meeting
 from pyc10d.rendezvous.launcher import Launch
 from pyc10d.rendezvous.meeting import Meeting
-from pyc10d.rendezvous.places import Place, TcpPlace, UnixPlace
 from pyc10d.rendezvous.star_guest import StarGuest
 from pyc10d.rendezvous.star_host import StarHost
-from pyc10d.rendezvous.wire import Message
 
 _RIVAL_S = 1.0
 

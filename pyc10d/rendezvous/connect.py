@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from pyc10d.rendezvous import launcher, settings
+from pyc10d._net import settings
+from pyc10d.rendezvous import launcher
 from pyc10d.rendezvous.choice import open_meeting
 from pyc10d.rendezvous.join import Job, join
 

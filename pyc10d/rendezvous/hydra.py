@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from pyc10d._native import abort_job_on_failure
-from pyc10d.rendezvous import wire
+from pyc10d._net import wire
 
 
 def proxy() -> int:

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pyc10d._native import KEY_BYTES, Node, Peer
+from pyc10d._net import addresses, settings, wire
+from pyc10d._net.wire import Message
 from pyc10d.errors import DistError, DistNetworkError
-from pyc10d.rendezvous import addresses, meeting, settings, wire
+from pyc10d.rendezvous import meeting
 from pyc10d.rendezvous.meeting import Meeting
-from pyc10d.rendezvous.wire import Message
 
 
 @dataclass(frozen=True)

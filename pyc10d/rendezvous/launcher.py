@@ -4,7 +4,8 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pyc10d.rendezvous import hydra, settings
+from pyc10d._net import settings
+from pyc10d.rendezvous import hydra
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from pyc10d._native import PROTOCOL_VERSION
+from pyc10d._net.wire import Message
 from pyc10d._version import __version__
 from pyc10d.errors import MismatchError
-from pyc10d.rendezvous.wire import Message
 
 _MOST_RANKS_SPELLED_OUT = 16
 

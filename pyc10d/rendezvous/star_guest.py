@@ -7,9 +7,9 @@ import socket
 import time
 
 from pyc10d import errors
-from pyc10d.rendezvous import addresses, keys, wire
-from pyc10d.rendezvous.places import Place
-from pyc10d.rendezvous.wire import Message
+from pyc10d._net import addresses, keys, wire
+from pyc10d._net.places import Place
+from pyc10d._net.wire import Message
 
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.001, 0.05
 # Rank 0 greets at once, so a listener that is silent for this long is some other program.

@@ -4,11 +4,12 @@ import contextlib
 import socket
 import time
 
+from pyc10d._net import addresses, keys, wire
+from pyc10d._net.doorway import Doorway
+from pyc10d._net.places import Place
+from pyc10d._net.wire import Message
 from pyc10d.errors import DistError, DistTimeoutError, PeerLostError
-from pyc10d.rendezvous import addresses, keys, meeting, wire
-from pyc10d.rendezvous.doorway import Doorway
-from pyc10d.rendezvous.places import Place
-from pyc10d.rendezvous.wire import Message
+from pyc10d.rendezvous import meeting
 
 # How long a failed meeting stays open to tell ranks that are still starting.
 _LINGER_S = 3.0

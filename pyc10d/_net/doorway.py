@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pyc10d.rendezvous import wire
+from pyc10d._net import wire
 
 # A stranger can hold a socket only until this many more have come. A rank that is dropped redials.
 MAX_UNPROVEN = 256

@@ -6,8 +6,8 @@ import socket
 import struct
 from pathlib import Path
 
+from pyc10d._net import settings
 from pyc10d.errors import DistNetworkError
-from pyc10d.rendezvous import settings
 
 _SIOCGIFADDR = 0x8915
 _IPV6_GLOBAL_SCOPE, _IPV6_HOST_SCOPE = "00", "10"

@@ -6,8 +6,8 @@ import os
 import socket
 from dataclasses import dataclass
 
+from pyc10d._net import addresses, keys, wire
 from pyc10d.errors import DistNetworkError
-from pyc10d.rendezvous import addresses, keys, wire
 
 _CONNECT_S = 3.0
 

@@ -7,8 +7,8 @@ import stat
 import tempfile
 from pathlib import Path
 
+from pyc10d._net import settings
 from pyc10d.errors import AuthenticationError
-from pyc10d.rendezvous import settings
 
 REMEDY = "Set PYC10D_JOB_KEY to the same secret for every rank, or give all hosts one home folder."
 

@@ -1,0 +1,1 @@
+"""Addresses, keys and handshakes, for the stores and the rendezvous alike."""

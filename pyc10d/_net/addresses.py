@@ -1,7 +1,9 @@
 """Which addresses to listen on and to advertise."""
 
+import array
 import fcntl
 import ipaddress
+import os
 import socket
 import struct
 from pathlib import Path
@@ -9,7 +11,8 @@ from pathlib import Path
 from pyc10d._net import settings
 from pyc10d.errors import DistNetworkError
 
-_SIOCGIFADDR = 0x8915
+_SIOCGIFCONF = 0x8912
+_IFCONF, _IFREQ = struct.Struct("iP"), struct.Struct(f"16s4x4s{2 * struct.calcsize('P')}x")
 _IPV6_GLOBAL_SCOPE, _IPV6_HOST_SCOPE = "00", "10"
 
 
@@ -49,21 +52,42 @@ def resolve(host: str) -> list[str]:
             f"cannot resolve the master's address {host!r}: {problem}. "
             "Give the name or the IP address of rank 0's host."
         ) from None
-    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+    # Ranks advertise the family that reached the master, and more hosts have IPv4.
+    return sorted(dict.fromkeys(str(address[0]) for *_, address in found), key=family_of)
 
 
-def _of_interface(name: str) -> str | None:
+def _ipv4_by_interface() -> list[tuple[str, str]]:
     try:
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-            answer = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", name.encode()))
-        return socket.inet_ntoa(answer[20:24])
+            needed, _ = _IFCONF.unpack(fcntl.ioctl(probe, _SIOCGIFCONF, _IFCONF.pack(0, 0)))
+            table = array.array("B", bytes(needed))
+            request = _IFCONF.pack(needed, table.buffer_info()[0])
+            filled, _ = _IFCONF.unpack(fcntl.ioctl(probe, _SIOCGIFCONF, request))
     except OSError:
-        table = Path("/proc/net/if_inet6")
-    for line in table.read_text().splitlines() if table.exists() else ():
-        digits, _, _, scope, _, interface = line.split()
-        if interface == name and scope in (_IPV6_GLOBAL_SCOPE, _IPV6_HOST_SCOPE):
-            return str(ipaddress.IPv6Address(int(digits, 16)))
-    return None
+        return []
+    return [
+        (os.fsdecode(name.partition(b"\0")[0]), socket.inet_ntoa(ip))
+        for name, ip in _IFREQ.iter_unpack(table[:filled])
+    ]
+
+
+def _ipv6_by_interface() -> list[tuple[str, str]]:
+    table = Path("/proc/net/if_inet6")
+    rows = map(str.split, table.read_text().splitlines() if table.exists() else ())
+    return [
+        (name, str(ipaddress.IPv6Address(int(digits, 16))))
+        for digits, _, _, scope, _, name in sorted(rows, key=lambda row: int(row[1], 16))
+        if scope in (_IPV6_GLOBAL_SCOPE, _IPV6_HOST_SCOPE)
+    ]
+
+
+def _by_interface() -> list[tuple[str, str]]:
+    return _ipv4_by_interface() + _ipv6_by_interface()
+
+
+def of_this_host() -> list[str]:
+    """All that another host might reach, IPv4 first."""
+    return list(dict.fromkeys(ip for _, ip in _by_interface() if not is_loopback(ip)))
 
 
 def chosen_by_user() -> str | None:
@@ -71,11 +95,11 @@ def chosen_by_user() -> str | None:
     wanted = settings.text("PYC10D_SOCKET_IFNAME")
     if wanted is None:
         return None
-    present = {name: ip for _, name in socket.if_nameindex() if (ip := _of_interface(name))}
+    present = dict(reversed(_by_interface()))
     for name in map(str.strip, wanted.split(",")):
         if ip := present.get(name) or present.get(name.lower()):
             return ip
     raise ValueError(
         f"PYC10D_SOCKET_IFNAME={wanted} names no interface with an address on "
-        f"{socket.gethostname()}; choose from {', '.join(present)}"
+        f"{socket.gethostname()}; choose from {', '.join(sorted(present))}"
     )

@@ -22,9 +22,14 @@ class _Challenge:
 class Doorway:
     def __init__(self, listener: socket.socket, key: bytes) -> None:
         self.denied = 0
-        self._listener, self._key = listener, key
+        self._key = key
+        self._listeners: list[socket.socket] = []
         self._unproven: dict[socket.socket, _Challenge] = {}
         self._selector = selectors.PollSelector()
+        self.add_listener(listener)
+
+    def add_listener(self, listener: socket.socket) -> None:
+        self._listeners.append(listener)
         listener.setblocking(False)
         self._selector.register(listener, selectors.EVENT_READ)
 
@@ -34,8 +39,8 @@ class Doorway:
             for event, _ in self._selector.select(min(left_s, 3600)):
                 connection = event.fileobj
                 assert isinstance(connection, socket.socket)
-                if connection is self._listener:
-                    self._accept()
+                if connection in self._listeners:
+                    self._accept(connection)
                 elif connection in self._unproven:
                     self._read_answer(connection)
                 elif connection.fileno() >= 0:
@@ -52,9 +57,9 @@ class Doorway:
                 event.fileobj.close()
         self._selector.close()
 
-    def _accept(self) -> None:
+    def _accept(self, listener: socket.socket) -> None:
         try:
-            connection, _ = self._listener.accept()
+            connection, _ = listener.accept()
         except (BlockingIOError, ConnectionError):
             return
         except OSError:

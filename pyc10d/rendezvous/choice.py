@@ -1,68 +1,55 @@
 """Chooses the way to meet, from the arguments and the launcher."""
 
 import contextlib
-import errno
-from urllib.parse import urlsplit
 
-from pyc10d._net import settings
-from pyc10d._net.places import Place, TcpPlace, UnixPlace
+from pyc10d._net import addresses, settings
+from pyc10d._net.places import TcpPlace, UnixPlace
 from pyc10d._net.wire import Message
-from pyc10d.errors import DistError, DistNetworkError, MismatchError
-from pyc10d.rendezvous import meeting
-from pyc10d.rendezvous.launcher import Launch
+from pyc10d.rendezvous import at_place, meeting, mpi, on_board, over_mpi, slurm, torch_store
+from pyc10d.rendezvous.boards import Board
+from pyc10d.rendezvous.launcher import SRUN, Launch
 from pyc10d.rendezvous.meeting import Meeting
-from pyc10d.rendezvous.star_guest import StarGuest
-from pyc10d.rendezvous.star_host import StarHost
-
-_RIVAL_S = 1.0
 
 
-def _place_from_url(url: str, launch: Launch) -> Place:
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme == "tcp" and parts.hostname and parts.port:
-            return TcpPlace(parts.hostname, parts.port, launch.is_on_one_host)
-    raise ValueError(f"init_method must be 'env://' or 'tcp://HOST:PORT', not {url!r}")
+def _at_master(host: str, port: int, launch: Launch, own: Message, timeout_s: float) -> Meeting:
+    place = TcpPlace(host, port, launch.is_on_one_host)
+    if not torch_store.holds(port):
+        return at_place.meet(place, own, timeout_s)
+    with contextlib.closing(torch_store.TorchStoreBoard(place, timeout_s)) as board:
+        return on_board.meet(board, own, timeout_s)
 
 
-def _place_from_environment(launch: Launch) -> Place:
+def _needs_mpi(launch: Launch, host: str | None, port: int | None) -> bool:
+    if not (launch.is_mpi and host and port):
+        return launch.is_mpi
+    # Programs often set MASTER_ADDR to localhost, which cannot serve several hosts.
+    return addresses.is_loopback(host) and launch.local_size is not None and mpi.is_installed()
+
+
+def _by_environment(launch: Launch, own: Message, timeout_s: float) -> Meeting:
     if launch.job is not None and launch.is_on_one_host:
-        return UnixPlace(launch.job)
+        return at_place.meet(UnixPlace(launch.job), own, timeout_s)
     host, port = settings.text("MASTER_ADDR"), settings.port("MASTER_PORT")
+    host = host and (host.removeprefix("[").removesuffix("]") or host)
+    if _needs_mpi(launch, host, port):
+        return over_mpi.meet(mpi.world(launch), own, timeout_s)
+    if launch.launcher == SRUN:
+        host, port = host or slurm.master_host(), port or slurm.master_port()
     if not host or port is None:
         raise ValueError(
             f"rank {launch.rank} of {launch.size} does not know where to meet the others. Set "
             "MASTER_ADDR to rank 0's host and MASTER_PORT to a free port there, or start the "
-            "job with `pyc10d run` or mpirun."
+            "job with `pyc10d run`, mpirun, torchrun or srun."
         )
-    return TcpPlace(host.removeprefix("[").removesuffix("]") or host, port, launch.is_on_one_host)
+    return _at_master(host, port, launch, own, timeout_s)
 
 
-def _host_meeting(place: Place, own: Message, timeout_s: float) -> Meeting:
-    try:
-        listener = place.listen()
-    except OSError as problem:
-        if problem.errno != errno.EADDRINUSE:
-            raise DistNetworkError(
-                f"rank 0 cannot listen at {place}: {problem}. Choose another address or port."
-            ) from None
-    else:
-        with listener:
-            return StarHost(place, listener, own, timeout_s)
-    try:
-        StarGuest(place, own, _RIVAL_S)  # if a second rank 0 is there, all ranks are told
-    except DistError as error:
-        if isinstance(error, MismatchError) and "claim" in str(error):
-            raise MismatchError(f"{place} is taken: {error}", error.ranks) from None
-    raise DistNetworkError(f"{place} is taken by another program or job; choose a free port")
-
-
-def open_meeting(launch: Launch, init_method: str | None, timeout_s: float) -> Meeting:
-    if init_method is None or init_method.strip().lower() == "env://":
-        place = _place_from_environment(launch)
-    else:
-        place = _place_from_url(init_method.strip(), launch)
+def open_meeting(
+    launch: Launch, board: Board | None, master: tuple[str, int] | None, timeout_s: float
+) -> Meeting:
     own = meeting.introduction(launch.rank, launch.size)
-    if launch.rank == 0:
-        return _host_meeting(place, own, timeout_s)
-    return StarGuest(place, own, timeout_s)
+    if board is not None:
+        return on_board.meet(board, own, timeout_s)
+    if master is not None:
+        return _at_master(*master, launch, own, timeout_s)
+    return _by_environment(launch, own, timeout_s)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from pyc10d._net import settings
-from pyc10d.rendezvous import launcher
+from pyc10d.rendezvous import launcher, meeting, mpi, over_mpi, url
+from pyc10d.rendezvous.boards import Board, FileBoard, StoreBoard
 from pyc10d.rendezvous.choice import open_meeting
 from pyc10d.rendezvous.join import Job, join
 
@@ -12,9 +13,30 @@ def connect(
     init_method: object, store: Any, rank: object, size: object, timeout_s: float, transport: object
 ) -> Job:
     """Checks init_process_group's arguments, and meets the other ranks."""
-    if not isinstance(init_method, str | None):
-        raise TypeError(f"init_method must be a URL such as 'env://', not {init_method!r}")
-    chosen, launch = settings.transport(transport), launcher.resolve(rank, size)
-    return join(
-        launch.rank, launch.size, chosen, lambda: open_meeting(launch, init_method, timeout_s)
+    way, chosen = url.parse(init_method), settings.transport(transport)
+    board: Board | None = None
+    if store is not None:
+        if init_method is not None:
+            raise ValueError("init_method and store each say where to meet; give only one")
+        board = StoreBoard(store)
+    elif way.path is not None:
+        board = FileBoard(way.path)
+    launch = launcher.resolve(
+        way.merged("rank", launcher.argument("rank", rank)),
+        way.merged("world_size", launcher.argument("world_size", size)),
     )
+    return join(
+        launch.rank, launch.size, chosen, lambda: open_meeting(launch, board, way.master, timeout_s)
+    )
+
+
+def connect_mpi(comm: Any, timeout_s: float, transport: object) -> Job:
+    """Meets the ranks of an mpi4py communicator, which all make this call."""
+    chosen = settings.transport(transport)
+    mpi.check_communicator(comm)
+    if (launch := launcher.of_mpirun()) is not None:
+        mpi.check_matches(launch)
+    mpi.end_job_if_this_rank_fails()
+    rank, size = comm.Get_rank(), comm.Get_size()
+    own = meeting.introduction(rank, size)
+    return join(rank, size, chosen, lambda: over_mpi.meet(comm, own, timeout_s))

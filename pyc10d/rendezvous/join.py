@@ -7,7 +7,6 @@ import operator
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from pyc10d._native import KEY_BYTES, Node, Peer
 from pyc10d._net import addresses, settings, wire
@@ -25,15 +24,6 @@ class Job:
     is_crowded: bool  # this host's ranks outnumber the CPUs that they may use
 
 
-def _host_hint() -> str:
-    """Equal wherever a Unix socket could connect, so that few are tried."""
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot}/{os.readlink('/proc/self/ns/net')}"
-    except OSError:
-        return ""
-
-
 def _first_rank_of_host(cards: list[Message], own: Message) -> int:
     for card in cards[: own["rank"]]:
         may_be_near = card["hint"] == own["hint"] or not (card["hint"] and own["hint"])
@@ -48,7 +38,7 @@ class _Joiner:
         self._ports, self._chosen_ip = settings.port_range(), addresses.chosen_by_user()
         self._own: Message = meeting.introduction(rank, size) | {
             "id": node.id,
-            "hint": _host_hint(),
+            "hint": meeting.host_hint(),
             "cpus": f"{sum(1 << cpu for cpu in os.sched_getaffinity(0)):x}",
             "transport": transport,
             "salt": os.urandom(KEY_BYTES).hex() if rank == 0 else None,

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pyc10d._net import settings
-from pyc10d.rendezvous import hydra
+from pyc10d.rendezvous import hydra, slurm
+
+SRUN = "srun"
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,12 @@ class Launch:
 
 
 def _read(launcher: str, job: str | None, *variables: str, is_mpi: bool = False) -> Launch | None:
-    rank, size, local_rank, local_size = map(settings.number, variables)
+    rank, size, *local = map(settings.number, variables)
     if rank is None or size is None:
         return None
     if rank >= size:
         raise ValueError(f"{variables[0]}={rank} must be less than {variables[1]}={size}")
+    local_rank, local_size, *_ = *local, None
     return Launch(launcher, rank, size, local_rank, local_size, job, is_mpi)
 
 
@@ -68,13 +71,36 @@ def _pmi() -> Launch | None:
     return replace(launch, job=f"pmi/{hydra.proxy()}")
 
 
+def of_mpirun() -> Launch | None:
+    return _open_mpi() or _pmi()
+
+
+def _srun() -> Launch | None:
+    if not slurm.is_step():
+        return None
+    job = _joined("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")
+    launch = _read(SRUN, job, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
+    return launch and replace(launch, local_size=slurm.tasks_on_this_node())
+
+
+def _mpirun_or_srun() -> Launch | None:
+    launch = of_mpirun()
+    if launch is not None and launch.local_size is not None:
+        return launch
+    # `srun --mpi=pmi2` sets PMI's rank and size as well, and then needs no MPI.
+    step = _srun()
+    if launch is None or (step and (step.rank, step.size) == (launch.rank, launch.size)):
+        return step
+    return launch
+
+
 def _bare_variables() -> Launch | None:
     return _read("environment variables", None, *_TORCH_VARIABLES)
 
 
 def detect() -> Launch | None:
     """None for a process that nothing has given a rank."""
-    launch = _pyc10d_run() or _torchrun() or _open_mpi() or _pmi()
+    launch = _pyc10d_run() or _torchrun() or _mpirun_or_srun()
     if launch is None or launch.size == 1:
         return _bare_variables() or launch
     for variable, value in (("RANK", launch.rank), ("WORLD_SIZE", launch.size)):
@@ -86,7 +112,7 @@ def detect() -> Launch | None:
     return launch
 
 
-def _argument(name: str, value: Any) -> int | None:
+def argument(name: str, value: Any) -> int | None:
     if value is not None and (isinstance(value, bool) or not hasattr(value, "__index__")):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     return None if value is None or value == -1 else operator.index(value)
@@ -107,7 +133,7 @@ def _without_launcher(rank: int | None, size: int | None) -> Launch:
 
 def resolve(rank_argument: object, size_argument: object) -> Launch:
     """Arguments win over the launcher, which still says where the ranks meet."""
-    rank, size = _argument("rank", rank_argument), _argument("world_size", size_argument)
+    rank, size = argument("rank", rank_argument), argument("world_size", size_argument)
     launch = detect() or _without_launcher(rank, size)
     rank = launch.rank if rank is None else rank
     size = launch.size if size is None else size

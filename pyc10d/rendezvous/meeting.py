@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Protocol
 
 from pyc10d._native import PROTOCOL_VERSION
@@ -24,6 +25,15 @@ class Meeting(Protocol):
         """An address at which other hosts can reach this one. Known after an exchange."""
 
     def close(self) -> None: ...
+
+
+def host_hint() -> str:
+    """Equal wherever a Unix socket could connect, so that few are tried."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{os.readlink('/proc/self/ns/net')}"
+    except OSError:
+        return ""
 
 
 def introduction(rank: int, size: int) -> Message:
@@ -54,12 +64,16 @@ def check_agreement(first: Message, other: Message, field: str, what: str) -> No
         )
 
 
+def claimed_twice(rank: int, one_label: str, other_label: str) -> MismatchError:
+    return MismatchError(
+        f"two processes claim rank {rank}: {one_label} and {other_label}. Give each process a "
+        "rank of its own, and each job a port, file or store of its own.",
+        [rank],
+    )
+
+
 def check_newcomer(present: dict[int, Message], newcomer: Message) -> None:
     check_agreement(present[0], newcomer, "version", "pyc10d version")
     check_agreement(present[0], newcomer, "size", "world size")
     if (rank := newcomer["rank"]) in present:
-        raise MismatchError(
-            f"two processes claim rank {rank}: {present[rank]['label']} and {newcomer['label']}. "
-            "Give each process a rank of its own, and each job a port of its own.",
-            [rank],
-        )
+        raise claimed_twice(rank, present[rank]["label"], newcomer["label"])

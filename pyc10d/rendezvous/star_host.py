@@ -3,10 +3,10 @@
 import contextlib
 import socket
 import time
+from collections.abc import Callable
 
-from pyc10d._net import addresses, keys, wire
+from pyc10d._net import addresses, keys, settings, wire
 from pyc10d._net.doorway import Doorway
-from pyc10d._net.places import Place
 from pyc10d._net.wire import Message
 from pyc10d.errors import DistError, DistTimeoutError, PeerLostError
 from pyc10d.rendezvous import meeting
@@ -15,23 +15,31 @@ from pyc10d.rendezvous import meeting
 _LINGER_S = 3.0
 # The least that a rank gets for a message that it has no reason to delay.
 _MESSAGE_S = 10.0
+_ATTEND_EVERY_S = 0.02
 
 
 class StarHost:
     def __init__(
-        self, place: Place, listener: socket.socket, own: Message, timeout_s: float
+        self,
+        place: object,
+        doorway: Doorway,
+        key: bytes,
+        own: Message,
+        timeout_s: float,
+        attend: Callable[[], None] | None = None,
     ) -> None:
-        self._place, self._timeout_s = place, timeout_s
+        """Closes the doorway. While ranks are missing, `attend` is called every so often."""
+        self._place, self.key, self._timeout_s, self._attend = place, key, timeout_s, attend
         self._present = {0: own}
         self._guests: dict[socket.socket, int] = {}
         self._own_ip: str | None = None
-        self.key = place.key()
-        doorway = Doorway(listener, self.key)
         try:
             self._admit_all(doorway, own["size"])
         except DistError as error:
             self._tell_all(wire.pack_error(error))
-            if not isinstance(error, DistTimeoutError):
+            # Under torchrun, a latecomer may belong to the next attempt, which must not fail too.
+            may_restart = (settings.text("TORCHELASTIC_MAX_RESTARTS") or "0") != "0"
+            if not (isinstance(error, DistTimeoutError) or may_restart):
                 self._tell_latecomers(doorway, error, own["size"] - len(self._present))
             self.close()
             raise
@@ -48,10 +56,17 @@ class StarHost:
             [rank],
         )
 
+    def _next_readable(self, doorway: Doorway, deadline: float) -> socket.socket | None:
+        while self._attend and (pause_end := time.monotonic() + _ATTEND_EVERY_S) < deadline:
+            if connection := next(doorway.readable(pause_end), None):
+                return connection
+            self._attend()
+        return next(doorway.readable(deadline), None)
+
     def _admit_all(self, doorway: Doorway, size: int) -> None:
         deadline = time.monotonic() + self._timeout_s
         while len(self._present) < size:
-            connection = next(doorway.readable(deadline), None)
+            connection = self._next_readable(doorway, deadline)
             if connection is None:
                 raise self._absence(size, doorway.denied)
             if connection in self._guests:  # a guest is silent until it is welcomed
@@ -79,7 +94,7 @@ class StarHost:
         missing = [rank for rank in range(size) if rank not in self._present]
         remedy = "Check that every rank was started and can reach it, or raise the timeout."
         if denied:
-            remedy = f"{denied} connection(s) did not have the job's key. {keys.REMEDY}"
+            remedy = f"{denied} attempt(s) to join did not have the job's key. {keys.REMEDY}"
         return DistTimeoutError(
             f"timed out waiting for {meeting.name_all(missing)} of {size} to join at "
             f"{self._place}. {remedy}",

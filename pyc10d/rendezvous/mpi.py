@@ -1,0 +1,71 @@
+"""Starting MPI through mpi4py, and leaving it without hanging the job."""
+
+import atexit
+import functools
+import importlib
+import os
+import sys
+from typing import Any
+
+from pyc10d.errors import DistBackendError, MismatchError
+from pyc10d.rendezvous.launcher import Launch
+
+_WITHOUT_MPI = "set MASTER_ADDR to rank 0's host and MASTER_PORT to a free port there"
+
+
+def is_installed() -> bool:
+    from importlib.util import find_spec  # slow to import, and seldom needed
+
+    return find_spec("mpi4py") is not None
+
+
+def _abort_if_failed(pid: int) -> None:
+    error = getattr(sys, "last_value", None)
+    is_interactive = hasattr(sys, "ps1") or sys.flags.inspect
+    if error is not None and os.getpid() == pid and not is_interactive:
+        importlib.import_module("mpi4py.run").set_abort_status(error)
+
+
+@functools.cache
+def end_job_if_this_rank_fails() -> None:
+    """Otherwise it would wait in MPI_Finalize for ranks that may be waiting for it."""
+    atexit.register(_abort_if_failed, os.getpid())
+
+
+def check_communicator(comm: object) -> None:
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None or not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
+        raise TypeError(
+            f"comm must be an mpi4py intracommunicator with this rank in it, such as "
+            f"MPI.COMM_WORLD, not {comm!r}"
+        )
+    if not mpi.Is_initialized() or mpi.Is_finalized():
+        raise ValueError("a group can be made from MPI only between MPI.Init() and MPI.Finalize()")
+
+
+def check_matches(launch: Launch) -> None:
+    """An MPI that does not know the launcher makes every process a world of one, in silence."""
+    mpi = sys.modules["mpi4py.MPI"]
+    if (size := mpi.COMM_WORLD.Get_size()) != launch.size:
+        raise MismatchError(
+            f"{launch.launcher} started {launch.size} ranks, but mpi4py, which has loaded "
+            f"{mpi.get_vendor()[0]}, sees {size}. Use the mpirun of that MPI, or an mpi4py for "
+            "this one (MPI4PY_LIBMPI chooses the library). To do without mpi4py, call "
+            f"init_process_group() and {_WITHOUT_MPI}."
+        )
+
+
+def world(launch: Launch) -> Any:
+    try:
+        mpi = importlib.import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError) as problem:
+        raise DistBackendError(
+            f"under {launch.launcher}, ranks on several hosts meet through mpi4py, which cannot "
+            f"be imported ({problem}). Run `pip install mpi4py` for every host, or {_WITHOUT_MPI}."
+        ) from None
+    if not mpi.Is_initialized():  # the program turned mpi4py.rc.initialize off
+        raise ValueError(f"call MPI.Init() before init_process_group(), or {_WITHOUT_MPI}")
+    check_communicator(mpi.COMM_WORLD)
+    end_job_if_this_rank_fails()
+    check_matches(launch)
+    return mpi.COMM_WORLD

@@ -1,0 +1,85 @@
+"""Meeting through an MPI communicator. Only collectives are used, so no receive of the program's
+can take a message. MPI is private to the job, which makes the invitation's random id its key."""
+
+import contextlib
+import hashlib
+import json
+import struct
+import time
+from typing import Any
+
+from pyc10d._net import keys, wire
+from pyc10d._net.wire import Message
+from pyc10d.errors import DistError, DistTimeoutError, MismatchError
+from pyc10d.rendezvous import entrance, invitation
+from pyc10d.rendezvous.meeting import Meeting
+from pyc10d.rendezvous.star_guest import StarGuest
+from pyc10d.rendezvous.star_host import StarHost
+
+_CARD = struct.Struct("<?16s")  # whether it is rank 0, and a digest of its home
+_INVITATION_BYTES = 4096
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.0001, 0.01
+# Rank 0 is known to be listening, so longer would only delay the news of a firewall.
+_REACH_S = 30.0
+_WHERE = "the address that it sent over MPI"
+
+# A collective cannot be cancelled, so MPI may yet write to the buffers of one that was given up.
+_unfinished: list[object] = []
+
+
+def _wait(request: Any, buffers: object, deadline: float) -> None:
+    _unfinished.append(held := (request, buffers))
+    pause_s = _FIRST_PAUSE_S
+    while not request.Test():
+        if time.monotonic() >= deadline:
+            raise DistTimeoutError(
+                "timed out waiting for the other ranks of the MPI communicator; MPI does not say "
+                "which. Check that all of them make this call, or raise the timeout."
+            )
+        time.sleep(pause_s)
+        pause_s = min(1.3 * pause_s, _LONGEST_PAUSE_S)
+    _unfinished[:] = [other for other in _unfinished if other is not held]
+
+
+def _survey(comm: Any, own: Message, deadline: float) -> tuple[int, bool]:
+    """Where in the communicator rank 0 is, and whether all ranks share its home."""
+    card = _CARD.pack(own["rank"] == 0, hashlib.sha256(invitation.home().encode()).digest())
+    cards = bytearray(len(card) * comm.Get_size())
+    _wait(comm.Iallgather(card, cards), (card, cards), deadline)
+    is_rank_0, homes = zip(*_CARD.iter_unpack(cards), strict=True)
+    if not any(is_rank_0):
+        raise MismatchError("no process claims rank 0. Number the ranks from 0.", [0])
+    return is_rank_0.index(True), len(set(homes)) == 1
+
+
+def _broadcast(comm: Any, message: Message, root: int, deadline: float) -> Message:
+    buffer = bytearray(json.dumps(message).encode().ljust(_INVITATION_BYTES))
+    _wait(comm.Ibcast(buffer, root), buffer, deadline)
+    received: Message = json.loads(buffer)
+    wire.raise_if_error(received)
+    return received
+
+
+def meet(comm: Any, own: Message, timeout_s: float) -> Meeting:
+    deadline, job_key = time.monotonic() + timeout_s, keys.from_variable() or b""
+    root, is_one_home = _survey(comm, own, deadline)
+    if comm.Get_rank() != root:
+        sent = _broadcast(comm, {}, root, deadline)
+        patience = min(deadline, time.monotonic() + _REACH_S)
+        connection = entrance.keep_trying(
+            lambda: invitation.enter(sent, job_key, patience), _WHERE, patience
+        )
+        return StarGuest(connection, invitation.key_of(sent, job_key), own, timeout_s, deadline)
+
+    reception = invitation.Reception(job_key, own["label"])
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(reception.doorway.close, keeping=set())
+        try:
+            if not is_one_home:
+                reception.open_to_other_hosts()
+            message = reception.invitation
+        except DistError as error:
+            message = wire.pack_error(error)
+        _broadcast(comm, message, root, deadline)
+        on_failure.pop_all()
+    return StarHost(_WHERE, reception.doorway, reception.key, own, timeout_s)

@@ -23,6 +23,15 @@ def outside_any_job(monkeypatch, tmp_path):
     monkeypatch.setenv("PYC10D_KEY_FILE", str(tmp_path / "keys" / "key"))
 
 
+@pytest.fixture
+def network(tmp_path):
+    """Two hosts."""
+    from hosts import Network  # after its asserts are registered for rewriting
+
+    with Network(tmp_path) as hosts:
+        yield hosts
+
+
 @pytest.fixture(params=["shm", "tcp"])
 def transport(request):
     return request.param

@@ -43,7 +43,7 @@ class Host:
 
     def shell(self, script):
         command = [*self.prefix, "sh", "-ec", script]
-        done = subprocess.run(command, capture_output=True, text=True)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=jobs.PATIENCE_S)
         assert done.returncode == 0, f"{script}\n{done.stderr}"
         return done.stdout
 
@@ -136,6 +136,7 @@ class Network:
             hostname {host.name}
             mount --bind '{self.names_file(host)}' /etc/hosts
             mount -t tmpfs tmpfs /dev/shm
+            mount -t sysfs -o ro sysfs /sys
         """)
 
     def _plug_in(self, host):
@@ -154,6 +155,9 @@ class Network:
         else:
             steps += ["echo 1 > /proc/sys/net/ipv6/conf/all/disable_ipv6"]
         host.shell("\n".join([*steps, "ip link set eth0 up"]))
+        # The kernel may take a second to notice the carrier.
+        for side, name in ((host, "eth0"), (self.switch, host.name), (self.switch, "wires")):
+            side.shell(f"until ip link show {name} | grep -q 'state UP'; do sleep 0.01; done")
 
     def names_file(self, host):
         """The host's /etc/hosts, which a test may rewrite."""

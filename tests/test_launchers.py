@@ -23,7 +23,7 @@ def program(request):
 
 def reports(done):
     assert done.returncode == 0, done.stdout + done.stderr
-    return sorted(re.findall("<(.*?)>", done.stdout))
+    return sorted(re.findall(r"<(\d+ of .*?)>", done.stdout))
 
 
 def test_mpirun_needs_no_arguments(program, tmp_path):

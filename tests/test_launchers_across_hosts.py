@@ -1,0 +1,136 @@
+"""Real mpirun and torchrun, on two hosts."""
+
+import importlib.util
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from jobs import mpirun, require
+from test_launchers import REPORT, reports
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(source):
+        (tmp_path / "program.py").write_text(textwrap.dedent(source))
+        return str(tmp_path / "program.py")
+
+    return write
+
+
+@pytest.fixture
+def under_mpirun(network, script):
+    """Runs a program on three ranks, placed round-robin. The hosts share no key."""
+
+    def run(source, program="mpirun", **env):
+        command, shell = mpirun(3, program), network.remote_shell()
+        if "--oversubscribe" in command:
+            command += ["--host", "n01:2,n02:1", "--map-by", "node", "--bind-to", "none"]
+            command += ["--mca", "plm_rsh_agent", shell, "--mca", "btl", "self,tcp"]
+            command += ["--mca", "pml", "ob1"]
+            for layer in ("oob", "btl"):
+                command += ["--mca", f"{layer}_tcp_if_include", "eth0"]
+        else:
+            command += ["-hosts", "n01,n02", "-launcher", "rsh", "-launcher-exec", shell]
+            command += ["-iface", "eth0"]
+            env |= {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "eth0"}
+            env |= {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "eth0"}
+        own_key = ["sh", "-c", 'PYC10D_KEY_FILE="$PYC10D_KEY_FILE.$(hostname)" exec "$@"', "sh"]
+        command += [*own_key, sys.executable, script(source)]
+        return network.run_commands([command], [0], env)[0]
+
+    return run
+
+
+OF_THREE = [f"{rank} of 3: 6" for rank in range(3)]
+AGAIN = "    pyc10d.destroy_process_group()\n" + REPORT
+
+
+def test_mpirun_needs_no_settings(under_mpirun):
+    uses_mpi = "    from mpi4py import MPI\n    assert MPI.COMM_WORLD.allreduce(1) == 3\n"
+    assert reports(under_mpirun(REPORT + uses_mpi + AGAIN)) == sorted(2 * OF_THREE)
+
+
+def test_mpirun_overrules_a_master_on_localhost(under_mpirun):
+    done = under_mpirun(REPORT, MASTER_ADDR="localhost", MASTER_PORT=29500)
+    assert reports(done) == OF_THREE
+
+
+@pytest.mark.parametrize(
+    ("failure", "others"),
+    [("raise OSError('the cause')", "time.sleep(1000)"), ("sys.exit('the cause')", "barrier()")],
+)
+def test_a_failing_rank_ends_the_job(under_mpirun, failure, others):
+    done = under_mpirun(f"""
+        import sys, time
+        from pyc10d import barrier, get_rank, init_process_group
+        init_process_group()
+        if get_rank() == 1:
+            {failure}
+        {others}
+        time.sleep(1000)
+    """)
+    assert done.returncode != 0 and "the cause" in done.stdout
+
+
+WITHOUT_MPI4PY = "\n    import sys; sys.modules['mpi4py'] = None"
+
+
+@pytest.mark.parametrize("program", ["mpirun", "mpirun.mpich"])
+def test_mpirun_with_a_master_needs_no_mpi4py(under_mpirun, program):
+    env = {"MASTER_ADDR": "n01", "MASTER_PORT": 29500, "PYC10D_JOB_KEY": "secret"}
+    assert reports(under_mpirun(WITHOUT_MPI4PY + REPORT, program, **env)) == OF_THREE
+
+
+def test_mpirun_with_neither_says_what_to_do(under_mpirun):
+    done = under_mpirun(WITHOUT_MPI4PY + REPORT)
+    assert done.returncode != 0
+    assert "pip install mpi4py" in done.stdout and "MASTER_ADDR" in done.stdout
+
+
+def library(name):
+    found = sorted(Path("/usr/lib").glob(f"*/{name}"))
+    require(found, f"{name} is not installed")
+    return found[0]
+
+
+def test_mpich_s_own_library(under_mpirun, tmp_path):
+    # Debian renames the library that mpi4py's wheel asks for.
+    (tmp_path / "libmpi.so.12").symlink_to(library("libmpich.so.12"))
+    env = {"MPI4PY_LIBMPI": "libmpi.so.12", "LD_LIBRARY_PATH": tmp_path}
+    assert reports(under_mpirun(REPORT, "mpirun.mpich", **env)) == OF_THREE
+
+
+def test_an_mpi4py_for_another_mpi_is_caught(under_mpirun):
+    done = under_mpirun(REPORT, "mpirun.mpich", MPI4PY_LIBMPI=library("libmpi.so.40"))
+    assert done.returncode != 0 and "started 3 ranks, but mpi4py" in done.stdout
+
+
+RESTARTING = """
+    import os, pathlib, sys, pyc10d
+    pyc10d.init_process_group(timeout=100)
+    marker = pathlib.Path(__file__).with_name(f"started-{pyc10d.get_rank()}")
+    if not marker.exists():
+        marker.touch()
+        pyc10d.barrier()
+        assert pyc10d.get_rank() != 2, "the first attempt fails"
+        pyc10d.barrier()
+    assert "torch" not in sys.modules
+    pyc10d.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize("backend", ["static", "c10d"])
+def test_torchrun_with_two_agents_and_a_restart(network, script, backend):
+    require(importlib.util.find_spec("torch"), "torch is not installed")
+    common = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=3"]
+    common += [f"--rdzv-backend={backend}", "--rdzv-endpoint=n01:29400", "--rdzv-id=job"]
+    commands = [
+        [*common, f"--node-rank={node}", f"--nproc-per-node={ranks}", script(RESTARTING + REPORT)]
+        for node, ranks in enumerate([2, 1])
+    ]
+    agents = network.run_commands(commands, [0, 1])
+    assert sorted(report for agent in agents for report in reports(agent)) == OF_THREE
+    assert any("the first attempt fails" in agent.stdout for agent in agents)

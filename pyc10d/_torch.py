@@ -1,16 +1,73 @@
 """Recognises torch's objects. Nobody can hold one before importing torch, so this never does."""
 
 import sys
+from typing import Any
+
+import numpy as np
+
+_NUMPY_NAMES = {"bool", "complex64", "complex128", "float16", "float32", "float64"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
 
 
-def reduce_op_parts(op: object) -> tuple[str, object] | None:
+def reduce_op_parts(op: Any) -> tuple[str, object] | None:
     """The name and the factor of one of torch's reduce ops, or None for anything else."""
-    torch_op = getattr(sys.modules.get("torch.distributed"), "ReduceOp", None)
-    if torch_op is None:
+    torch_op: Any = getattr(sys.modules.get("torch.distributed"), "ReduceOp", None)
+    if torch_op is None or type(op) not in (torch_op, torch_op.RedOpType):
         return None
     if type(op) is torch_op.RedOpType:
-        return op.name, None  # type: ignore[attr-defined]
-    if type(op) is not torch_op:
-        return None
-    name = op.op.name  # type: ignore[attr-defined]
-    return name, op.factor if name == "PREMUL_SUM" else None  # type: ignore[attr-defined]
+        return op.name, None
+    return op.op.name, op.factor if op.op.name == "PREMUL_SUM" else None
+
+
+def is_tensor(candidate: object) -> bool:
+    return isinstance(candidate, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def is_lazy(tensor: Any) -> bool:
+    """Whether its memory holds the conjugates or the negatives of its elements."""
+    return bool(tensor.is_conj() or tensor.is_neg())
+
+
+def is_dense(tensor: Any) -> bool:
+    """Whether its elements lie in CPU memory, at strides."""
+    torch = sys.modules["torch"]
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    is_special = is_wrapper or tensor.is_quantized or tensor.is_nested
+    return bool(tensor.is_cpu and tensor.layout is torch.strided and not is_special)
+
+
+class _Memory:
+    """Tensor.numpy() would forbid resizing the storage ever after, which FSDP relies on."""
+
+    def __init__(self, tensor: Any, dtype: np.dtype[Any]) -> None:
+        # The storage, since assigning to the tensor's `data` would let go of it.
+        self._storage = tensor.untyped_storage()
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "typestr": dtype.str,
+            "shape": tuple(tensor.shape),
+            "strides": tuple(stride * dtype.itemsize for stride in tensor.stride()),
+        }
+
+
+def memory_of(tensor: Any) -> np.ndarray[Any, Any]:
+    """A view of a dense tensor. A dtype that NumPy lacks is seen as unsigned integers."""
+    name = dtype_name(tensor)
+    dtype = np.dtype(name if name in _NUMPY_NAMES else f"u{tensor.element_size()}")
+    if tensor.numel() == 0:
+        return np.empty(tuple(tensor.shape), dtype)
+    if tensor.data_ptr() == 0:
+        raise ValueError("the tensor's storage has been freed; resize it before the call")
+    return np.asarray(_Memory(tensor, dtype))
+
+
+def tensor_of(memory: np.ndarray[Any, Any], name: str) -> Any:
+    """The reverse of memory_of."""
+    torch = sys.modules["torch"]
+    return torch.from_numpy(memory).view(getattr(torch, name))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, ClassVar, NoReturn
 
@@ -22,6 +22,8 @@ class ReduceOp:
         name: The member's name.
         value: Its number, as in torch.
         factor: That of `PREMUL_SUM(factor)`; otherwise None.
+        function: That of a custom op; otherwise None.
+        is_data_parallel: Whether element i of the result depends only on element i of the inputs.
     """
 
     SUM: ClassVar[ReduceOp]
@@ -36,10 +38,12 @@ class ReduceOp:
     RedOpType: ClassVar[type[ReduceOp]]
     __members__: ClassVar[Mapping[str, ReduceOp]]
 
-    __slots__ = ("factor", "name", "value")
+    __slots__ = ("factor", "function", "is_data_parallel", "name", "value")
     name: str
     value: int
     factor: float | None
+    function: Callable[[Any, Any], Any] | None
+    is_data_parallel: bool
 
     def __new__(cls, op: object) -> ReduceOp:
         if isinstance(op, ReduceOp):
@@ -64,26 +68,43 @@ class ReduceOp:
     @property
     def op(self) -> ReduceOp:
         """The member, without any factor."""
-        return self.__members__[self.name]
+        return self.__members__.get(self.name, self)
 
-    @property
-    def is_data_parallel(self) -> bool:
-        """Whether element i of the result depends only on element i of the inputs."""
-        return True
+    @staticmethod
+    def custom(fn: Callable[[Any, Any], Any], data_parallel: bool = False) -> ReduceOp:
+        """An op that folds the ranks' arrays with `fn(left, right)`, in rank order.
+
+        `fn` returns an array of their shape, and may overwrite its arguments. It gets whole arrays,
+        unless `data_parallel` allows flat slices, which spreads the work over the ranks.
+        """
+        if not callable(fn):
+            raise TypeError(f"fn must be a function of two arrays, not {fn!r}")
+        return _make(
+            name="CUSTOM", value=len(_NAMES), function=fn, is_data_parallel=bool(data_parallel)
+        )
 
     def __int__(self) -> int:
         return self.value
 
     def __eq__(self, other: object) -> bool:
-        return repr(self) == repr(other) if isinstance(other, ReduceOp) else NotImplemented
+        return (
+            (repr(self), self.function) == (repr(other), other.function)
+            if isinstance(other, ReduceOp)
+            else NotImplemented
+        )
 
     def __hash__(self) -> int:
         return hash(repr(self))
 
     def __repr__(self) -> str:
+        if self.function is not None:
+            name = getattr(self.function, "__name__", type(self.function).__name__)
+            return f"ReduceOp.custom({name}, data_parallel={self.is_data_parallel})"
         return f"ReduceOp.{self.name}" + ("" if self.factor is None else f"({self.factor!r})")
 
     def __reduce__(self) -> tuple[object, ...]:
+        if self.function is not None:
+            return ReduceOp.custom, (self.function, self.is_data_parallel)
         if self.factor is None:
             return getattr, (ReduceOp, self.name)
         return ReduceOp.PREMUL_SUM, (self.factor,)
@@ -102,7 +123,9 @@ def _choices() -> str:
 def _make(**fields: object) -> ReduceOp:
     op = object.__new__(ReduceOp)
     for field in ReduceOp.__slots__:
-        object.__setattr__(op, field, fields.get(field))
+        object.__setattr__(
+            op, field, fields.get(field, True if field == "is_data_parallel" else None)
+        )
     return op
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 C_LAYERS = ["include", "base", "reduce", "schedule", "transport", "host", "engine", "api"]
 PYTHON_LAYERS = [
-    *("_version", "errors", "_timeouts", "_torch", "reduce_op", "futures", "_native"),
+    *("_version", "errors", "_timeouts", "_torch", "_pickling", "reduce_op", "futures", "_native"),
     *("_net", "store", "rendezvous", "group"),
     *("__init__", "cli", "__main__"),
 ]

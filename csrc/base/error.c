@@ -5,6 +5,12 @@
 #include <stdio.h>
 #include <string.h>
 
+const pyc_error pyc_destroyed_error = {
+    .status = PYC_ERROR_STATE,
+    .message = "this process group has been destroyed; create a new one"};
+const pyc_error pyc_interrupted_error = {.status = PYC_ERROR_INTERRUPTED,
+                                         .message = "the call was interrupted"};
+
 static _Thread_local pyc_error last_error;
 
 const pyc_error *pyc_last_error(void) {

@@ -17,6 +17,8 @@
 PYC_PRINTF(2) void pyc_error_append(pyc_error *error, const char *format, ...);
 void pyc_error_blame(pyc_error *error, int32_t rank);
 
+extern const pyc_error pyc_destroyed_error, pyc_interrupted_error;
+
 /* These set the thread's last error and return its status. */
 pyc_status pyc_fail_with(const pyc_error *error);
 PYC_PRINTF(2) pyc_status pyc_fail(pyc_status status, const char *format, ...);

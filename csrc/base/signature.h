@@ -6,23 +6,47 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Values of `collective` beside those of pyc_collective. */
-enum { PYC_SIGNATURE_CREATE = 0x7f, PYC_SIGNATURE_REFUSED_BIT = 0x80 };
+/* Values of `collective` beside those of pyc_collective. Those of transfers only word errors. */
+enum {
+    PYC_SIGNATURE_SEND = 0x7c,
+    PYC_SIGNATURE_RECEIVE,
+    PYC_SIGNATURE_TRANSFERS,
+    PYC_SIGNATURE_CREATE,
+    PYC_SIGNATURE_REFUSED_BIT,
+};
 
 typedef struct {
     uint64_t sequence; /* creating the group is call 0 */
-    uint64_t history;  /* a hash of all earlier calls */
-    uint64_t count;
+    union {
+        uint64_t history; /* a hash of all earlier calls */
+        int64_t tag;      /* of a transfer */
+    };
+    uint64_t count;  /* of a piece, or of all if they are uneven */
     uint64_t detail; /* the op's factor, or the label of a dtype that is moved as bytes */
-    int32_t root;
-    uint8_t collective, op, dtype, algorithm;
+    union {
+        int32_t root;        /* or a transfer's peer */
+        uint32_t unevenness; /* a hash of the pieces' lengths, or 0 if they are equal */
+    };
+    uint8_t collective, dtype, algorithm;
+    uint8_t op : 4, intent : 3;
+    uint8_t count_is_local
+        : 1; /* it is there for messages; each frame's length is checked instead */
 } pyc_signature;
 
-enum { PYC_SIGNATURE_WORDS = 5 };
+enum { PYC_SIGNATURE_WORDS = 5, PYC_SIGNATURE_COUNT_WORD = 2 };
 _Static_assert(sizeof(pyc_signature) == 8 * PYC_SIGNATURE_WORDS, "padding would be compared");
 
 static inline bool pyc_signature_equal(const pyc_signature *a, const pyc_signature *b) {
-    return memcmp(a, b, sizeof *a) == 0;
+    if (!a->count_is_local)
+        return memcmp(a, b, sizeof *a) == 0;
+    pyc_signature recounted = *a;
+    recounted.count = b->count;
+    return memcmp(&recounted, b, sizeof *a) == 0;
+}
+
+static inline bool pyc_signature_is_transfer(const pyc_signature *signature) {
+    return signature->collective >= PYC_SIGNATURE_SEND &&
+           signature->collective <= PYC_SIGNATURE_TRANSFERS;
 }
 
 /* For a fixed word this permutes the hashes, so a difference never heals by equal later calls. */
@@ -35,6 +59,8 @@ static inline uint64_t pyc_hash_word(uint64_t hash, uint64_t word) {
 static inline uint64_t pyc_signature_hash(const pyc_signature *signature) {
     uint64_t words[PYC_SIGNATURE_WORDS], hash = 0;
     memcpy(words, signature, sizeof words);
+    if (signature->count_is_local)
+        words[PYC_SIGNATURE_COUNT_WORD] = 0;
     for (int i = 0; i < PYC_SIGNATURE_WORDS; i++)
         hash = pyc_hash_word(hash, words[i]);
     return hash;

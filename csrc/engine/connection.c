@@ -77,15 +77,34 @@ void pyc_connection_want_control(pyc_node *node, int32_t peer) {
         remote->control = want(node, (pyc_route){.peer = peer}, pyc_node_is_local(node, peer));
 }
 
-int pyc_connection_claim(pyc_node *node, pyc_route route, bool is_unix) {
-    pyc_connection_want_control(node, route.peer);
-    pyc_connection *connection = want(node, route, is_unix);
-    if (!connection || connection->state != PYC_ESTABLISHED)
-        return -1;
+void pyc_connection_want(pyc_node *node, pyc_route route, bool is_unix) {
+    want(node, route, is_unix);
+}
+
+static int take_socket(pyc_connection *connection) {
     int fd = connection->fd;
     connection->fd = -1;
     connection->state = PYC_CLAIMED;
     return fd;
+}
+
+int pyc_connection_claim(pyc_node *node, pyc_route route, bool is_unix) {
+    pyc_connection_want_control(node, route.peer);
+    pyc_connection *connection = want(node, route, is_unix);
+    return connection && connection->state == PYC_ESTABLISHED ? take_socket(connection) : -1;
+}
+
+int pyc_connection_claim_any(pyc_node *node, uint64_t group_id, pyc_channel channel,
+                             const int32_t *rank_of_peer, int32_t *peer) {
+    for (pyc_connection *each = node->connections; each; each = each->next) {
+        if (each->state == PYC_ESTABLISHED && each->route.group_id == group_id &&
+            each->route.channel == channel && rank_of_peer[each->route.peer] >= 0) {
+            *peer = each->route.peer;
+            pyc_connection_want_control(node, *peer);
+            return take_socket(each);
+        }
+    }
+    return -1;
 }
 
 void pyc_connections_forget_group(pyc_node *node, uint64_t group_id) {

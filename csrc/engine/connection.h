@@ -12,6 +12,7 @@ typedef enum {
     PYC_CHANNEL_SEGMENT, /* passes a new group's shared memory */
     PYC_CHANNEL_SETUP,   /* lets a new group agree on its transport */
     PYC_CHANNEL_COLLECTIVES,
+    PYC_CHANNEL_MAIL,
     PYC_CHANNEL_COUNT,
 } pyc_channel;
 
@@ -48,6 +49,11 @@ struct pyc_connection {
 /* The route's socket, which the caller then owns, or -1 if the route is not open yet; the group is
  * woken when it is. */
 int pyc_connection_claim(pyc_node *node, pyc_route route, bool is_unix);
+/* Starts connecting the route, and leaves it parked. */
+void pyc_connection_want(pyc_node *node, pyc_route route, bool is_unix);
+/* The socket of any parked route of that group and channel to a peer whose rank is not negative. */
+int pyc_connection_claim_any(pyc_node *node, uint64_t group_id, pyc_channel channel,
+                             const int32_t *rank_of_peer, int32_t *peer);
 /* Starts connecting the control link, unless there is one or the peer has gone. */
 void pyc_connection_want_control(pyc_node *node, int32_t peer);
 void pyc_connections_forget_group(pyc_node *node, uint64_t group_id);

@@ -1,7 +1,7 @@
 #include "engine/describe.h"
 
 #include "base/error.h"
-#include "schedule/selection.h"
+#include "schedule/shape.h"
 
 #include <inttypes.h>
 
@@ -18,23 +18,31 @@ static void name_rank(pyc_error *error, const pyc_group *group, int32_t rank) {
 
 static void name_elements(pyc_error *error, const pyc_signature *call) {
     pyc_error_append(error, "dtype=%s", pyc_dtype_name(call->dtype));
-    if (call->dtype == PYC_DTYPE_BYTES)
+    if (call->op != PYC_OP_PREMUL_SUM && call->detail)
         pyc_error_append(error, " of %.8s", (const char *)&call->detail);
     pyc_error_append(error, ", count=%" PRIu64, call->count);
 }
 
-static void name_call(pyc_error *error, const pyc_group *group, const pyc_signature *call) {
-    pyc_collective collective = call->collective & ~PYC_SIGNATURE_REFUSED_BIT;
-    if (call->collective == PYC_SIGNATURE_CREATE) {
-        pyc_error_append(error, "the creation of a group of %" PRIu64 " ranks", call->count);
-        return;
-    }
-    pyc_error_append(error, "%s(", pyc_collective_name(collective));
-    if (call->collective & PYC_SIGNATURE_REFUSED_BIT) {
-        pyc_error_append(error, "refused for a bad argument)");
-        return;
-    }
-    if (pyc_collective_reduces(collective)) {
+static void name_member(pyc_error *error, const pyc_group *group, const char *role, int32_t rank) {
+    if (rank >= 0 && rank < group->size)
+        pyc_error_append(error, "%s=%d, ", role, group->members[rank].peer);
+}
+
+static void name_transfer(pyc_error *error, const pyc_group *group, const pyc_signature *call) {
+    bool is_send = call->collective == PYC_SIGNATURE_SEND;
+    pyc_error_append(error, is_send ? "send(" : "recv(");
+    name_member(error, group, is_send ? "dst" : "src", call->root);
+    if (call->tag >= 0) /* the others carry objects */
+        pyc_error_append(error, "tag=%" PRId64 ", ", call->tag);
+    name_elements(error, call);
+    pyc_error_append(error, ")");
+}
+
+static void name_collective(pyc_error *error, const pyc_group *group, const pyc_signature *call) {
+    const pyc_shape *shape = pyc_shape_of(call->collective);
+    pyc_error_append(error, "%s%s(", pyc_collective_name(call->collective),
+                     call->intent == PYC_INTENT_OBJECTS ? " of objects" : "");
+    if (shape->reduces) {
         double factor;
         memcpy(&factor, &call->detail, sizeof factor);
         pyc_error_append(error, "op=%s", pyc_op_name(call->op));
@@ -42,10 +50,14 @@ static void name_call(pyc_error *error, const pyc_group *group, const pyc_signat
             pyc_error_append(error, "(%.17g)", factor);
         pyc_error_append(error, ", ");
     }
-    if (pyc_collective_has_root(collective) && call->root >= 0 && call->root < group->size)
-        pyc_error_append(error, "root=%d, ", group->members[call->root].peer);
-    if (collective != PYC_COLLECTIVE_BARRIER)
+    if (shape->has_root)
+        name_member(error, group, "root", call->root);
+    if (shape->data != PYC_NO_PIECE)
         name_elements(error, call);
+    if (shape->input != PYC_NO_PIECE && !shape->has_root && call->unevenness)
+        pyc_error_append(error, " in uneven pieces, pattern %08" PRIx32, call->unevenness);
+    else if (shape->input != PYC_NO_PIECE)
+        pyc_error_append(error, call->count_is_local ? " in its own piece" : " a rank");
     if (call->algorithm != PYC_ALGORITHM_AUTO)
         pyc_error_append(error, ", algorithm=%s", pyc_algorithm_name(call->algorithm));
     pyc_error_append(error, ")");
@@ -53,9 +65,24 @@ static void name_call(pyc_error *error, const pyc_group *group, const pyc_signat
 
 static void name_numbered_call(pyc_error *error, const pyc_group *group,
                                const pyc_signature *call) {
-    if (call->collective != PYC_SIGNATURE_CREATE)
+    if (call->collective == PYC_SIGNATURE_CREATE) {
+        pyc_error_append(error, "the creation of a group of %" PRIu64 " ranks", call->count);
+    } else if (call->collective == PYC_SIGNATURE_TRANSFERS) {
+        pyc_error_append(error, "a send or a receive");
+    } else if (pyc_signature_is_transfer(call)) {
+        name_transfer(error, group, call);
+    } else {
         pyc_error_append(error, "call %" PRIu64 ", ", call->sequence);
-    name_call(error, group, call);
+        if (call->collective >= PYC_COLLECTIVE_COUNT)
+            pyc_error_append(error, "%s(refused for a bad argument)",
+                             pyc_collective_name(call->collective & ~PYC_SIGNATURE_REFUSED_BIT));
+        else if (call->intent == PYC_INTENT_CUSTOM_OP)
+            pyc_error_append(error, "a reduction with a custom op");
+        else if (call->intent == PYC_INTENT_NEW_GROUP)
+            pyc_error_append(error, "new_group()");
+        else
+            name_collective(error, group, call);
+    }
 }
 
 static void list_call(pyc_error *error, const pyc_group *group, int32_t rank,
@@ -89,6 +116,52 @@ pyc_error pyc_describe_surplus(const pyc_group *group, int32_t rank, const pyc_s
     pyc_error_append(&error, "  ");
     name_rank(&error, group, other);
     pyc_error_append(&error, ": exited or destroyed the group instead\n" SAME_CALLS_REMEDY);
+    return error;
+}
+
+pyc_error pyc_describe_piece_mismatch(const pyc_group *group, const pyc_signature *own,
+                                      const pyc_need *need) {
+    pyc_error error = {.status = PYC_ERROR_MISMATCH};
+    size_t element_bytes = pyc_dtype_bytes(own->dtype);
+    pyc_error_append(&error,
+                     "rank %d sends %" PRIu64 " elements where rank %d expects %" PRIu64 ":\n",
+                     group->members[need->peers[0]].peer, need->their_bytes / element_bytes,
+                     group->node->self, need->own_bytes / element_bytes);
+    list_call(&error, group, need->peers[0], need->their);
+    list_call(&error, group, group->rank, own);
+    pyc_error_append(&error, "Each piece must have the same length at both its ends.");
+    return error;
+}
+
+pyc_signature pyc_transfer_signature(bool is_send, int32_t rank, const pyc_envelope *envelope) {
+    return (pyc_signature){.tag = envelope->tag,
+                           .count = envelope->count,
+                           .detail = envelope->label,
+                           .root = rank,
+                           .collective = is_send ? PYC_SIGNATURE_SEND : PYC_SIGNATURE_RECEIVE,
+                           .dtype = (uint8_t)envelope->dtype};
+}
+
+pyc_error pyc_describe_transfer_mismatch(const pyc_group *group, const pyc_signature *receive,
+                                         const pyc_signature *send) {
+    pyc_error error = {.status = PYC_ERROR_MISMATCH};
+    pyc_error_append(&error, "a receive does not fit its send:\n");
+    list_call(&error, group, receive->root, send);
+    list_call(&error, group, group->rank, receive);
+    pyc_error_append(&error, "Give both the same dtype and number of elements.");
+    return error;
+}
+
+pyc_error pyc_describe_backlog(const pyc_group *group, const pyc_signature *receive, int32_t rank) {
+    pyc_error error = {.status = PYC_ERROR_SYSTEM};
+    pyc_error_append(
+        &error,
+        "rank %d holds %d MiB of messages that it has not asked for, which is the limit, and ",
+        group->node->self, (int)(PYC_UNMATCHED_MAX_BYTES / PYC_MIB));
+    name_rank(&error, group, rank);
+    pyc_error_append(&error, " has sent more of them ahead of ");
+    name_numbered_call(&error, group, receive);
+    pyc_error_append(&error, ". Check the tags, or receive in about the order of sending.");
     return error;
 }
 
@@ -126,6 +199,11 @@ static attendance attendance_of(const pyc_group *group, int32_t rank, const pyc_
         return PRESENT;
     if (member->alive_ns < probed_ns)
         return group->node->peers[member->peer].gone_ns ? PRESENT : SILENT;
+    if (pyc_signature_is_transfer(call))
+        return call->collective == PYC_SIGNATURE_TRANSFERS || call->root == PYC_ANY_RANK ||
+                       call->root == rank
+                   ? LATE
+                   : PRESENT;
     return member->alive_calls <= call->sequence ? LATE : PRESENT;
 }
 
@@ -137,9 +215,9 @@ static void name_link_trouble(pyc_error *error, const pyc_group *group, int32_t 
 }
 
 pyc_error pyc_describe_timeout(const pyc_group *group, const pyc_signature *call,
-                               int32_t awaited_rank, int64_t probed_ns) {
+                               int64_t timeout_ns, int32_t awaited_rank, int64_t probed_ns) {
     pyc_error error = {.status = PYC_ERROR_TIMEOUT};
-    pyc_error_append(&error, "timed out after %g s in ", (double)group->timeout_ns / PYC_SECOND);
+    pyc_error_append(&error, "timed out after %g s in ", (double)timeout_ns / PYC_SECOND);
     name_numbered_call(&error, group, call);
 
     attendance worst = PRESENT;

@@ -14,9 +14,10 @@
 
 /* What a task that did not move is waiting for. */
 typedef struct {
-    int32_t peers[2];           /* ranks of the group, or PYC_NOBODY */
-    bool peer_hung_up;          /* the data link of peers[0] has closed */
-    const pyc_signature *their; /* after PYC_DISAGREED: that of peers[0] */
+    int32_t peers[2];                /* ranks of the group, or PYC_NOBODY */
+    bool peer_hung_up;               /* the data link of peers[0] has closed */
+    const pyc_signature *their;      /* after PYC_DISAGREED: that of peers[0] */
+    uint64_t their_bytes, own_bytes; /* of the frame, if only they disagreed */
 
     /* What ends the wait: a flag, links or a socket. With none, only the service thread can. */
     pyc_bell *bell;

@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     pyc_frame_header header;
     pyc_link *link;
-    char *elements;
+    pyc_range range;
     uint64_t total_bytes, done_bytes; /* both count the header */
     bool is_closed;
 } pyc_frame;
@@ -36,12 +36,13 @@ typedef struct {
     uint64_t next_round;
     pyc_round round;
     pyc_frame outgoing, incoming;
+    uint64_t copied_bytes;
     bool has_ended, has_disagreed;
 } pyc_executor;
 
-/* The arguments that are pointers outlive the executor. */
+/* The plan is copied, and the other arguments outlive the executor. */
 void pyc_executor_begin(pyc_executor *executor, const pyc_workspace *workspace,
-                        const pyc_schedule *schedule, pyc_plan plan, const pyc_call *call,
+                        const pyc_schedule *schedule, const pyc_plan *plan, const pyc_call *call,
                         const pyc_signature *signature);
 pyc_task_step pyc_executor_step;
 

@@ -30,19 +30,22 @@ static size_t ring_bytes(const pyc_group *group) {
     return PYC_MAX(PYC_MIN(share, LARGEST_RING_BYTES), SMALLEST_RING_BYTES);
 }
 
+pyc_status pyc_group_open_link(const pyc_group *group, int32_t rank, int fd, pyc_link **link) {
+    *link = pyc_group_shares_memory_with(group, rank) ? pyc_shm_link_open(fd, ring_bytes(group))
+                                                      : pyc_tcp_link_open(fd);
+    return *link ? PYC_OK : pyc_fail_errno("allocate a link");
+}
+
 static pyc_status link_to(void *context, int32_t rank, pyc_link **link) {
     pyc_group *group = context;
     pyc_member *member = &group->members[rank];
     if (!member->link) {
-        bool is_local = pyc_node_is_local(group->node, member->peer);
-        bool is_shared = is_local && group->uses_shared_memory;
-        bool is_unix = is_shared || (is_local && group->channel == PYC_CHANNEL_SETUP);
+        bool is_unix = group->channel == PYC_CHANNEL_SETUP
+                           ? pyc_node_is_local(group->node, member->peer)
+                           : pyc_group_shares_memory_with(group, rank);
         int fd = pyc_group_claim_socket(group, rank, group->channel, is_unix);
         if (fd >= 0)
-            member->link =
-                is_shared ? pyc_shm_link_open(fd, ring_bytes(group)) : pyc_tcp_link_open(fd);
-        if (fd >= 0 && !member->link)
-            return pyc_fail_errno("allocate a link");
+            PYC_TRY(pyc_group_open_link(group, rank, fd, &member->link));
     }
     *link = member->link;
     return PYC_OK;
@@ -62,6 +65,9 @@ void pyc_group_drop_segment(pyc_group *group) {
 }
 
 static void release_resources(pyc_group *group) {
+    pthread_mutex_lock(&group->mailbox.lock);
+    pyc_mail_release(group);
+    pthread_mutex_unlock(&group->mailbox.lock);
     pyc_group_close_links(group);
     pyc_group_drop_segment(group);
     pyc_memory_unmap(group->workspace.scratch, PYC_SCRATCH_BYTES);
@@ -76,6 +82,9 @@ static void free_memory(pyc_group *group) {
         free(group->members[rank].farewell);
     free(group->members);
     free(group->rank_of_peer);
+    free(group->topology_words);
+    pyc_queue_destroy(&group->queue);
+    pyc_mailbox_destroy(&group->mailbox);
     free(group->segment.sources);
     free(group->segment.targets);
     free(group);
@@ -92,7 +101,9 @@ static pyc_status list_members(pyc_group *group, const int32_t *peers) {
                             peer, node->peer_count - 1);
         group->members[rank].peer = peer;
         group->rank_of_peer[peer] = rank;
+        group->topology_words[rank] = node->peers[peer].entry.host;
     }
+    group->topology = pyc_topology_build(group->size, group->topology_words);
     group->rank = group->rank_of_peer[node->self];
     if (group->rank == PYC_NOBODY)
         return pyc_fail(PYC_ERROR_VALUE, "rank %d is not a member of the group", node->self);
@@ -103,7 +114,9 @@ static pyc_status acquire_resources(pyc_group *group, const pyc_group_options *o
     size_t size = (size_t)options->size;
     group->members = calloc(size, sizeof *group->members);
     group->rank_of_peer = calloc((size_t)group->node->peer_count, sizeof *group->rank_of_peer);
-    if (!group->members || !group->rank_of_peer)
+    group->topology_words =
+        calloc(pyc_topology_words(options->size), sizeof *group->topology_words);
+    if (!group->members || !group->rank_of_peer || !group->topology_words)
         return pyc_fail_errno("allocate a group");
     group->size = options->size;
     PYC_TRY(list_members(group, options->members));
@@ -133,6 +146,8 @@ pyc_status pyc_group_allocate(pyc_node *node, const pyc_group_options *options,
     group->is_crowded = options->crowded;
     group->health.dead_rank = PYC_NOBODY;
     group->wake_fd = -1;
+    pyc_queue_init(&group->queue);
+    pyc_mailbox_init(&group->mailbox);
     pyc_status status = acquire_resources(group, options);
     if (status != PYC_OK) {
         release_resources(group);
@@ -180,11 +195,13 @@ pyc_status pyc_group_close(pyc_group *group) {
     pyc_node_unlock(group->node);
     if (was_closed)
         return PYC_OK;
+    pyc_mailbox_stop(group);
     /* From a signal handler the interrupted call still holds the resources, until the free. */
     if (pyc_turn_is_interrupted_here(group))
         return say_farewell(group);
 
-    pyc_turn_take_uninterrupted(group);
+    pyc_queue_stop(&group->queue);
+    pyc_turn_await_uninterrupted(group, pyc_turn_draw(group));
     pyc_status status = say_farewell(group);
     release_resources(group);
     pyc_turn_pass(group);
@@ -196,6 +213,7 @@ void pyc_group_free(pyc_group *group) {
         return;
     pyc_node *node = group->node;
     pyc_group_close(group);
+    pyc_queue_stop(&group->queue);
     release_resources(group);
     free_memory(group);
     pyc_node_release(node);

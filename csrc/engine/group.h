@@ -5,6 +5,8 @@
 
 #include "engine/connection.h"
 #include "engine/executor.h"
+#include "engine/mail/mailbox.h"
+#include "engine/queue.h"
 #include "host/segment.h"
 
 typedef struct {
@@ -44,8 +46,12 @@ struct pyc_group {
     bool is_crowded, uses_shared_memory;
     pyc_member *members;
     int32_t *rank_of_peer; /* PYC_NOBODY for those outside */
+    pyc_topology topology;
+    int32_t *topology_words;
 
     pyc_turns turns;
+    pyc_queue queue;
+    pyc_mailbox mailbox;
     /* Set when health is worth a look, so that a call in a sound group takes no lock. */
     _Atomic bool is_troubled;
 
@@ -65,6 +71,13 @@ struct pyc_group {
 pyc_status pyc_group_allocate(pyc_node *node, const pyc_group_options *options, pyc_group **group);
 /* The socket to a rank on a channel, or -1 while it is being connected. */
 int pyc_group_claim_socket(pyc_group *group, int32_t rank, pyc_channel channel, bool is_unix);
+/* Takes over the socket, which is a Unix one just if the two share memory. */
+pyc_status pyc_group_open_link(const pyc_group *group, int32_t rank, int fd, pyc_link **link);
+
+static inline bool pyc_group_shares_memory_with(const pyc_group *group, int32_t rank) {
+    return group->uses_shared_memory && pyc_node_is_local(group->node, group->members[rank].peer);
+}
+
 /* In turn. */
 void pyc_group_close_links(pyc_group *group);
 void pyc_group_drop_segment(pyc_group *group);
@@ -72,7 +85,9 @@ void pyc_group_drop_segment(pyc_group *group);
 /* Runs a recorded call on the segment or over links. In turn; in group_call.c. */
 pyc_status pyc_group_execute(pyc_group *group, const pyc_call *call,
                              const pyc_signature *signature);
-/* Takes a turn and records the signature; runs the call unless it is NULL. */
+/* Records the signature, and runs the call unless it is NULL. In turn. */
+pyc_status pyc_group_run_in_turn(pyc_group *group, const pyc_call *call, pyc_signature *signature);
+/* Takes a turn for that. */
 pyc_status pyc_group_submit(pyc_group *group, const pyc_call *call, pyc_signature *signature);
 
 #endif

@@ -56,7 +56,7 @@ static pyc_status share_segment(pyc_group *group, const pyc_signature *signature
     } else {
         state.distance <<= pyc_log2_up(group->rank + 1) - 1;
     }
-    pyc_status status = pyc_group_drive(group, signature, step_handover, &state);
+    pyc_status status = pyc_group_drive(group, signature, 0, step_handover, &state);
     if (status == PYC_OK && state.memory_fd >= 0)
         group->segment.memory = pyc_shared_memory_map(state.memory_fd, bytes);
     if (group->fork_generation == pyc_fork_generation) {

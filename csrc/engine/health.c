@@ -17,10 +17,15 @@ static pyc_group *find_group(const pyc_node *node, uint64_t id) {
 static void wake(const pyc_group *group) {
     if (group && group->wake_fd >= 0)
         pyc_event_signal(group->wake_fd);
+    if (group && group->mailbox.wake_fd >= 0)
+        pyc_event_signal(group->mailbox.wake_fd);
 }
 
 void pyc_health_wake(pyc_node *node, uint64_t group_id) {
-    wake(find_group(node, group_id));
+    pyc_group *group = find_group(node, group_id);
+    if (group)
+        atomic_fetch_add(&group->mailbox.connections, 1);
+    wake(group);
 }
 
 static void raise_alarm(pyc_group *group) {

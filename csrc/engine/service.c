@@ -3,10 +3,9 @@
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/thread.h"
 #include "engine/connection.h"
 
-#include <errno.h>
-#include <signal.h>
 #include <sys/epoll.h>
 
 /* An event's pointer is a connection, or the field of the node that holds the descriptor. */
@@ -51,7 +50,6 @@ static int tend(pyc_node *node) {
 
 static void *serve(void *argument) {
     pyc_node *node = argument;
-    pthread_setname_np(pthread_self(), "pyc10d service");
     pyc_node_lock(node);
     while (node->is_serving) {
         struct epoll_event events[32];
@@ -73,18 +71,11 @@ pyc_status pyc_service_start(pyc_node *node) {
         watch_listeners(node, EPOLL_CTL_ADD, EPOLLIN) != 0)
         return pyc_fail_errno("set up the service thread");
 
-    /* The thread inherits a full mask, so signals go to the program's own threads. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     node->is_serving = true;
-    int error_number = pthread_create(&node->thread, NULL, serve, node);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error_number == 0)
-        return PYC_OK;
-    node->is_serving = false;
-    errno = error_number;
-    return pyc_fail_errno("start the service thread");
+    pyc_status status = pyc_thread_start("pyc10d service", serve, node, &node->thread);
+    if (status != PYC_OK)
+        node->is_serving = false;
+    return status;
 }
 
 void pyc_service_stop(pyc_node *node) {

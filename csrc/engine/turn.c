@@ -53,13 +53,9 @@ static bool sleep_one_tick(pyc_turns *turns, uint64_t ticket) {
     return atomic_load_explicit(&turns->serving, memory_order_acquire) == ticket;
 }
 
-static void await_uninterrupted(pyc_turns *turns, uint64_t ticket) {
-    while (!sleep_one_tick(turns, ticket)) {
-    }
-}
-
-void pyc_turn_take_uninterrupted(pyc_group *group) {
-    await_uninterrupted(&group->turns, atomic_fetch_add(&group->turns.next_ticket, 1));
+void pyc_turn_await_uninterrupted(pyc_group *group, uint64_t ticket) {
+    while (!pyc_turn_has_come(group, ticket))
+        sleep_one_tick(&group->turns, ticket);
 }
 
 pyc_status pyc_turn_await(pyc_group *group, uint64_t ticket) {
@@ -71,10 +67,10 @@ pyc_status pyc_turn_await(pyc_group *group, uint64_t ticket) {
             continue;
         if (group->fork_generation == pyc_fork_generation) {
             /* The group is broken now, so the calls ahead end within a tick. */
-            await_uninterrupted(&group->turns, ticket);
+            pyc_turn_await_uninterrupted(group, ticket);
             pyc_turn_pass(group);
         }
-        return pyc_fail(PYC_ERROR_INTERRUPTED, "the call was interrupted");
+        return pyc_fail_with(&pyc_interrupted_error);
     }
     return PYC_OK;
 }

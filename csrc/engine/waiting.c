@@ -6,13 +6,15 @@
 
 #include <sched.h>
 
-/* Spinning answers in a fraction of a microsecond, and being woken takes some tens. Yielding lies
- * between, and lets a rank that shares the CPU run. */
-#define SPIN_NS (50 * PYC_US)
-#define YIELD_NS (1 * PYC_MS)
 enum { SPINS_A_CLOCK_READING = 64 };
 
-static int64_t read_clock(void *context) {
+static _Thread_local bool is_in_background;
+
+void pyc_waiting_enter_background(void) {
+    is_in_background = true;
+}
+
+int64_t pyc_read_clock(void *context) {
     (void)context;
     return pyc_now_ns();
 }
@@ -45,9 +47,9 @@ static void sleep_on_descriptors(const pyc_group *group, const pyc_need *need) {
 static void wait_for(void *context, const pyc_need *need, int64_t idle_ns) {
     const pyc_group *group = ((pyc_watch *)context)->group;
     bool peer_can_end_it = need->flag || need->receiving || need->sending;
-    if (peer_can_end_it && idle_ns < SPIN_NS && !group->is_crowded)
+    if (peer_can_end_it && idle_ns < PYC_SPIN_NS && !group->is_crowded && !is_in_background)
         spin(need);
-    else if (peer_can_end_it && idle_ns < YIELD_NS)
+    else if (peer_can_end_it && idle_ns < (is_in_background ? PYC_SPIN_NS : PYC_YIELD_NS))
         sched_yield();
     else if (need->flag)
         pyc_bell_sleep(need->bell, need->flag, need->flag_value, PYC_TICK_NS);
@@ -55,10 +57,12 @@ static void wait_for(void *context, const pyc_need *need, int64_t idle_ns) {
         sleep_on_descriptors(group, need);
 }
 
-pyc_status pyc_group_drive(pyc_group *group, const pyc_signature *signature, pyc_task_step *step,
-                           void *task) {
-    static const pyc_runtime runtime = {read_clock, wait_for, pyc_watch_judge};
-    pyc_watch watch = {.group = group, .signature = signature};
+pyc_status pyc_group_drive(pyc_group *group, const pyc_signature *signature, int64_t timeout_ns,
+                           pyc_task_step *step, void *task) {
+    static const pyc_runtime runtime = {pyc_read_clock, wait_for, pyc_watch_judge};
+    pyc_watch watch = {.group = group,
+                       .signature = signature,
+                       .timeout_ns = timeout_ns ? timeout_ns : group->timeout_ns};
     pyc_status status = pyc_drive(step, task, &runtime, &watch);
     if (status == PYC_ERROR_SYSTEM) { /* perhaps the task's own, which nobody else knows of yet */
         pyc_node_lock(group->node);

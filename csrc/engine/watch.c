@@ -5,18 +5,12 @@
 #include "engine/health.h"
 #include "engine/turn.h"
 
-/* A rank that has waited this long asks those it waits for whether their calls agree. */
-#define FIRST_PROBE_NS (100 * PYC_MS)
 #define PROBE_PERIOD_NS (400 * PYC_MS)
-/* How long a symptom waits for its cause to arrive, and a call for data that is under way. */
-#define GRACE_NS (400 * PYC_MS)
-/* The same when the rank that a call waits for is the one that died. */
-#define SHORT_GRACE_NS (40 * PYC_MS)
 /* How long the members get to answer when the deadline has passed. */
 #define CENSUS_NS (500 * PYC_MS)
 
-static void fail_for_loss(pyc_group *group, const pyc_signature *call, int32_t rank,
-                          pyc_loss loss) {
+void pyc_watch_fail_for_loss(pyc_group *group, const pyc_signature *call, int32_t rank,
+                             pyc_loss loss) {
     if (group->health.dead_rank != PYC_NOBODY) { /* whatever came later, this came first */
         rank = group->health.dead_rank;
         loss = PYC_LOSS_DIED;
@@ -33,16 +27,16 @@ static void check_departures(pyc_group *group, const pyc_signature *call) {
     for (int32_t rank = 0; rank < group->size && !group->health.has_failed; rank++) {
         const pyc_excerpt *farewell = group->members[rank].farewell;
         if (farewell && farewell->calls <= call->sequence)
-            fail_for_loss(group, call, rank, PYC_LOSS_LEFT);
+            pyc_watch_fail_for_loss(group, call, rank, PYC_LOSS_LEFT);
     }
 }
 
 /* A failure in a later call does not stop this one, as long as it moves. */
 static pyc_status verdict(pyc_group *group, const pyc_signature *call, int64_t idle_ns) {
     const pyc_health *health = &group->health;
-    bool is_over =
-        health->has_failed && (health->was_reported || health->is_closed || idle_ns >= GRACE_NS ||
-                               health->failure.sequence <= call->sequence);
+    bool is_over = health->has_failed &&
+                   (health->was_reported || health->is_closed || idle_ns >= PYC_GRACE_NS ||
+                    health->failure.sequence <= call->sequence);
     return is_over ? pyc_health_report(group) : PYC_OK;
 }
 
@@ -50,7 +44,7 @@ pyc_status pyc_watch_admit(pyc_group *group, const pyc_signature *call, bool onl
     pyc_node_lock(group->node);
     check_departures(group, call);
     if (group->health.dead_rank != PYC_NOBODY && !only_receives)
-        fail_for_loss(group, call, group->health.dead_rank, PYC_LOSS_DIED);
+        pyc_watch_fail_for_loss(group, call, group->health.dead_rank, PYC_LOSS_DIED);
     pyc_status status = verdict(group, call, 0);
     pyc_node_unlock(group->node);
     return status;
@@ -70,10 +64,15 @@ static void probe_awaited(pyc_watch *watch, const pyc_need *need, int64_t now_ns
 static void check_disagreement(pyc_watch *watch, const pyc_need *need, int64_t since_ns,
                                int64_t now_ns) {
     pyc_group *group = watch->group;
+    if (pyc_signature_equal(watch->signature, need->their)) {
+        pyc_error error = pyc_describe_piece_mismatch(group, watch->signature, need);
+        pyc_health_fail(group, watch->signature->sequence, &error);
+        return;
+    }
     pyc_signature own;
     bool is_first = pyc_recorder_find(&group->recorder, need->their->sequence, &own) &&
                     own.history == need->their->history;
-    if (!is_first && now_ns - since_ns < GRACE_NS) {
+    if (!is_first && now_ns - since_ns < PYC_GRACE_NS) {
         probe_awaited(watch, need, now_ns);
         return;
     }
@@ -90,11 +89,11 @@ static void check_losses(const pyc_watch *watch, const pyc_need *need, int64_t s
     if (health->dead_rank != PYC_NOBODY) {
         bool is_awaited = need->peers[0] == health->dead_rank && (need->peer_hung_up || need->flag);
         if (now_ns - PYC_MAX(since_ns, health->death_ns) >=
-            (is_awaited ? SHORT_GRACE_NS : GRACE_NS))
-            fail_for_loss(group, watch->signature, health->dead_rank, PYC_LOSS_DIED);
+            (is_awaited ? PYC_SHORT_GRACE_NS : PYC_GRACE_NS))
+            pyc_watch_fail_for_loss(group, watch->signature, health->dead_rank, PYC_LOSS_DIED);
     }
-    if (need->peer_hung_up && now_ns - since_ns >= GRACE_NS)
-        fail_for_loss(group, watch->signature, need->peers[0], PYC_LOSS_LINK_CLOSED);
+    if (need->peer_hung_up && now_ns - since_ns >= PYC_GRACE_NS)
+        pyc_watch_fail_for_loss(group, watch->signature, need->peers[0], PYC_LOSS_LINK_CLOSED);
 
     for (size_t i = 0; i < PYC_LENGTH(need->peers); i++) {
         int32_t rank = need->peers[i];
@@ -104,8 +103,8 @@ static void check_losses(const pyc_watch *watch, const pyc_need *need, int64_t s
          */
         bool may_be_under_way = i == 0 && need->receiving && group->members[rank].farewell;
         int64_t gone_ns = group->node->peers[group->members[rank].peer].gone_ns;
-        if (gone_ns && !may_be_under_way && now_ns - PYC_MAX(since_ns, gone_ns) >= GRACE_NS)
-            fail_for_loss(group, watch->signature, rank, PYC_LOSS_UNREACHABLE);
+        if (gone_ns && !may_be_under_way && now_ns - PYC_MAX(since_ns, gone_ns) >= PYC_GRACE_NS)
+            pyc_watch_fail_for_loss(group, watch->signature, rank, PYC_LOSS_UNREACHABLE);
     }
 }
 
@@ -118,10 +117,14 @@ static bool all_have_answered(const pyc_group *group, int64_t since_ns) {
 }
 
 /* The rank that this one waits for may only be waiting for another, so all are asked. */
-static void check_deadline(pyc_watch *watch, const pyc_need *need, int64_t since_ns,
-                           int64_t now_ns) {
+void pyc_watch_check_deadline(pyc_watch *watch, int32_t awaited_rank, int64_t since_ns,
+                              int64_t now_ns) {
     pyc_group *group = watch->group;
-    if (now_ns - since_ns < group->timeout_ns)
+    int64_t timeout_ns = watch->timeout_ns, waiter_deadline_ns = group->queue.deadline_ns;
+    if (waiter_deadline_ns && now_ns >= waiter_deadline_ns &&
+        !pyc_signature_is_transfer(watch->signature))
+        timeout_ns = group->queue.patience_ns;
+    else if (now_ns - since_ns < timeout_ns)
         return;
     if (watch->census_ns <= since_ns) {
         watch->census_ns = pyc_now_ns();
@@ -129,13 +132,13 @@ static void check_deadline(pyc_watch *watch, const pyc_need *need, int64_t since
             pyc_health_probe(group, rank);
     } else if (all_have_answered(group, watch->census_ns) ||
                now_ns - watch->census_ns >= CENSUS_NS) {
-        pyc_error error =
-            pyc_describe_timeout(group, watch->signature, need->peers[0], watch->census_ns);
+        pyc_error error = pyc_describe_timeout(group, watch->signature, timeout_ns, awaited_rank,
+                                               watch->census_ns);
         pyc_health_fail(group, watch->signature->sequence, &error);
     }
 }
 
-static bool is_interrupted(pyc_watch *watch, int64_t since_ns, int64_t now_ns) {
+bool pyc_watch_is_interrupted(pyc_watch *watch, int64_t since_ns, int64_t now_ns) {
     if (!watch->interrupt_checked_ns)
         watch->interrupt_checked_ns = since_ns;
     /* Sleeps end a little early or late, so half a tick counts as one. */
@@ -148,20 +151,20 @@ static bool is_interrupted(pyc_watch *watch, int64_t since_ns, int64_t now_ns) {
 pyc_status pyc_watch_judge(void *context, const pyc_need *need, int64_t since_ns, int64_t now_ns) {
     pyc_watch *watch = context;
     pyc_group *group = watch->group;
-    if (is_interrupted(watch, since_ns, now_ns))
-        return pyc_fail(PYC_ERROR_INTERRUPTED, "the call was interrupted");
+    if (pyc_watch_is_interrupted(watch, since_ns, now_ns))
+        return pyc_fail_with(&pyc_interrupted_error);
 
     pyc_node_lock(group->node);
     if (group->health.is_closed)
         pyc_health_abandon_call(group);
     if (need->their)
         check_disagreement(watch, need, since_ns, now_ns);
-    else if (now_ns - since_ns >= FIRST_PROBE_NS)
+    else if (now_ns - since_ns >= PYC_FIRST_PROBE_NS)
         probe_awaited(watch, need, now_ns);
     if (!group->health.has_failed) {
         check_departures(group, watch->signature);
         check_losses(watch, need, since_ns, now_ns);
-        check_deadline(watch, need, since_ns, now_ns);
+        pyc_watch_check_deadline(watch, need->peers[0], since_ns, now_ns);
     }
     pyc_status status = verdict(group, watch->signature, now_ns - since_ns);
     pyc_node_unlock(group->node);

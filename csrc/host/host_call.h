@@ -29,7 +29,7 @@ struct pyc_host_call {
 };
 
 static inline bool pyc_host_runs(const pyc_call *call) {
-    return call->algorithm == PYC_ALGORITHM_AUTO;
+    return call->algorithm == PYC_ALGORITHM_AUTO && call->collective <= PYC_COLLECTIVE_BARRIER;
 }
 
 /* Posts the signature. The arguments outlive the call. */

@@ -22,6 +22,7 @@ extern "C" {
 enum {
     PYC_PROTOCOL_VERSION = 1,
     PYC_KEY_BYTES = 32,
+    PYC_ANY_RANK = -1,
     PYC_ERROR_MAX_RANKS = 64,
     PYC_ERROR_MESSAGE_BYTES = 1024,
 };
@@ -99,6 +100,8 @@ typedef enum {
     PYC_ALGORITHM_DIRECT,
     PYC_ALGORITHM_ORDERED,
     PYC_ALGORITHM_TREE,
+    PYC_ALGORITHM_BRUCK,
+    PYC_ALGORITHM_HIERARCHICAL,
     PYC_ALGORITHM_COUNT,
 } pyc_algorithm;
 
@@ -106,11 +109,18 @@ typedef enum {
     PYC_COLLECTIVE_ALL_REDUCE,
     PYC_COLLECTIVE_BROADCAST,
     PYC_COLLECTIVE_BARRIER,
+    PYC_COLLECTIVE_REDUCE,
+    PYC_COLLECTIVE_ALL_GATHER,
+    PYC_COLLECTIVE_GATHER,
+    PYC_COLLECTIVE_SCATTER,
+    PYC_COLLECTIVE_REDUCE_SCATTER,
+    PYC_COLLECTIVE_ALL_TO_ALL,
     PYC_COLLECTIVE_COUNT,
 } pyc_collective;
 
 const char *pyc_dtype_name(pyc_dtype dtype);
 const char *pyc_op_name(pyc_op op);
+bool pyc_op_supports(pyc_op op, pyc_dtype dtype);
 const char *pyc_algorithm_name(pyc_algorithm algorithm);
 const char *pyc_collective_name(pyc_collective collective);
 bool pyc_collective_has_algorithm(pyc_collective collective, pyc_algorithm algorithm);
@@ -166,29 +176,113 @@ typedef struct {
 /* Collective among the members. */
 pyc_status pyc_group_create(pyc_node *node, const pyc_group_options *options, pyc_group **group);
 bool pyc_group_uses_shared_memory(const pyc_group *group);
-/* Says goodbye, ends any call in progress and releases the links. Fails if the ranks' last calls
+/* Says goodbye, ends any work in progress and releases the links. Fails if the ranks' last calls
  * disagreed and no call has reported that yet. */
 pyc_status pyc_group_close(pyc_group *group);
 /* Closes the group if need be. No thread may still be using it. */
 void pyc_group_free(pyc_group *group);
 
-/* Fields that a collective has no use for are zero. */
+typedef struct {
+    void *data;
+    uint64_t count;
+} pyc_part;
+
+/* What a layer above makes a call for. It must agree like the rest, and words the errors. */
+typedef enum {
+    PYC_INTENT_PLAIN,
+    PYC_INTENT_OBJECTS,
+    PYC_INTENT_CUSTOM_OP,
+    PYC_INTENT_NEW_GROUP,
+    PYC_INTENT_COUNT,
+} pyc_intent;
+
+/* Fields that a collective has no use for are zero. A piece is `count` contiguous elements.
+ *
+ *                            input                      data
+ *   all_reduce, broadcast                               one piece, read and written
+ *   reduce                                              one piece, written at the root only
+ *   all_gather               one piece                  a piece a rank
+ *   gather                   one piece                  at the root, a piece a rank
+ *   scatter                  at the root, a piece a rank    one piece
+ *   reduce_scatter           a piece a rank             one piece
+ *   all_to_all               a piece a rank             a piece a rank
+ *
+ * A side with a piece a rank may be given as a table of parts instead, of any places and lengths.
+ * Input and data do not overlap, except that a rank's own piece may be the same memory in both. */
 typedef struct {
     pyc_collective collective;
     pyc_algorithm algorithm;
     pyc_dtype dtype;
     pyc_op op;
     int32_t root; /* a rank of the group */
-    void *data;   /* contiguous; read and written in place */
+    pyc_intent intent;
+    void *data;
     uint64_t count;
+    const void *input;
+    const pyc_part *input_parts, *data_parts;
     double factor;      /* of PYC_OP_PREMUL_SUM */
-    char type_label[8]; /* what PYC_DTYPE_BYTES stands for; must agree like the rest */
+    char type_label[8]; /* what the elements stand for, as with PYC_DTYPE_BYTES; must agree too */
+    int64_t timeout_ns; /* in place of the group's */
 } pyc_call;
 
 /* Runs one collective to its end. Calls from several threads run in the order of their arrival. */
 pyc_status pyc_group_call(pyc_group *group, const pyc_call *call);
 /* Counts a call that a layer above refused, so that ranks which went ahead with it are told. */
 pyc_status pyc_group_refuse(pyc_group *group, pyc_collective collective);
+
+/* Breaks the group on all ranks, blaming this one. */
+void pyc_group_abort(pyc_group *group, pyc_status status, const char *message);
+/* Says that somebody has waited `waited_ns` and has no more patience: a collective that stalls
+ * times out at once. 0 takes that back. */
+void pyc_group_hurry(pyc_group *group, int64_t waited_ns);
+
+/* ---- Point to point ---- */
+
+/* A receive takes the oldest send of its peer with its tag, whose dtype and count must then agree.
+ * Transfers take no turn among the collectives. */
+typedef struct {
+    bool is_send;
+    int32_t peer; /* a rank of the group; for a receive also PYC_ANY_RANK */
+    int64_t tag;
+    pyc_dtype dtype;
+    void *data;
+    uint64_t count;
+    char type_label[8];
+} pyc_mail;
+
+/* Runs one transfer to its end, and gives the rank at its other end. */
+pyc_status pyc_group_transfer(pyc_group *group, const pyc_mail *mail, int32_t *peer);
+/* Before a close that lets the sends finish: cancels the receives that no send has matched, and
+ * turns away the sends that wait for one. */
+void pyc_group_stop_receiving(pyc_group *group);
+
+/* ---- Work that goes on in the background ---- */
+
+typedef struct pyc_work pyc_work;
+
+/* Each copies its argument. The arrays must stay until the work is done. */
+pyc_status pyc_group_start_call(pyc_group *group, const pyc_call *call, pyc_work **work);
+pyc_status pyc_group_start_transfer(pyc_group *group, const pyc_mail *mail, pyc_work **work);
+
+bool pyc_work_is_done(const pyc_work *work);
+/* Returns once the work is done, with its outcome. A stall past the group's timeout, or past
+ * `timeout_ns` from now unless that is 0, breaks the group. The group has not been freed. */
+pyc_status pyc_work_wait(pyc_work *work, int64_t timeout_ns);
+/* The rank at the other end of a transfer that is done. */
+int32_t pyc_work_peer(const pyc_work *work);
+/* The work is done, and is not on a board. */
+void pyc_work_free(pyc_work *work);
+
+/* A board lets one thread learn of the ends of many works, of any groups. */
+typedef struct pyc_board pyc_board;
+
+pyc_status pyc_board_create(pyc_board **board);
+/* No work is still watched, and no thread waits. */
+void pyc_board_free(pyc_board *board);
+/* At most once a work. A watched transfer has a deadline, as if somebody waited for it. */
+void pyc_board_watch(pyc_board *board, pyc_work *work);
+/* Takes off the watched work that ended first, or gives NULL after the timeout. */
+pyc_work *pyc_board_take(pyc_board *board, int64_t timeout_ns);
 
 /* cdef: end */
 

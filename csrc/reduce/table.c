@@ -26,6 +26,8 @@ const char *pyc_op_name(pyc_op op) {
 }
 
 bool pyc_op_supports(pyc_op op, pyc_dtype dtype) {
+    if ((unsigned)op >= PYC_OP_COUNT || (unsigned)dtype >= PYC_DTYPE_COUNT)
+        return false;
     bool has_kernel = DTYPES[dtype].kernel_bits >> pyc_op_kernel(op) & 1;
     return has_kernel && !(OPS[op].scales && DTYPES[dtype].family == INTEGER);
 }

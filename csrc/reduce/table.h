@@ -61,6 +61,4 @@ static inline pyc_op pyc_op_kernel(pyc_op op) {
     return (pyc_op)kernels[op];
 }
 
-bool pyc_op_supports(pyc_op op, pyc_dtype dtype);
-
 #endif

@@ -4,12 +4,11 @@
  *
  * Limits: every rank has a link to every other.
  * Cost: 2(P-1) rounds a piece; the ranks send 2(P-1)n elements in all. */
-#include "schedule/schedule.h"
+#include "schedule/routes.h"
 
 static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     int32_t rank = plan->rank, size = plan->size, others = size - 1;
-    uint64_t slice_count = PYC_MIN(plan->segment_count, plan->scratch_count / (uint64_t)others);
-    uint64_t piece_count = slice_count * (uint64_t)size;
+    uint64_t piece_count = pyc_direct_slice_count(plan) * (uint64_t)size;
     uint64_t piece_index = index / (2 * (uint64_t)others);
     if (piece_index >= pyc_piece_total(plan->count, piece_count))
         return false;
@@ -23,15 +22,10 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
         round->receive = (pyc_transfer){from, pyc_slice(piece, size, from)};
         return true;
     }
-    uint64_t arrival = (uint64_t)(from - (from > rank));
     round->send = (pyc_transfer){to, pyc_slice(piece, size, to)};
-    round->receive = (pyc_transfer){from, pyc_scratch_range(arrival * own.count, own.count)};
+    round->receive = pyc_arrival_from(plan, from, own.count);
     if (distance == others)
-        round->fold = (pyc_fold_step){.target = own,
-                                      .own = own,
-                                      .arrivals = others,
-                                      .own_position = rank,
-                                      .stage = PYC_WHOLE_FOLD};
+        round->fold = pyc_fold_in_rank_order(plan, own, own);
     return true;
 }
 

@@ -5,7 +5,7 @@
  * Limits: partial sums are stored in the array's dtype.
  * Cost: log2(Q) rounds a segment, and 2 more if E > 0; the ranks send (Q log2(Q) + 2E)n elements.
  */
-#include "schedule/schedule.h"
+#include "schedule/routes.h"
 
 static void receive_and_fold(const pyc_plan *plan, int32_t peer, pyc_range segment,
                              pyc_fold_stage stage, pyc_round *round) {
@@ -17,10 +17,19 @@ static void receive_and_fold(const pyc_plan *plan, int32_t peer, pyc_range segme
                                   .stage = stage};
 }
 
+static int32_t log2_down(int32_t size) {
+    return pyc_log2_up(size + 1) - 1;
+}
+
+int32_t pyc_doubling_rounds(int32_t size) {
+    int32_t levels = log2_down(size);
+    return size == 1 << levels ? levels : levels + 2;
+}
+
 static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
-    int32_t rank = plan->rank, levels = pyc_log2_up(plan->size + 1) - 1;
+    int32_t rank = plan->rank, levels = log2_down(plan->size);
     int32_t extra = plan->size - (1 << levels);
-    uint64_t rounds = (uint64_t)levels + (extra ? 2 : 0);
+    uint64_t rounds = (uint64_t)pyc_doubling_rounds(plan->size);
     if (index / rounds >= pyc_piece_total(plan->count, plan->segment_count))
         return false;
 

@@ -2,10 +2,11 @@
  * it out. The array is taken in pieces of one segment a rank, which stay in cache for both laps.
  *
  * Limits: partial sums are stored in the array's dtype, and each slice starts at another rank.
- * Cost: 2(P-1) rounds a piece; the ranks send 2(P-1)n elements in all; 2 neighbours. */
-#include "schedule/schedule.h"
+ * Cost: 2(P-1) rounds a piece; the ranks send 2(P-1)n elements in all; 2 neighbours; H of
+ * the links join two hosts, if there are several. */
+#include "schedule/routes.h"
 
-static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
+bool pyc_plain_ring_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     int32_t rank = plan->rank, size = plan->size, lap = size - 1;
     uint64_t piece_count = plan->segment_count * (uint64_t)size;
     uint64_t piece_index = index / (2 * (uint64_t)lap);
@@ -30,6 +31,17 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
                       .is_final = hop == lap - 1},
         };
     }
+    return true;
+}
+
+static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
+    const pyc_topology *topology = plan->topology;
+    pyc_plan by_position = *plan;
+    by_position.rank = topology->position[plan->rank];
+    if (!pyc_plain_ring_round(&by_position, index, round))
+        return false;
+    round->send.peer = topology->order[round->send.peer];
+    round->receive.peer = topology->order[round->receive.peer];
     return true;
 }
 

@@ -1,18 +1,24 @@
-/* Binomial-tree broadcast, for small arrays. The ranks that hold the data double in each round.
+/* Binomial-tree broadcast, for small arrays. The hosts that hold the data double in each round,
+ * and then the ranks that hold it on each host.
  *
- * Cost: ceil(log2 P) rounds; the ranks send (P-1)n elements in all, the root n in each round. */
-#include "schedule/schedule.h"
+ * Cost: ceil(log2 H) + ceil(log2 L) rounds; the ranks send (P-1)n elements in all, (H-1)n of them
+ * between hosts, and the root n in each of its rounds. */
+#include "schedule/routes.h"
 
 static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
-    if (index >= (uint64_t)pyc_log2_up(plan->size))
+    pyc_tree_node node = pyc_tree_node_of(plan);
+    bool has_parent = node.parent != PYC_NOBODY;
+    int32_t rounds = has_parent + node.near_children + node.far_children;
+    if (index >= (uint64_t)rounds)
         return false;
-    int64_t holders = INT64_C(1) << index;
-    int32_t position = pyc_ring_step(plan->rank, -plan->root, plan->size);
+
     pyc_range all = pyc_data_range(0, plan->count);
-    if (position < holders && position + holders < plan->size)
-        round->send = (pyc_transfer){pyc_ring_step(plan->rank, holders, plan->size), all};
-    else if (position >= holders && position < 2 * holders)
-        round->receive = (pyc_transfer){pyc_ring_step(plan->rank, -holders, plan->size), all};
+    if (index == 0 && has_parent) {
+        round->receive = (pyc_transfer){node.parent, all};
+    } else {
+        int32_t child = pyc_tree_child_of(plan, node, rounds - 1 - (int32_t)index).rank;
+        round->send = (pyc_transfer){child, all};
+    }
     return true;
 }
 

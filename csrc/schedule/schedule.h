@@ -5,21 +5,31 @@
 
 #include "base/numbers.h"
 #include "reduce/reduction.h"
+#include "schedule/topology.h"
 
 enum { PYC_NOBODY = -1 };
 
-/* Sizes are in elements. All but `rank` is equal on all ranks. */
+/* Sizes are in elements. */
 typedef struct {
     int32_t rank, size, root;
+    const pyc_topology *topology;
+    /* As in pyc_call: the length of a lone piece, and of each piece of a side without a table. */
     uint64_t count;
-    uint64_t segment_count; /* the most that one round should move; fits the scratch space */
-    uint64_t scratch_count; /* at least `size` */
+    const pyc_part *input_parts, *data_parts; /* a schedule reads only their counts */
+    /* For all_gather and reduce_scatter, where all ranks know all pieces: their sum and maximum. */
+    uint64_t total_count, largest_count;
+    uint64_t segment_count; /* the most that one round should fold or pass on in a pipeline */
+    uint64_t scratch_count; /* at least 4 segments, and at least 4 elements a rank */
 } pyc_plan;
 
-typedef enum { PYC_SPACE_DATA, PYC_SPACE_SCRATCH } pyc_space;
+typedef enum { PYC_SPACE_DATA, PYC_SPACE_INPUT, PYC_SPACE_SCRATCH } pyc_space;
 
+/* `count` elements from `offset` in piece number `piece`, which is 0 where there is only one. In a
+ * transfer, a range of a side with a piece a rank may run on through the pieces after that one,
+ * and from the last to the first. */
 typedef struct {
     pyc_space space;
+    int32_t piece;
     uint64_t offset, count;
 } pyc_range;
 
@@ -28,18 +38,25 @@ typedef struct {
     pyc_range range;
 } pyc_transfer;
 
-/* Folds `own` with the `arrivals` ranges of its length that lie side by side from the start of the
- * scratch space. `own` is operand number `own_position`. */
+/* Folds `own` with the `arrivals` ranges of its length that lie side by side in the scratch space,
+ * from `arrivals_offset` on. `own` is operand number `own_position`. The target may be an operand.
+ */
 typedef struct {
     pyc_range target, own; /* an empty target means no fold */
+    uint64_t arrivals_offset;
     int32_t arrivals, own_position;
     pyc_fold_stage stage;
 } pyc_fold_step;
 
-/* The send and the receive run side by side, and the fold after both. No schedule relies on a send
- * being buffered. */
+typedef struct {
+    pyc_range target, source; /* of one length; empty for no copy */
+} pyc_copy_step;
+
+/* The send, the receive and the copy run side by side, and the fold after them. No schedule relies
+ * on a send being buffered. A transfer is one frame, whose length the receiver checks. */
 typedef struct {
     pyc_transfer send, receive;
+    pyc_copy_step copy;
     pyc_fold_step fold;
 } pyc_round;
 
@@ -51,8 +68,14 @@ typedef struct {
     bool stores_partials; /* some fold is not final */
 } pyc_schedule;
 
-extern const pyc_schedule pyc_alone, pyc_all_reduce_ring, pyc_all_reduce_recursive_doubling,
-    pyc_all_reduce_direct, pyc_broadcast_ring, pyc_broadcast_tree, pyc_barrier_dissemination;
+extern const pyc_schedule pyc_alone_idle, pyc_alone_copy, pyc_alone_fold, pyc_alone_fold_input;
+extern const pyc_schedule pyc_all_reduce_ring, pyc_all_reduce_recursive_doubling,
+    pyc_all_reduce_direct, pyc_all_reduce_hierarchical_ring, pyc_all_reduce_hierarchical_doubling;
+extern const pyc_schedule pyc_broadcast_ring, pyc_broadcast_tree, pyc_barrier_dissemination;
+extern const pyc_schedule pyc_reduce_ring, pyc_reduce_tree, pyc_reduce_direct;
+extern const pyc_schedule pyc_all_gather_ring, pyc_all_gather_bruck;
+extern const pyc_schedule pyc_reduce_scatter_ring, pyc_reduce_scatter_direct;
+extern const pyc_schedule pyc_gather_direct, pyc_scatter_direct, pyc_all_to_all_direct;
 
 static inline pyc_range pyc_data_range(uint64_t offset, uint64_t count) {
     return (pyc_range){.space = PYC_SPACE_DATA, .offset = offset, .count = count};
@@ -60,6 +83,17 @@ static inline pyc_range pyc_data_range(uint64_t offset, uint64_t count) {
 
 static inline pyc_range pyc_scratch_range(uint64_t offset, uint64_t count) {
     return (pyc_range){.space = PYC_SPACE_SCRATCH, .offset = offset, .count = count};
+}
+
+static inline pyc_range pyc_input_range(uint64_t offset, uint64_t count) {
+    return (pyc_range){.space = PYC_SPACE_INPUT, .offset = offset, .count = count};
+}
+
+/* All of one rank's piece, on a side with a piece a rank. */
+static inline pyc_range pyc_piece_of(const pyc_plan *plan, pyc_space space, int32_t rank) {
+    const pyc_part *parts = space == PYC_SPACE_INPUT ? plan->input_parts : plan->data_parts;
+    uint64_t count = parts ? parts[rank].count : plan->count;
+    return (pyc_range){.space = space, .piece = rank, .count = count};
 }
 
 /* An empty range has one piece too, so that the signatures are still compared. */

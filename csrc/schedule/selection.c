@@ -1,11 +1,15 @@
 #include "schedule/selection.h"
 
-/* The segment and the limit for a pair measured best on loopback TCP. The other two are estimates.
- */
+#include "schedule/shape.h"
+
+/* These two measured best for all_reduce on loopback TCP. */
 #define SEGMENT_BYTES (512 * PYC_KIB)
 #define PAIR_DOUBLING_MAX_BYTES (256 * PYC_KIB)
+/* These are estimates. None has been measured, on loopback or on a real network. */
 #define DOUBLING_MAX_BYTES (64 * PYC_KIB)
+#define HIERARCHICAL_DOUBLING_MAX_BYTES (64 * PYC_KIB)
 #define TREE_MAX_BYTES (256 * PYC_KIB)
+#define BRUCK_MAX_BYTES (256 * PYC_KIB) /* of all pieces together */
 
 static const char *const ALGORITHM_NAMES[PYC_ALGORITHM_COUNT] = {
     [PYC_ALGORITHM_AUTO] = "auto",
@@ -14,44 +18,131 @@ static const char *const ALGORITHM_NAMES[PYC_ALGORITHM_COUNT] = {
     [PYC_ALGORITHM_DIRECT] = "direct",
     [PYC_ALGORITHM_ORDERED] = "ordered",
     [PYC_ALGORITHM_TREE] = "tree",
+    [PYC_ALGORITHM_BRUCK] = "bruck",
+    [PYC_ALGORITHM_HIERARCHICAL] = "hierarchical",
 };
 
-static const pyc_schedule *choose_all_reduce(const pyc_call *call, int32_t size, uint64_t bytes) {
-    if (pyc_dtype_is_half(call->dtype) && size > 2)
-        return &pyc_all_reduce_direct; /* the others would round at each hop */
-    uint64_t limit = size == 2 ? PAIR_DOUBLING_MAX_BYTES : DOUBLING_MAX_BYTES;
-    return bytes <= limit ? &pyc_all_reduce_recursive_doubling : &pyc_all_reduce_ring;
+static uint64_t bytes_of(const pyc_call *call, uint64_t count) {
+    return count * pyc_dtype_bytes(call->dtype);
 }
 
-static const pyc_schedule *choose_broadcast(const pyc_call *call, int32_t size, uint64_t bytes) {
-    (void)call;
-    return bytes <= TREE_MAX_BYTES || size == 2 ? &pyc_broadcast_tree : &pyc_broadcast_ring;
+/* Every algorithm but the direct one would round a half type at each hop. */
+static bool needs_single_fold(const pyc_call *call, const pyc_plan *plan) {
+    return pyc_dtype_is_half(call->dtype) && plan->size > 2;
 }
 
-static const struct {
+static pyc_algorithm choose_all_reduce(const pyc_call *call, const pyc_plan *plan) {
+    int32_t hosts = plan->topology->host_count;
+    if (needs_single_fold(call, plan))
+        return PYC_ALGORITHM_DIRECT;
+    if (hosts > 1 && hosts < plan->size)
+        return PYC_ALGORITHM_HIERARCHICAL;
+    uint64_t limit = plan->size == 2 ? PAIR_DOUBLING_MAX_BYTES : DOUBLING_MAX_BYTES;
+    return bytes_of(call, plan->count) <= limit ? PYC_ALGORITHM_RECURSIVE_DOUBLING
+                                                : PYC_ALGORITHM_RING;
+}
+
+static pyc_algorithm choose_tree_or_ring(const pyc_call *call, const pyc_plan *plan) {
+    bool is_small = bytes_of(call, plan->count) <= TREE_MAX_BYTES;
+    return is_small || plan->size == 2 ? PYC_ALGORITHM_TREE : PYC_ALGORITHM_RING;
+}
+
+static pyc_algorithm choose_reduce(const pyc_call *call, const pyc_plan *plan) {
+    return needs_single_fold(call, plan) ? PYC_ALGORITHM_DIRECT : choose_tree_or_ring(call, plan);
+}
+
+static pyc_algorithm choose_all_gather(const pyc_call *call, const pyc_plan *plan) {
+    bool is_small = bytes_of(call, plan->total_count) <= BRUCK_MAX_BYTES;
+    return is_small ? PYC_ALGORITHM_BRUCK : PYC_ALGORITHM_RING;
+}
+
+/* The two take the same rounds, and the ring needs fewer links. */
+static pyc_algorithm choose_reduce_scatter(const pyc_call *call, const pyc_plan *plan) {
+    return needs_single_fold(call, plan) ? PYC_ALGORITHM_DIRECT : PYC_ALGORITHM_RING;
+}
+
+typedef struct {
     const char *name;
+    const pyc_schedule *alone;
     /* Where there is none, "auto" has one schedule, which is listed with the others. */
-    const pyc_schedule *(*choose)(const pyc_call *call, int32_t size, uint64_t bytes);
+    pyc_algorithm (*choose)(const pyc_call *call, const pyc_plan *plan);
     const pyc_schedule *schedules[PYC_ALGORITHM_COUNT];
-} COLLECTIVES[PYC_COLLECTIVE_COUNT] = {
-    [PYC_COLLECTIVE_ALL_REDUCE] = {"all_reduce",
-                                   choose_all_reduce,
-                                   {
-                                       [PYC_ALGORITHM_RING] = &pyc_all_reduce_ring,
-                                       [PYC_ALGORITHM_RECURSIVE_DOUBLING] =
-                                           &pyc_all_reduce_recursive_doubling,
-                                       [PYC_ALGORITHM_DIRECT] = &pyc_all_reduce_direct,
-                                       [PYC_ALGORITHM_ORDERED] = &pyc_all_reduce_direct,
-                                   }},
-    [PYC_COLLECTIVE_BROADCAST] = {"broadcast",
-                                  choose_broadcast,
-                                  {
-                                      [PYC_ALGORITHM_RING] = &pyc_broadcast_ring,
-                                      [PYC_ALGORITHM_TREE] = &pyc_broadcast_tree,
-                                  }},
-    [PYC_COLLECTIVE_BARRIER] = {"barrier",
-                                NULL,
-                                {[PYC_ALGORITHM_AUTO] = &pyc_barrier_dissemination}},
+} collective_entry;
+
+static const collective_entry COLLECTIVES[PYC_COLLECTIVE_COUNT] = {
+    [PYC_COLLECTIVE_ALL_REDUCE] =
+        {
+            .name = "all_reduce",
+            .alone = &pyc_alone_fold,
+            .choose = choose_all_reduce,
+            .schedules = {[PYC_ALGORITHM_RING] = &pyc_all_reduce_ring,
+                          [PYC_ALGORITHM_RECURSIVE_DOUBLING] = &pyc_all_reduce_recursive_doubling,
+                          [PYC_ALGORITHM_DIRECT] = &pyc_all_reduce_direct,
+                          [PYC_ALGORITHM_ORDERED] = &pyc_all_reduce_direct,
+                          [PYC_ALGORITHM_HIERARCHICAL] = &pyc_all_reduce_hierarchical_ring},
+        },
+    [PYC_COLLECTIVE_BROADCAST] =
+        {
+            .name = "broadcast",
+            .alone = &pyc_alone_idle,
+            .choose = choose_tree_or_ring,
+            .schedules = {[PYC_ALGORITHM_RING] = &pyc_broadcast_ring,
+                          [PYC_ALGORITHM_TREE] = &pyc_broadcast_tree},
+        },
+    [PYC_COLLECTIVE_BARRIER] =
+        {
+            .name = "barrier",
+            .alone = &pyc_alone_idle,
+            .schedules = {[PYC_ALGORITHM_AUTO] = &pyc_barrier_dissemination},
+        },
+    [PYC_COLLECTIVE_REDUCE] =
+        {
+            .name = "reduce",
+            .alone = &pyc_alone_fold,
+            .choose = choose_reduce,
+            .schedules = {[PYC_ALGORITHM_RING] = &pyc_reduce_ring,
+                          [PYC_ALGORITHM_DIRECT] = &pyc_reduce_direct,
+                          [PYC_ALGORITHM_ORDERED] = &pyc_reduce_direct,
+                          [PYC_ALGORITHM_TREE] = &pyc_reduce_tree},
+        },
+    [PYC_COLLECTIVE_ALL_GATHER] =
+        {
+            .name = "all_gather",
+            .alone = &pyc_alone_copy,
+            .choose = choose_all_gather,
+            .schedules = {[PYC_ALGORITHM_RING] = &pyc_all_gather_ring,
+                          [PYC_ALGORITHM_BRUCK] = &pyc_all_gather_bruck},
+        },
+    [PYC_COLLECTIVE_GATHER] =
+        {
+            .name = "gather",
+            .alone = &pyc_alone_copy,
+            .schedules = {[PYC_ALGORITHM_AUTO] = &pyc_gather_direct,
+                          [PYC_ALGORITHM_DIRECT] = &pyc_gather_direct},
+        },
+    [PYC_COLLECTIVE_SCATTER] =
+        {
+            .name = "scatter",
+            .alone = &pyc_alone_copy,
+            .schedules = {[PYC_ALGORITHM_AUTO] = &pyc_scatter_direct,
+                          [PYC_ALGORITHM_DIRECT] = &pyc_scatter_direct},
+        },
+    [PYC_COLLECTIVE_REDUCE_SCATTER] =
+        {
+            .name = "reduce_scatter",
+            .alone = &pyc_alone_fold_input,
+            .choose = choose_reduce_scatter,
+            .schedules = {[PYC_ALGORITHM_RING] = &pyc_reduce_scatter_ring,
+                          [PYC_ALGORITHM_DIRECT] = &pyc_reduce_scatter_direct,
+                          [PYC_ALGORITHM_ORDERED] = &pyc_reduce_scatter_direct},
+        },
+    [PYC_COLLECTIVE_ALL_TO_ALL] =
+        {
+            .name = "all_to_all",
+            .alone = &pyc_alone_copy,
+            .schedules = {[PYC_ALGORITHM_AUTO] = &pyc_all_to_all_direct,
+                          [PYC_ALGORITHM_DIRECT] = &pyc_all_to_all_direct},
+        },
 };
 
 const char *pyc_algorithm_name(pyc_algorithm algorithm) {
@@ -68,20 +159,46 @@ bool pyc_collective_has_algorithm(pyc_collective collective, pyc_algorithm algor
     return algorithm == PYC_ALGORITHM_AUTO || COLLECTIVES[collective].schedules[algorithm];
 }
 
-pyc_plan pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size) {
-    size_t element_bytes = pyc_dtype_bytes(call->dtype);
-    return (pyc_plan){.rank = rank,
-                      .size = size,
-                      .root = call->root,
-                      .count = call->count,
-                      .segment_count = SEGMENT_BYTES / element_bytes,
-                      .scratch_count = PYC_SCRATCH_BYTES / element_bytes};
+static void measure_pieces(pyc_plan *plan, const pyc_part *parts) {
+    if (!parts) {
+        plan->total_count = plan->count * (uint64_t)plan->size;
+        plan->largest_count = plan->count;
+        return;
+    }
+    for (int32_t rank = 0; rank < plan->size; rank++) {
+        plan->total_count += parts[rank].count;
+        plan->largest_count = PYC_MAX(plan->largest_count, parts[rank].count);
+    }
 }
 
-const pyc_schedule *pyc_schedule_for(const pyc_call *call, int32_t size) {
-    if (size == 1)
-        return &pyc_alone;
-    const pyc_schedule *named = COLLECTIVES[call->collective].schedules[call->algorithm];
-    uint64_t bytes = call->count * pyc_dtype_bytes(call->dtype);
-    return named ? named : COLLECTIVES[call->collective].choose(call, size, bytes);
+pyc_plan pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
+                      const pyc_topology *topology) {
+    size_t element_bytes = pyc_dtype_bytes(call->dtype);
+    pyc_plan plan = {.rank = rank,
+                     .size = size,
+                     .root = pyc_shape_of(call->collective)->has_root ? call->root : 0,
+                     .topology = topology,
+                     .count = call->count,
+                     .input_parts = call->input_parts,
+                     .data_parts = call->data_parts,
+                     .segment_count = SEGMENT_BYTES / element_bytes,
+                     .scratch_count = PYC_SCRATCH_BYTES / element_bytes};
+    if (call->collective == PYC_COLLECTIVE_ALL_GATHER)
+        measure_pieces(&plan, call->data_parts);
+    else if (call->collective == PYC_COLLECTIVE_REDUCE_SCATTER)
+        measure_pieces(&plan, call->input_parts);
+    return plan;
+}
+
+const pyc_schedule *pyc_schedule_for(const pyc_call *call, const pyc_plan *plan) {
+    const collective_entry *entry = &COLLECTIVES[call->collective];
+    if (plan->size == 1)
+        return entry->alone;
+    pyc_algorithm algorithm = call->algorithm;
+    if (!entry->schedules[algorithm])
+        algorithm = entry->choose(call, plan);
+    if (algorithm == PYC_ALGORITHM_HIERARCHICAL &&
+        bytes_of(call, plan->count) <= HIERARCHICAL_DOUBLING_MAX_BYTES)
+        return &pyc_all_reduce_hierarchical_doubling;
+    return entry->schedules[algorithm];
 }

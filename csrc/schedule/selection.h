@@ -6,16 +6,9 @@
 
 #define PYC_SCRATCH_BYTES (2 * PYC_MIB)
 
-pyc_plan pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size);
-/* The call has passed its checks. */
-const pyc_schedule *pyc_schedule_for(const pyc_call *call, int32_t size);
-
-static inline bool pyc_collective_reduces(pyc_collective collective) {
-    return collective == PYC_COLLECTIVE_ALL_REDUCE;
-}
-
-static inline bool pyc_collective_has_root(pyc_collective collective) {
-    return collective == PYC_COLLECTIVE_BROADCAST;
-}
+/* The call has passed its checks, and outlives the plan. */
+pyc_plan pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
+                      const pyc_topology *topology);
+const pyc_schedule *pyc_schedule_for(const pyc_call *call, const pyc_plan *plan);
 
 #endif

@@ -5,22 +5,52 @@ import threading
 import numpy as np
 
 from pyc10d._native import _core as hot
-from pyc10d._native.arrays import dtypes_by_type_number
-from pyc10d._native.group import Group
+from pyc10d._native.arrays import Array, Operand, dtypes_by_type_number, label_for
+from pyc10d._native.group import Board, Group, Handle, nanoseconds
 from pyc10d._native.node import KEY_BYTES, PROTOCOL_VERSION, TRANSPORTS, Node, Peer
+from pyc10d._native.requests import (
+    ANY_RANK,
+    FOR_CUSTOM_OP,
+    FOR_NEW_GROUP,
+    FOR_OBJECTS,
+    NOTHING,
+    Call,
+    Mail,
+    Side,
+    check_algorithm,
+    check_op,
+    common_element,
+)
 from pyc10d._native.status import raise_last_error
 from pyc10d.reduce_op import ReduceOp
 
 __all__ = [
+    "ANY_RANK",
+    "FOR_CUSTOM_OP",
+    "FOR_NEW_GROUP",
+    "FOR_OBJECTS",
     "KEY_BYTES",
+    "NOTHING",
     "PROTOCOL_VERSION",
     "TRANSPORTS",
+    "Array",
+    "Board",
+    "Call",
     "Group",
+    "Handle",
+    "Mail",
     "Node",
+    "Operand",
     "Peer",
+    "Side",
     "abort_job_on_failure",
+    "check_algorithm",
+    "check_op",
+    "common_element",
     "fail_at_exit",
     "hot",
+    "label_for",
+    "nanoseconds",
 ]
 
 abort_job_on_failure = hot.lib.pyc_python_abort_job_on_failure

@@ -1,10 +1,12 @@
 """From a caller's array to the contiguous memory that the core works on."""
 
+import functools
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyc10d import _torch
 from pyc10d._native._core import ffi, lib
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -13,6 +15,7 @@ _BYTES: int = lib.PYC_DTYPE_BYTES
 _CODES = {ffi.string(lib.pyc_dtype_name(code)).decode(): code for code in range(_BYTES)}
 _LABEL_BYTES = 8
 _BUILT_IN_TYPE_NUMBERS = 24
+_DLPACK_CPU = 1
 
 
 def dtypes_by_type_number() -> tuple[int, ...]:
@@ -22,44 +25,134 @@ def dtypes_by_type_number() -> tuple[int, ...]:
     return tuple(codes.get(number, -1) for number in range(_BUILT_IN_TYPE_NUMBERS))
 
 
-def _label(dtype: np.dtype[Any]) -> bytes:
-    """Tells apart the dtypes that are moved as bytes, legibly where that fits."""
-    name = dtype.str[1:] if dtype.kind != "V" else str(dtype)
-    if len(name) > _LABEL_BYTES:
-        name = f"{dtype.kind}#{zlib.crc32(name.encode()) >> 8:06x}"
-    return name.encode()
+def label_for(text: str) -> bytes:
+    """The text itself where that fits a signature."""
+    label = text.encode()
+    return label if len(label) <= _LABEL_BYTES else b"#%07x" % (zlib.crc32(label) >> 4)
 
 
-def _as_array(tensor: object) -> Array:
-    if not isinstance(tensor, np.ndarray):
-        raise TypeError(
-            f"expected a NumPy array, not {type(tensor).__name__}. Results are written in place, "
-            "so make an array with np.array(value) first."
-        )
-    if tensor.dtype.hasobject:
-        raise TypeError(f"arrays of dtype {tensor.dtype} hold pointers; use a numeric dtype")
-    return np.asarray(tensor)
+class Element(NamedTuple):
+    """A dtype, whichever library names it."""
 
-
-class Operand:
-    """An array's elements in index order and native byte order: its own memory, or else a copy."""
-
-    def __init__(self, tensor: object, is_written: bool) -> None:
-        array = _as_array(tensor)
-        if is_written and not array.flags.writeable:
-            raise ValueError("the array is read-only, but the call writes to it; pass a copy")
-        self.dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
-        self._plain = array.astype(self.dtype, order="C", copy=False)
-        self._original = array if is_written and self._plain is not array else None
-        self.code = _CODES.get(self.dtype.name, _BYTES)
-        self.count = self._plain.nbytes if self.is_opaque else self._plain.size
-        self.label = _label(self.dtype) if self.is_opaque else b""
-        self.pointer = ffi.cast("void *", self._plain.ctypes.data)
+    name: str
+    code: int
+    label: bytes  # tells apart those that are moved as bytes
 
     @property
     def is_opaque(self) -> bool:
         return self.code == _BYTES
 
-    def write_back(self) -> None:
-        if self._original is not None:
-            self._original[...] = self._plain
+
+@functools.lru_cache(maxsize=256)
+def _element(dtype: np.dtype[Any] | str) -> Element:
+    name = str(dtype)
+    if name in _CODES:
+        return Element(name, _CODES[name], b"")
+    is_brief = isinstance(dtype, np.dtype) and dtype.kind in "SUMm"
+    return Element(name, _BYTES, label_for(np.dtype(dtype).str[1:] if is_brief else name))
+
+
+def _refusal(tensor: object) -> TypeError:
+    if isinstance(tensor, list | tuple | int | float | complex | np.generic):
+        remedy = "Results are written in place, so make an array with np.array(value) first"
+    else:
+        remedy = "For other objects use the *_object calls, such as all_gather_object"
+    return TypeError(f"expected an array or a CPU tensor, not {type(tensor).__name__}. {remedy}.")
+
+
+def _foreign_array(tensor: Any) -> Array:
+    if isinstance(tensor, np.generic):
+        raise _refusal(tensor)
+    device = tensor.__dlpack_device__()[0] if hasattr(tensor, "__dlpack_device__") else _DLPACK_CPU
+    if device != _DLPACK_CPU or hasattr(tensor, "__cuda_array_interface__"):
+        raise TypeError("the array is not in CPU memory; copy it there first, as with .cpu()")
+    try:
+        return np.asarray(memoryview(tensor))
+    except (TypeError, BufferError):
+        if not hasattr(tensor, "__dlpack__"):
+            raise _refusal(tensor) from None
+    return np.from_dlpack(tensor)
+
+
+def _check_dense(tensor: Any) -> None:
+    if not tensor.is_cpu:
+        raise TypeError(f"the tensor is on {tensor.device}, not in CPU memory; pass tensor.cpu()")
+    if not _torch.is_dense(tensor):
+        raise TypeError(
+            f"this {type(tensor).__name__} is not a plain dense tensor; convert it first, as with "
+            ".to_dense(), .dequantize() or .to_local()"
+        )
+
+
+def _flip_signs(array: Array, conjugates: bool, negates: bool) -> None:
+    if conjugates:
+        np.conjugate(array, out=array)
+    if negates:
+        np.negative(array, out=array)
+
+
+class Operand:
+    """An array's elements in index order and native byte order.
+
+    A copy, where one is needed, is made by `load` and written back by `store`.
+    """
+
+    __slots__ = ("_flips", "_is_written", "element", "is_torch", "needs_copy", "plain", "view")
+
+    def __init__(self, tensor: Any, is_written: bool) -> None:
+        self._is_written, self._flips = is_written, (False, False)
+        self.is_torch = not isinstance(tensor, np.ndarray) and _torch.is_tensor(tensor)
+        if self.is_torch:
+            _check_dense(tensor)
+            view = _torch.memory_of(tensor)
+            self.element = _element(_torch.dtype_name(tensor))
+            self._flips = (tensor.is_conj(), tensor.is_neg())
+        else:
+            view = np.asarray(tensor) if isinstance(tensor, np.ndarray) else _foreign_array(tensor)
+            self.element = _element(
+                view.dtype.newbyteorder("=") if not view.dtype.isnative else view.dtype
+            )
+        self.view: Array = view
+        self.plain: Array = view
+        self.needs_copy = not (view.flags.c_contiguous and view.dtype.isnative) or any(self._flips)
+        self._check()
+
+    def _check(self) -> None:
+        view = self.view
+        if view.dtype.hasobject:
+            raise TypeError(
+                f"arrays of dtype {view.dtype} hold pointers; use a numeric dtype, or the "
+                "*_object calls, such as all_gather_object"
+            )
+        if self._is_written and not view.flags.writeable:
+            raise ValueError("the array is read-only, but the call writes to it; pass a copy")
+        steps = zip(view.strides, view.shape, strict=True)
+        if self._is_written and self.needs_copy and any(s == 0 and n > 1 for s, n in steps):
+            raise ValueError(
+                "the array repeats its elements, but the call writes to it; pass a copy"
+            )
+        if any(self._flips) and view.dtype.kind not in "fc":
+            raise TypeError("call resolve_conj() and resolve_neg() on the tensor first")
+
+    @property
+    def count(self) -> int:
+        """In the core's units."""
+        return self.view.nbytes if self.element.is_opaque else self.view.size
+
+    @property
+    def address(self) -> int:
+        return int(self.plain.__array_interface__["data"][0])
+
+    def load(self) -> None:
+        if self.needs_copy:
+            native = (
+                self.view.dtype if self.view.dtype.isnative else self.view.dtype.newbyteorder("=")
+            )
+            self.plain = self.view.astype(native, order="C")
+            _flip_signs(self.plain, *self._flips)
+
+    def store(self) -> None:
+        if self.needs_copy and self._is_written:
+            _flip_signs(self.plain, *self._flips)
+            self.view[...] = self.plain
+        self.plain = self.view

@@ -1,90 +1,124 @@
-"""A group of the core, and the checked path into its collectives."""
+"""A group of the core, and the work that it has in progress."""
 
-import operator
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Sequence
 from typing import Any
 
 from pyc10d._native._core import ffi, lib
-from pyc10d._native.arrays import Operand
 from pyc10d._native.node import Node
-from pyc10d._native.status import check
-from pyc10d.reduce_op import ReduceOp
+from pyc10d._native.requests import COLLECTIVES, Call, Mail
+from pyc10d._native.status import check, status_of
+from pyc10d.errors import DistError
 
 
-def _names(name_of: Callable[[int], object], count: int) -> dict[str, int]:
-    return {ffi.string(name_of(code)).decode(): code for code in range(count)}
+def nanoseconds(seconds: float | None) -> int:
+    return 0 if seconds is None else max(1, int(seconds * 1e9))
 
 
-_COLLECTIVES = _names(lib.pyc_collective_name, lib.PYC_COLLECTIVE_COUNT)
-_ALGORITHMS = {
-    collective: {
-        name: algorithm
-        for name, algorithm in _names(lib.pyc_algorithm_name, lib.PYC_ALGORITHM_COUNT).items()
-        if lib.pyc_collective_has_algorithm(code, algorithm)
-    }
-    for collective, code in _COLLECTIVES.items()
-}
+def _address(pointer: Any) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
 
 
-def _algorithm_code(collective: str, algorithm: object) -> int:
-    choices = _ALGORITHMS[collective]
-    if not isinstance(algorithm, str) or algorithm not in choices:
-        raise ValueError(
-            f"{collective} has no algorithm {algorithm!r}; choose one of {', '.join(choices)}"
-        )
-    return choices[algorithm]
+class Handle:
+    """Work of the core. Its owner keeps this, and the arrays, until it is done."""
+
+    def __init__(self, group: "Group", start: Any, request: Call | Mail) -> None:
+        # Nothing may come between starting the work and keeping its arrays, not even Ctrl-C.
+        self._group, self.request, self._place = group, request, ffi.new("pyc_work **")
+        self._start = start
+
+    def start(self) -> None:
+        check(self._start(self._group.pointer, self.request.struct, self._place))
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self._place[0])
+
+    @property
+    def address(self) -> int:
+        return _address(self._place[0])
+
+    def is_done(self) -> bool:
+        return bool(lib.pyc_work_is_done(self._place[0]))
+
+    def wait(self, timeout_s: float | None) -> None:
+        check(lib.pyc_work_wait(self._place[0], nanoseconds(timeout_s)))
+
+    def peer(self) -> int:
+        return int(lib.pyc_work_peer(self._place[0]))
+
+    def __del__(self, free: Any = lib.pyc_work_free) -> None:
+        free(self._place[0])
 
 
-def _set_op(call: Any, op: object, operand: Operand) -> None:
-    op = ReduceOp(op)
-    if op is ReduceOp.PREMUL_SUM:
-        raise TypeError("ReduceOp.PREMUL_SUM needs a factor: pass ReduceOp.PREMUL_SUM(factor)")
-    if operand.is_opaque:
-        raise TypeError(f"{op!r} is not defined for {operand.dtype}; convert to a numeric dtype")
-    call.op, call.factor = op.value, op.factor or 0.0
+class Board:
+    """Tells one thread which watched works have ended."""
+
+    def __init__(self) -> None:
+        created = ffi.new("pyc_board **")
+        check(lib.pyc_board_create(created))
+        self._pointer = created[0]  # never freed: a daemon thread may wait on it during exit
+
+    def watch(self, handle: Handle) -> None:
+        lib.pyc_board_watch(self._pointer, handle._place[0])
+
+    def take(self, timeout_s: float) -> int:
+        """The address of a handle, or 0."""
+        return _address(lib.pyc_board_take(self._pointer, nanoseconds(timeout_s)))
 
 
 class Group:
     def __init__(
         self, node: Node, group_id: int, members: Sequence[int], timeout_s: float, crowded: bool
     ) -> None:
-        self.size = len(members)
         listed = ffi.new("int32_t[]", list(members))
         options = ffi.new("pyc_group_options *")
-        options.id, options.members, options.size = group_id, listed, self.size
-        options.timeout_ns, options.crowded = max(1, int(timeout_s * 1e9)), crowded
+        options.id, options.members, options.size = group_id, listed, len(members)
+        options.timeout_ns, options.crowded = nanoseconds(timeout_s), crowded
         created = ffi.new("pyc_group **")
         check(lib.pyc_group_create(node.pointer, options, created))
-        self._pointer = ffi.gc(created[0], lib.pyc_group_free)
-        self.address = int(ffi.cast("uintptr_t", self._pointer))
-        self.uses_shared_memory = bool(lib.pyc_group_uses_shared_memory(self._pointer))
+        self.pointer = ffi.gc(created[0], lib.pyc_group_free)
+        self.address, self._pid = _address(self.pointer), os.getpid()
+        self.uses_shared_memory = bool(lib.pyc_group_uses_shared_memory(self.pointer))
+
+    @property
+    def is_owned(self) -> bool:
+        """False in a forked child."""
+        return self._pid == os.getpid()
+
+    def check_owner(self) -> None:
+        if not self.is_owned:
+            self.refuse("barrier")  # raises the core's own error
+
+    def hurry(self, waited_s: float | None) -> None:
+        lib.pyc_group_hurry(self.pointer, nanoseconds(waited_s))
+
+    def stop_receiving(self) -> None:
+        lib.pyc_group_stop_receiving(self.pointer)
 
     def close(self) -> None:
-        check(lib.pyc_group_close(self._pointer))
+        check(lib.pyc_group_close(self.pointer))
+
+    def abort(self, kind: type[DistError], reason: str) -> None:
+        lib.pyc_group_abort(self.pointer, status_of(kind), reason.encode(errors="replace"))
 
     def refuse(self, collective: str) -> None:
         """Counts a call that failed its checks, so that ranks which went ahead with it are told."""
-        check(lib.pyc_group_refuse(self._pointer, _COLLECTIVES[collective]))
+        check(lib.pyc_group_refuse(self.pointer, COLLECTIVES[collective]))
 
-    def checked_root(self, root: Any) -> int:
-        if isinstance(root, bool) or not hasattr(root, "__index__"):
-            raise TypeError(f"src must be a rank from 0 to {self.size - 1}, not {root!r}")
-        if not 0 <= operator.index(root) < self.size:
-            raise ValueError(f"src must be a rank from 0 to {self.size - 1}, not {root}")
-        return operator.index(root)
+    def run(self, call: Call) -> None:
+        call.load()
+        check(lib.pyc_group_call(self.pointer, call.struct))
+        call.store()
 
-    def call(
-        self, collective: str, operand: Operand, algorithm: object, op: object = None, root: int = 0
-    ) -> Any:
-        """Checks the arguments, and returns what `run` takes."""
-        call = ffi.new("pyc_call *")
-        call.collective, call.root = _COLLECTIVES[collective], root
-        call.algorithm = _algorithm_code(collective, algorithm)
-        call.data, call.count = operand.pointer, operand.count
-        call.dtype, call.type_label = operand.code, operand.label
-        if collective == "all_reduce":
-            _set_op(call, op, operand)
-        return call
+    def transfer(self, mail: Mail) -> int:
+        peer = ffi.new("int32_t *")
+        check(lib.pyc_group_transfer(self.pointer, mail.struct, peer))
+        mail.store()
+        return int(peer[0])
 
-    def run(self, call: Any) -> None:
-        check(lib.pyc_group_call(self._pointer, call))
+    def handle_for(self, request: Call | Mail) -> Handle:
+        if isinstance(request, Mail):
+            return Handle(self, lib.pyc_group_start_transfer, request)
+        request.load()
+        return Handle(self, lib.pyc_group_start_call, request)

@@ -96,6 +96,8 @@ static bool read_root(PyObject *object, pyc_call *call) {
 
 /* The caller's frame keeps the group and the array alive. */
 static PyObject *run(PyObject *group_address, const pyc_call *call) {
+    if (group_address == Py_None)
+        Py_RETURN_FALSE;
     pyc_group *group = PyLong_AsVoidPtr(group_address);
     if (!group)
         return NULL;

@@ -30,3 +30,7 @@ def raise_last_error() -> NoReturn:
 def check(status: int) -> None:
     if status != lib.PYC_OK:
         raise_last_error()
+
+
+def status_of(kind: type[errors.DistError]) -> int:
+    return next(int(status) for status, error in _JOB_ERRORS.items() if error is kind)

@@ -1,23 +1,62 @@
-"""The default group, from init_process_group to the exit of the process."""
+"""The process's groups, from init_process_group to its exit."""
 
 import atexit
+import collections
+import contextlib
+import hashlib
 import os
 import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from pyc10d._native import Group, fail_at_exit
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistError
 from pyc10d.group.process_group import ProcessGroup
-from pyc10d.rendezvous import hydra
-from pyc10d.rendezvous.connect import connect
+from pyc10d.rendezvous import connect, hydra
 from pyc10d.rendezvous.join import Job
 
-_BACKENDS = ("pyc10d", "gloo", "mpi", "cpu:gloo", "cpu:pyc10d")
-_WORLD_ID = 1
+NON_GROUP_MEMBER = -100
+BACKENDS = ("pyc10d", "gloo", "mpi")
+
+
+@dataclass(eq=False)
+class World:
+    """The groups on one node. The first holds all its ranks."""
+
+    job: Job
+    timeout_s: float
+    backend: str = "pyc10d"
+    groups: list[ProcessGroup] = field(default_factory=list)
+    pid: int = field(default_factory=os.getpid)
+    _creations: collections.Counter[tuple[int, ...]] = field(default_factory=collections.Counter)
+
+    def create_group(self, ranks: Sequence[int], timeout_s: float) -> ProcessGroup:
+        """Collective among those ranks alone, who agree on the id by counting."""
+        self._creations[tuple(ranks)] += 1
+        digest = hashlib.sha256(
+            repr((list(ranks), self._creations[tuple(ranks)])).encode()
+        ).digest()
+        core = Group(
+            self.job.node, int.from_bytes(digest[:8]) | 1, ranks, timeout_s, self.job.is_crowded
+        )
+        self.groups.append(ProcessGroup(core, ranks, ranks.index(self.job.rank)))
+        return self.groups[-1]
+
+    def close(self, groups: Sequence[ProcessGroup], finishes_work: bool) -> None:
+        with contextlib.ExitStack() as closing:
+            if self.groups[0] in groups:
+                closing.callback(self.job.node.close)
+            for group in list(groups):
+                self.groups.remove(group)
+                group._core.stop_receiving()
+                closing.callback(group._sequencer.close, finishes_work)
+
 
 default: ProcessGroup | None = None
-_job: Job | None = None
-_owner_pid = 0
+_worlds: list[World] = []
+_hooked_pid = 0
 
 # At import, since a rank may fail before init while the others wait in it.
 hydra.end_job_if_this_rank_fails()
@@ -26,11 +65,49 @@ hydra.end_job_if_this_rank_fails()
 def resolve(group: object) -> ProcessGroup:
     if isinstance(group, ProcessGroup):
         return group
+    if is_outside(group):
+        raise ValueError("this rank is not a member of that group")
     if group is not None:
         raise TypeError(f"group must be a ProcessGroup, or None for the default, not {group!r}")
     if default is None:
         raise ValueError("there is no default process group yet; call init_process_group() first")
     return default
+
+
+def is_outside(group: object) -> bool:
+    return type(group) is int and group == NON_GROUP_MEMBER
+
+
+def world_of(group: ProcessGroup) -> World:
+    for world in _worlds:
+        if group in world.groups:
+            return world
+    raise ValueError(f"{group!r} has been destroyed")
+
+
+def group_count() -> int:
+    return sum(len(world.groups) for world in _worlds)
+
+
+def backend_name(backend: object) -> str:
+    """Of torch's "cpu:gloo,cuda:nccl", the CPU's."""
+    names = "pyc10d" if backend is None else str(backend).lower()
+    for name in names.split(","):
+        if (name := name.strip().removeprefix("cpu:")) in BACKENDS:
+            return name
+    raise ValueError(f"pyc10d runs on CPUs and has no backend {backend!r}; leave it out")
+
+
+def _found(job: Job, timeout_s: float, backend: str) -> ProcessGroup:
+    world = World(job, timeout_s, backend)
+    try:
+        group = world.create_group(range(len(job.peers)), timeout_s)
+    except BaseException:
+        job.node.close()
+        raise
+    _worlds.append(world)
+    _say_goodbye_at_exit()
+    return group
 
 
 def init_process_group(
@@ -40,6 +117,9 @@ def init_process_group(
     world_size: int = -1,
     rank: int = -1,
     store: object = None,
+    group_name: str = "",
+    pg_options: object = None,
+    device_id: object = None,
     *,
     transport: str | None = None,
 ) -> None:
@@ -49,58 +129,67 @@ def init_process_group(
 
     Args:
         backend: Accepted so that ported code runs: "pyc10d", "gloo" or "mpi".
-        init_method: Where to meet: "env://", the default, or "tcp://HOST:PORT".
+        init_method: Where to meet: "env://", the default, "tcp://HOST:PORT" or "file://PATH".
         timeout: How long start-up, and any call, may wait without progress. 30 minutes by default.
         world_size: The number of ranks, if not the launcher's.
         rank: This process's rank, if not the launcher's.
+        store: A store to meet in, instead of `init_method`.
+        group_name: Ignored, as are `pg_options` and `device_id`.
         transport: "auto", "shm" or "tcp". By default PYC10D_TRANSPORT, or else "auto".
     """
-    global default, _job, _owner_pid
-    if default is not None and _owner_pid == os.getpid():
+    global default
+    if default is not None and default._core.is_owned:
         raise ValueError("the default group exists already; call destroy_process_group() first")
-    if backend is not None and str(backend).strip().lower() not in _BACKENDS:
-        raise ValueError(f"pyc10d runs on CPUs and has no backend {backend!r}; leave it out")
+    name, timeout_s = backend_name(backend), to_seconds(timeout)
+    job = connect.connect(init_method, store, rank, world_size, timeout_s, transport)
+    default = _found(job, timeout_s, name)
+
+
+def from_mpi(comm: Any, timeout: Timeout | None, transport: str | None) -> ProcessGroup:
     timeout_s = to_seconds(timeout)
-    job = connect(init_method, store, rank, world_size, timeout_s, transport)
-    try:
-        core = Group(job.node, _WORLD_ID, range(len(job.peers)), timeout_s, job.is_crowded)
-    except BaseException:
-        job.node.close()
-        raise
-    default, _job = ProcessGroup(core, job.rank), job
-    if _owner_pid != os.getpid():
-        _owner_pid = os.getpid()
-        _say_goodbye_at_exit()
+    return _found(connect.connect_mpi(comm, timeout_s, transport), timeout_s, "pyc10d")
+
+
+def _destroy(group: ProcessGroup, finishes_work: bool) -> None:
+    global default
+    world = world_of(group)
+    if group is not world.groups[0]:
+        world.close([group], finishes_work)
+        return
+    _worlds.remove(world)
+    if group is default:
+        default = None
+    world.close(world.groups, finishes_work)
 
 
 def destroy_process_group(group: ProcessGroup | None = None) -> None:
-    """Leaves the job and frees its sockets, memory and thread. Exiting does the same.
+    """Frees a group's sockets, memory and threads; the default group takes its subgroups along.
+
+    Background collectives and sends finish first, and unmatched receives are cancelled. Exiting
+    does all this too.
 
     Raises:
         MismatchError: The ranks' last calls disagreed, and no call has reported that.
     """
-    global default, _job
-    world, job = resolve(None), _job
-    if group is not None and group is not world:
-        raise ValueError(f"{group!r} is not a live process group")
-    assert job is not None
-    default = _job = None
-    try:
-        world._core.close()
-    finally:
-        job.node.close()
+    if not is_outside(group):
+        _destroy(resolve(group), finishes_work=True)
 
 
 def _leave_at_exit() -> None:
-    try:
-        if default is not None:
-            destroy_process_group()
-    except DistError as error:
-        print(f"pyc10d.{type(error).__name__} at exit: {error}", file=sys.stderr)
-        fail_at_exit()
+    has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    for world in [world for world in _worlds if world.pid == os.getpid()]:
+        try:
+            _destroy(world.groups[0], finishes_work=not has_crashed)
+        except DistError as error:
+            print(f"pyc10d.{type(error).__name__} at exit: {error}", file=sys.stderr)
+            fail_at_exit()
 
 
 def _say_goodbye_at_exit() -> None:
+    global _hooked_pid
+    if _hooked_pid == os.getpid():
+        return
+    _hooked_pid = os.getpid()
     atexit.register(_leave_at_exit)
     # A child of multiprocessing skips atexit, and the others would take its exit for a death.
     multiprocessing = sys.modules.get("multiprocessing")

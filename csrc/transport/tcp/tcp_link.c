@@ -31,8 +31,13 @@ static bool arm(pyc_link *base, short wanted, struct pollfd *event) {
     return true;
 }
 
-/* The kernel goes on sending after a close, unless bytes lie unread; then the ranks disagreed. */
+/* The kernel goes on sending after a close, unless bytes lie unread. */
 static void close_link(pyc_link *base) {
+    enum { MOST_READS = 256 };
+    char unread[65536];
+    for (int i = 0; i < MOST_READS && recv(((tcp_link *)base)->fd, unread, sizeof unread, 0) > 0;
+         i++) {
+    }
     pyc_descriptor_close(&((tcp_link *)base)->fd);
     free(base);
 }

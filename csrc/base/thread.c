@@ -1,0 +1,21 @@
+#include "base/thread.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <signal.h>
+
+pyc_status pyc_thread_start(const char *name, void *(*run)(void *), void *argument,
+                            pthread_t *thread) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error_number = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error_number) {
+        errno = error_number;
+        return pyc_fail_errno("start a thread");
+    }
+    pthread_setname_np(*thread, name);
+    return PYC_OK;
+}

@@ -1,0 +1,12 @@
+#ifndef PYC_BASE_THREAD_H
+#define PYC_BASE_THREAD_H
+
+#include "include/pyc10d.h"
+
+#include <pthread.h>
+
+/* The thread blocks all signals, so that they go to the program's own threads. */
+pyc_status pyc_thread_start(const char *name, void *(*run)(void *), void *argument,
+                            pthread_t *thread);
+
+#endif

@@ -1,0 +1,39 @@
+/* What each collective reads and writes; the table at pyc_call, for code. */
+#ifndef PYC_SCHEDULE_SHAPE_H
+#define PYC_SCHEDULE_SHAPE_H
+
+#include "include/pyc10d.h"
+
+typedef enum { PYC_NO_PIECE, PYC_ONE_PIECE, PYC_ALL_PIECES, PYC_ALL_PIECES_AT_ROOT } pyc_side;
+
+typedef struct {
+    pyc_side input, data;
+    bool reduces, has_root;
+    bool counts_by_pair; /* only the two ends of a transfer know its length */
+} pyc_shape;
+
+static inline const pyc_shape *pyc_shape_of(pyc_collective collective) {
+    static const pyc_shape shapes[PYC_COLLECTIVE_COUNT] = {
+        [PYC_COLLECTIVE_ALL_REDUCE] = {.data = PYC_ONE_PIECE, .reduces = true},
+        [PYC_COLLECTIVE_BROADCAST] = {.data = PYC_ONE_PIECE, .has_root = true},
+        [PYC_COLLECTIVE_REDUCE] = {.data = PYC_ONE_PIECE, .reduces = true, .has_root = true},
+        [PYC_COLLECTIVE_ALL_GATHER] = {.input = PYC_ONE_PIECE, .data = PYC_ALL_PIECES},
+        [PYC_COLLECTIVE_GATHER] = {.input = PYC_ONE_PIECE,
+                                   .data = PYC_ALL_PIECES_AT_ROOT,
+                                   .has_root = true,
+                                   .counts_by_pair = true},
+        [PYC_COLLECTIVE_SCATTER] = {.input = PYC_ALL_PIECES_AT_ROOT,
+                                    .data = PYC_ONE_PIECE,
+                                    .has_root = true,
+                                    .counts_by_pair = true},
+        [PYC_COLLECTIVE_REDUCE_SCATTER] = {.input = PYC_ALL_PIECES,
+                                           .data = PYC_ONE_PIECE,
+                                           .reduces = true},
+        [PYC_COLLECTIVE_ALL_TO_ALL] = {.input = PYC_ALL_PIECES,
+                                       .data = PYC_ALL_PIECES,
+                                       .counts_by_pair = true},
+    };
+    return &shapes[collective];
+}
+
+#endif

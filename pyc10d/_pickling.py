@@ -1,0 +1,63 @@
+"""Objects as a pickle and, beside it, the memory of their large arrays, uncopied."""
+
+import copyreg
+import importlib
+import io
+import pickle
+import sys
+from collections import ChainMap
+from typing import Any
+
+import numpy as np
+
+from pyc10d import _torch
+
+Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+
+# Copying less than this costs less than a transfer of its own.
+_SMALLEST_APART_BYTES = 32 << 10
+
+
+def _rebuild_tensor(memory: np.ndarray[Any, Any], dtype: str, requires_grad: bool) -> Any:
+    importlib.import_module("torch")
+    return _torch.tensor_of(memory, dtype).requires_grad_(requires_grad)
+
+
+def _reduce_tensor(tensor: Any) -> Any:
+    """torch's own way copies, and takes a view's whole storage."""
+    if not _torch.is_dense(tensor) or _torch.is_lazy(tensor) or tensor.__dict__:
+        return tensor.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+    memory = _torch.memory_of(tensor)
+    return _rebuild_tensor, (memory, _torch.dtype_name(tensor), tensor.requires_grad)
+
+
+def _pack_with(pickler_type: type[pickle.Pickler], value: object) -> list[Bytes]:
+    stream, apart = io.BytesIO(), list[Bytes]()
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        memory = buffer.raw()
+        if memory.nbytes >= _SMALLEST_APART_BYTES:
+            apart.append(np.frombuffer(memory, np.uint8))
+        return memory.nbytes < _SMALLEST_APART_BYTES
+
+    reducers = getattr(pickler_type, "dispatch_table", None)
+    reducers = reducers if isinstance(reducers, ChainMap) else copyreg.dispatch_table
+    pickler = pickler_type(stream, protocol=5, buffer_callback=stays_inside)
+    if tensor_type := getattr(sys.modules.get("torch"), "Tensor", None):
+        pickle.Pickler.dispatch_table.__set__(pickler, {**reducers, tensor_type: _reduce_tensor})  # type: ignore[attr-defined]
+    pickler.dump(value)
+    return [np.frombuffer(stream.getbuffer(), np.uint8), *apart]
+
+
+def pack(value: object) -> list[Bytes]:
+    """The pickle, and then the arrays' memory. Only what has no name goes through cloudpickle."""
+    try:
+        return _pack_with(pickle.Pickler, value)
+    except (pickle.PicklingError, AttributeError):
+        import cloudpickle
+
+        return _pack_with(cloudpickle.Pickler, value)
+
+
+def unpack(parts: list[Bytes]) -> Any:
+    return pickle.loads(parts[0].data, buffers=parts[1:])

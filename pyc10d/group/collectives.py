@@ -1,0 +1,285 @@
+"""torch.distributed's collectives. Each acts on `group`, or else on the default group.
+
+`src` and `dst` are ranks of the default group, and `group_src` and `group_dst` ranks of `group`.
+Two Python calls would be a fifth of a small collective's time, so the commonest try the core first.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pyc10d._native import hot
+from pyc10d._timeouts import Timeout
+from pyc10d.group import world
+from pyc10d.group.addressing import joined, root, root_or_zero
+from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group.work import Work
+from pyc10d.reduce_op import ReduceOp
+
+
+def all_reduce(
+    tensor: object,
+    op: ReduceOp = ReduceOp.SUM,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    *,
+    algorithm: str = "auto",
+) -> Work | None:
+    """Replaces the tensor, on every rank, with the reduction of all ranks' tensors."""
+    if (
+        group is None
+        and not async_op
+        and (default := world.default)
+        and hot.all_reduce(default._address, tensor, op, algorithm)
+    ):
+        return None
+    group = joined(group)
+    return group and group.all_reduce(tensor, op, async_op, algorithm=algorithm)
+
+
+def all_reduce_coalesced(
+    tensors: Sequence[object],
+    op: ReduceOp = ReduceOp.SUM,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+) -> Work | None:
+    """`all_reduce` of each tensor, with the small ones packed into few calls."""
+    group = joined(group)
+    return group and group.all_reduce_coalesced(tensors, op, async_op)
+
+
+def reduce(
+    tensor: object,
+    dst: int | None = None,
+    op: ReduceOp = ReduceOp.SUM,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    group_dst: int | None = None,
+    *,
+    algorithm: str = "auto",
+) -> Work | None:
+    """Replaces rank `dst`'s tensor with the reduction of all ranks'. The others' are unchanged."""
+    group = joined(group)
+    return group and group.reduce(
+        tensor, root(group, "reduce", "dst", dst, group_dst), op, async_op, algorithm=algorithm
+    )
+
+
+def reduce_scatter(
+    output: object,
+    input_list: Sequence[object],
+    op: ReduceOp = ReduceOp.SUM,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    *,
+    algorithm: str = "auto",
+) -> Work | None:
+    """Gives rank r the reduction of all ranks' `input_list[r]`. The pieces may be uneven."""
+    group = joined(group)
+    return group and group.reduce_scatter(output, input_list, op, async_op, algorithm=algorithm)
+
+
+def reduce_scatter_tensor(
+    output: object,
+    input: object,
+    op: ReduceOp = ReduceOp.SUM,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    *,
+    algorithm: str = "auto",
+) -> Work | None:
+    """Gives rank r the r-th equal piece of the reduction of all ranks' inputs."""
+    group = joined(group)
+    return group and group.reduce_scatter_tensor(output, input, op, async_op, algorithm=algorithm)
+
+
+def broadcast(
+    tensor: object,
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    group_src: int | None = None,
+    *,
+    algorithm: str = "auto",
+) -> Work | None:
+    """Copies rank `src`'s tensor into the tensor of every other rank."""
+    if (
+        group is None
+        and not async_op
+        and group_src is None
+        and (default := world.default)
+        and hot.broadcast(default._address, tensor, src, algorithm)
+    ):
+        return None
+    group = joined(group)
+    return group and group.broadcast(
+        tensor, root(group, "broadcast", "src", src, group_src), async_op, algorithm=algorithm
+    )
+
+
+def all_gather(
+    tensor_list: Sequence[object],
+    tensor: object,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    *,
+    algorithm: str = "auto",
+) -> Work | None:
+    """Copies rank r's tensor into `tensor_list[r]` on every rank. The pieces may be uneven."""
+    group = joined(group)
+    return group and group.all_gather(tensor_list, tensor, async_op, algorithm=algorithm)
+
+
+def all_gather_into_tensor(
+    output_tensor: object,
+    input_tensor: object,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    *,
+    algorithm: str = "auto",
+) -> Work | None:
+    """Fills the output with all ranks' inputs, one after another."""
+    group = joined(group)
+    return group and group.all_gather_into_tensor(
+        output_tensor, input_tensor, async_op, algorithm=algorithm
+    )
+
+
+def all_gather_coalesced(
+    output_tensor_lists: Sequence[Sequence[object]],
+    input_tensor_list: Sequence[object],
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Copies rank r's `input_tensor_list[i]` into `output_tensor_lists[r][i]` on every rank."""
+    group = joined(group)
+    return group and group.all_gather_coalesced(output_tensor_lists, input_tensor_list, async_op)
+
+
+def gather(
+    tensor: object,
+    gather_list: Sequence[object] | None = None,
+    dst: int | None = None,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    group_dst: int | None = None,
+) -> Work | None:
+    """Copies rank r's tensor into `gather_list[r]` on rank `dst`. The pieces may be uneven."""
+    group = joined(group)
+    return group and group.gather(
+        tensor, gather_list, root_or_zero(group, "gather", "dst", dst, group_dst), async_op
+    )
+
+
+def scatter(
+    tensor: object,
+    scatter_list: Sequence[object] | None = None,
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    group_src: int | None = None,
+) -> Work | None:
+    """Copies rank `src`'s `scatter_list[r]` into the tensor of rank r. The pieces may be uneven."""
+    group = joined(group)
+    return group and group.scatter(
+        tensor, scatter_list, root_or_zero(group, "scatter", "src", src, group_src), async_op
+    )
+
+
+def all_to_all(
+    output_tensor_list: Sequence[object],
+    input_tensor_list: Sequence[object],
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Copies rank r's `input_tensor_list[s]` into `output_tensor_list[r]` on rank s."""
+    group = joined(group)
+    return group and group.all_to_all(output_tensor_list, input_tensor_list, async_op)
+
+
+def all_to_all_single(
+    output: object,
+    input: object,
+    output_split_sizes: Sequence[int] | None = None,
+    input_split_sizes: Sequence[int] | None = None,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+) -> Work | None:
+    """`all_to_all` on two tensors that are cut along their first axes, evenly by default."""
+    group = joined(group)
+    return group and group.all_to_all_single(
+        output, input, output_split_sizes, input_split_sizes, async_op
+    )
+
+
+def barrier(
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    device_ids: object = None,
+    timeout: Timeout | None = None,
+) -> Work | None:
+    """Returns once every rank has called it. `timeout` replaces the group's."""
+    if (
+        group is None
+        and not async_op
+        and timeout is None
+        and (default := world.default)
+        and hot.barrier(default._address)
+    ):
+        return None
+    group = joined(group)
+    return group and group.barrier(async_op, timeout)
+
+
+all_gather_single, reduce_scatter_single = all_gather_into_tensor, reduce_scatter_tensor
+
+
+def all_gather_object(
+    object_list: list[Any], obj: object, group: ProcessGroup | None = None
+) -> None:
+    """Puts a copy of rank r's object in `object_list[r]` on every rank."""
+    if group := joined(group):
+        group.all_gather_object(object_list, obj)
+
+
+def gather_object(
+    obj: object,
+    object_gather_list: list[Any] | None = None,
+    dst: int | None = None,
+    group: ProcessGroup | None = None,
+    group_dst: int | None = None,
+) -> None:
+    """Puts a copy of rank r's object in `object_gather_list[r]` on rank `dst`."""
+    if group := joined(group):
+        group.gather_object(
+            obj, object_gather_list, root_or_zero(group, "gather", "dst", dst, group_dst)
+        )
+
+
+def broadcast_object_list(
+    object_list: list[Any],
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    device: object = None,
+    group_src: int | None = None,
+) -> None:
+    """Fills the list, on every other rank, with copies of rank `src`'s objects."""
+    if group := joined(group):
+        group.broadcast_object_list(
+            object_list, root_or_zero(group, "broadcast", "src", src, group_src)
+        )
+
+
+def scatter_object_list(
+    scatter_object_output_list: list[Any],
+    scatter_object_input_list: Sequence[object] | None = None,
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    group_src: int | None = None,
+) -> None:
+    """Puts a copy of rank `src`'s r-th object first in the output list of rank r."""
+    if group := joined(group):
+        group.scatter_object_list(
+            scatter_object_output_list,
+            scatter_object_input_list,
+            root_or_zero(group, "scatter", "src", src, group_src),
+        )

@@ -1,0 +1,121 @@
+"""torch.distributed's calls between two ranks. Ranks are given as for the collectives."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pyc10d.group import arguments, world
+from pyc10d.group.addressing import joined, peer, source
+from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group.work import Work
+
+
+def send(
+    tensor: object,
+    dst: int | None = None,
+    group: ProcessGroup | None = None,
+    tag: int = 0,
+    group_dst: int | None = None,
+) -> None:
+    """Sends to rank `dst`. Above 64 KiB this waits for the matching receive."""
+    if group := joined(group):
+        group.send(tensor, peer(group, "dst", dst, group_dst), tag)
+
+
+def recv(
+    tensor: object,
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    tag: int = 0,
+    group_src: int | None = None,
+) -> int:
+    """Receives the oldest send with that tag from `src`, or from anybody. Returns the sender."""
+    group = joined(group)
+    return group._ranks[group.recv(tensor, source(group, src, group_src), tag)] if group else -1
+
+
+def isend(
+    tensor: object,
+    dst: int | None = None,
+    group: ProcessGroup | None = None,
+    tag: int = 0,
+    group_dst: int | None = None,
+) -> Work | None:
+    """`send` in the background."""
+    group = joined(group)
+    return group and group.isend(tensor, peer(group, "dst", dst, group_dst), tag)
+
+
+def irecv(
+    tensor: object,
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    tag: int = 0,
+    group_src: int | None = None,
+) -> Work | None:
+    """`recv` in the background."""
+    group = joined(group)
+    return group and group.irecv(tensor, source(group, src, group_src), tag)
+
+
+def send_object_list(
+    object_list: Sequence[object],
+    dst: int | None = None,
+    group: ProcessGroup | None = None,
+    device: object = None,
+    group_dst: int | None = None,
+    use_batch: bool = False,
+) -> None:
+    """Sends copies of the objects to rank `dst`."""
+    if group := joined(group):
+        group.send_object_list(object_list, peer(group, "dst", dst, group_dst))
+
+
+def recv_object_list(
+    object_list: list[Any],
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    device: object = None,
+    group_src: int | None = None,
+    use_batch: bool = False,
+) -> int:
+    """Fills the list from `src`'s `send_object_list`, or anybody's. Returns the sender."""
+    if group := joined(group):
+        return group._ranks[group.recv_object_list(object_list, source(group, src, group_src))]
+    return -1
+
+
+_find_peer = peer
+
+
+class P2POp:
+    """One `isend` or `irecv`, for `batch_isend_irecv`."""
+
+    def __init__(
+        self,
+        op: Callable[..., Work | None],
+        tensor: object,
+        peer: int | None = None,
+        group: ProcessGroup | None = None,
+        tag: int = 0,
+        group_peer: int | None = None,
+    ) -> None:
+        if op is not isend and op is not irecv:
+            raise ValueError(f"op must be pyc10d.isend or pyc10d.irecv, not {op!r}")
+        self.op, self.tensor, self.group, self.tag = op, tensor, world.resolve(group), tag
+        self.group_peer = _find_peer(self.group, "peer", peer, group_peer)
+        self.peer = self.group._ranks[self.group_peer]
+
+    def __repr__(self) -> str:
+        return f"P2POp({self.op.__name__}, peer={self.peer}, tag={self.tag})"
+
+
+def batch_isend_irecv(p2p_op_list: Sequence[P2POp]) -> list[Work]:
+    """Starts all the transfers, or none if one has a bad argument. Returns a work for each."""
+    checked = []
+    for each in arguments.sequence("p2p_op_list", p2p_op_list):
+        if not isinstance(each, P2POp):
+            raise TypeError(f"p2p_op_list must hold P2POp objects, not {type(each).__name__}")
+        prepare = each.group._outgoing if each.op is isend else each.group._incoming
+        outputs = [] if each.op is isend else [each.tensor]
+        checked.append((each.group, prepare(each.tensor, each.group_peer, each.tag), outputs))
+    return [group._sequencer.start(mail, outputs) for group, mail, outputs in checked]

@@ -1,0 +1,136 @@
+"""Keeps a group's calls in the order in which they were made, blocking or not.
+
+The core orders single calls itself. A routine is several calls with Python between them. One that
+runs in the background takes the lane, and later calls queue there until it is empty again.
+"""
+
+import collections
+import contextlib
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from pyc10d._native import Call, Group, Mail
+from pyc10d.errors import DistError, MismatchError, PeerLostError
+from pyc10d.group import relay
+from pyc10d.group.work import CoreWork, RoutineWork, Work
+
+Routine = Callable[[], object]
+
+_FEWEST_BETWEEN_SWEEPS = 16
+
+
+class Sequencer:
+    def __init__(self, core: Group, set_hot_address: Callable[[int | None], None]) -> None:
+        self.core, self._set_hot_address = core, set_hot_address
+        self._lock = threading.RLock()
+        self._routine_lock = threading.RLock()
+        self._lane: collections.deque[RoutineWork] = collections.deque()
+        self._lane_has_thread = False
+        self._pending: dict[Work, None] = {}
+        self._sweep_at = _FEWEST_BETWEEN_SWEEPS
+        self._mismatched: Work | None = None
+
+    def issue(self, action: Call | Routine, outputs: list[Any], async_op: bool) -> Work | None:
+        if not async_op and not self._lane:
+            self._run(action)
+            return None
+        if not self._lane and isinstance(action, Call) and not action.needs_copy:
+            return self.start(action, outputs)
+        work = self._enqueue(functools.partial(self._run, action), outputs)
+        if async_op:
+            return work
+        work.wait()
+        return None
+
+    def refuse(self, collective: str) -> None:
+        self.issue(functools.partial(self.core.refuse, collective), [], async_op=bool(self._lane))
+
+    def start(self, request: Call | Mail, outputs: list[Any]) -> Work:
+        self._forget_completed()
+        handle = self.core.handle_for(request)
+        work = CoreWork(handle, outputs, self._note_end)
+        self._pending[work] = None
+        try:
+            handle.start()
+        finally:
+            if not handle.has_started:
+                del self._pending[work]
+        if isinstance(request, Mail) and outputs and request.operand.needs_copy:
+            work._watch()  # so that the copy is written back even if nobody asks
+        return work
+
+    def _run(self, action: Call | Routine) -> None:
+        if isinstance(action, Call):
+            self.core.run(action)
+            return
+        with self._routine_lock:
+            try:
+                action()
+            except (KeyboardInterrupt, SystemExit, MemoryError) as error:
+                self.core.abort(PeerLostError, f"{type(error).__name__} in the middle of a call.")
+                raise
+
+    def _enqueue(self, routine: Routine, outputs: list[Any]) -> Work:
+        self.core.check_owner()
+        work = RoutineWork(self.core, routine, outputs, self._note_end)
+        with self._lock:
+            if not self._lane_has_thread:
+                relay.start("pyc10d routines", self._run_next)
+                self._lane_has_thread = True
+            self._set_hot_address(None)
+            self._pending[work] = None
+            self._lane.append(work)
+        return work
+
+    def _run_next(self) -> relay.Step | None:
+        with self._lock:
+            if not self._lane:
+                self._lane_has_thread = False
+                return None
+            work = self._lane[0]
+        work.run()
+        with self._lock:
+            self._lane.popleft()
+            if not self._lane:
+                self._set_hot_address(self.core.address)
+        return work._complete_future
+
+    def _note_end(self, work: Work) -> None:
+        self._pending.pop(work, None)
+        if self._mismatched is None and isinstance(work._error, MismatchError):
+            self._mismatched = work
+
+    def _forget_completed(self) -> None:
+        """Lets go of works whose handles were dropped. Transfers may end in any order."""
+        with contextlib.suppress(
+            StopIteration, RuntimeError
+        ):  # empty, or changed by another thread
+            while next(iter(self._pending)).is_completed():
+                pass
+        if len(self._pending) >= self._sweep_at:
+            for work in list(self._pending):
+                work.is_completed()
+            self._sweep_at = 2 * len(self._pending) + _FEWEST_BETWEEN_SWEEPS
+
+    def close(self, finishes_work: bool) -> None:
+        """Raises a mismatch that nobody has seen."""
+        if not self.core.is_owned:
+            return
+        try:
+            for work in list(self._pending) if finishes_work else ():
+                with contextlib.suppress(DistError):
+                    was_seen = work._was_seen
+                    try:
+                        work._block(None)
+                    finally:
+                        work._was_seen = was_seen
+        finally:
+            try:
+                self.core.close()
+            finally:
+                for work in list(self._pending):
+                    work.is_completed()
+        if self._mismatched is not None and not self._mismatched._was_seen:
+            self._mismatched.wait()

@@ -8,7 +8,6 @@ test's, so even a killed test leaves none behind.
 import contextlib
 import ctypes
 import functools
-import json
 import os
 import shutil
 import signal
@@ -55,9 +54,9 @@ class Host:
                 assert libc.setns(namespace.fileno(), 0) == 0, os.strerror(ctypes.get_errno())
         os.chdir(folder)
 
-    def sent_bytes(self):
-        """All that this host has sent to the others, headers included."""
-        return json.loads(self.shell("ip -j -s link show eth0"))[0]["stats64"]["tx"]["bytes"]
+    def sent_bytes(self, interface="eth0"):
+        """Since the host was made, headers included."""
+        return int(self.shell(f"cat /sys/class/net/{interface}/statistics/tx_bytes"))
 
     def processes(self):
         own = os.readlink(f"/proc/{self.pid}/ns/net")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import pyc10d
 from jobs import mpirun, require
 from test_launchers import REPORT, reports
 
@@ -75,6 +76,45 @@ def test_a_failing_rank_ends_the_job(under_mpirun, failure, others):
     assert done.returncode != 0 and "the cause" in done.stdout
 
 
+def test_groups_from_communicators(under_mpirun):
+    done = under_mpirun("""
+        import os, numpy, pyc10d
+        from mpi4py import MPI
+        world = MPI.COMM_WORLD
+        pending = world.irecv()  # must not take a message of pyc10d's
+        for comm in (world.Split(0, -world.rank), world.Split(world.rank % 2), MPI.COMM_SELF):
+            group = pyc10d.ProcessGroup.from_mpi(comm)
+            assert (group.rank(), group.size()) == (comm.rank, comm.size)
+            pyc10d.all_reduce(total := numpy.array([world.rank + 1]), group=group)
+            assert total[0] == comm.allreduce(world.rank + 1)
+        assert not pending.Test()
+        pending.Cancel()
+        pending.Wait()
+    """)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("timeout", "alarm", "error"), [(0.2, 0, "DistTimeoutError"), (1000, 0.2, "KeyboardInterrupt")]
+)
+def test_waiting_in_mpi_for_a_rank_that_never_comes(under_mpirun, timeout, alarm, error):
+    done = under_mpirun(f"""
+        import signal, time, pyc10d
+        from mpi4py import MPI
+        if MPI.COMM_WORLD.rank != 0:
+            time.sleep(1000)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, {alarm})
+        pyc10d.ProcessGroup.from_mpi(MPI.COMM_WORLD, timeout={timeout})
+    """)
+    assert done.returncode != 0 and error in done.stdout
+
+
+def test_what_is_no_communicator():
+    with pytest.raises(TypeError, match="mpi4py intracommunicator"):
+        pyc10d.ProcessGroup.from_mpi(None)
+
+
 WITHOUT_MPI4PY = "\n    import sys; sys.modules['mpi4py'] = None"
 
 
@@ -100,7 +140,19 @@ def test_mpich_s_own_library(under_mpirun, tmp_path):
     # Debian renames the library that mpi4py's wheel asks for.
     (tmp_path / "libmpi.so.12").symlink_to(library("libmpich.so.12"))
     env = {"MPI4PY_LIBMPI": "libmpi.so.12", "LD_LIBRARY_PATH": tmp_path}
-    assert reports(under_mpirun(REPORT, "mpirun.mpich", **env)) == OF_THREE
+    # MPICH 4.0 on UCX's TCP can hang in MPI_Finalize, with or without pyc10d.
+    source = """
+        import pathlib, numpy, pyc10d
+        pyc10d.init_process_group(timeout=60)
+        pyc10d.all_reduce(total := numpy.array([pyc10d.get_rank() + 1]))
+        pathlib.Path(f"report-{pyc10d.get_rank()}").write_text(str(total[0]))
+        pyc10d.barrier()
+        from mpi4py import MPI
+        MPI.COMM_WORLD.Abort()
+    """
+    done = under_mpirun(source, "mpirun.mpich", **env)
+    found = [path.read_text() for path in sorted(tmp_path.glob("report-*"))]
+    assert found == ["6"] * 3, done.stdout
 
 
 def test_an_mpi4py_for_another_mpi_is_caught(under_mpirun):

@@ -1,0 +1,130 @@
+"""Shared memory within a host and TCP between hosts, in one group."""
+
+import numpy as np
+import pytest
+
+import pyc10d
+from hosts import Network
+from jobs import die
+from pyc10d import PeerLostError
+
+LAYOUTS = {"blocks": [0, 0, 1, 1], "round-robin": [0, 1, 2, 0, 1], "unequal": [1, 0, 0, 0]}
+COUNTS = (1, 13, 300_001)
+MIB = 1 << 20
+
+
+@pytest.fixture(params=LAYOUTS.values(), ids=LAYOUTS)
+def layout(request):
+    return request.param
+
+
+@pytest.fixture
+def three_hosts(tmp_path):
+    with Network(tmp_path, 3) as network:
+        yield network
+
+
+def piece(source, target, count):
+    return np.arange(count, dtype=np.int64) * (source + 1) + 1000 * target + source
+
+
+def same(actual, expected):
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def check_reductions(rank, size, count):
+    totals = [sum(piece(source, target, count) for source in range(size)) for target in range(size)]
+    for algorithm in ("auto", "hierarchical", "ring", "recursive_doubling", "ordered"):
+        own = piece(rank, 0, count)
+        pyc10d.all_reduce(own, algorithm=algorithm)
+        same(own, totals[0])
+    own = piece(rank, 0, count)
+    pyc10d.reduce(own, size - 1)
+    same(own, totals[0] if rank == size - 1 else piece(rank, 0, count))
+    pyc10d.reduce_scatter(own, [piece(rank, target, count) for target in range(size)])
+    same(own, totals[rank])
+
+
+def check_movements(rank, size, count):
+    def blanks():
+        return [np.zeros(count, np.int64) for _ in range(size)]
+
+    outgoing = [piece(rank, target, count) for target in range(size)]
+    incoming = [piece(source, rank, count) for source in range(size)]
+    firsts = [piece(source, 0, count) for source in range(size)]
+
+    own = piece(rank, 0, count)
+    pyc10d.broadcast(own, 1)
+    same(own, firsts[1])
+    pyc10d.scatter(own, outgoing if rank == 2 else None, 2)
+    same(own, incoming[2])
+    pyc10d.all_gather(received := blanks(), outgoing[0])
+    same(received, firsts)
+    pyc10d.gather(outgoing[0], received := blanks() if rank == 1 else None, 1)
+    if rank == 1:
+        same(received, firsts)
+    pyc10d.all_to_all(received := blanks(), outgoing)
+    same(received, incoming)
+
+    sending = pyc10d.isend(outgoing[(rank + 1) % size], (rank + 1) % size)
+    pyc10d.recv(own, (rank - 1) % size)
+    sending.wait()
+    same(own, incoming[rank - 1])
+
+
+def test_every_collective(three_hosts, layout):
+    def body(rank, size):
+        for count in COUNTS:
+            check_reductions(rank, size, count)
+            check_movements(rank, size, count)
+        pyc10d.all_gather_object(objects := [None] * size, {"rank": rank})
+        assert objects == [{"rank": other} for other in range(size)]
+        pyc10d.barrier()
+
+    three_hosts.run(body, layout)
+
+
+def test_subgroups_within_and_across_hosts(network):
+    def body(rank, _):
+        for members in ([0, 2], [0, 1], [1, 2, 3]):
+            group = pyc10d.new_group(members)
+            if rank in members:
+                pyc10d.all_reduce(own := piece(rank, 0, 100_000), group=group)
+                same(own, sum(piece(member, 0, 100_000) for member in members))
+
+    network.run(body, [0, 1, 0, 1])
+
+
+def test_all_ranks_get_the_same_bits(three_hosts, layout):
+    def body(rank, _):
+        arrays = [np.random.default_rng(rank).normal(size=n).astype(np.float32) for n in COUNTS]
+        for array in arrays:
+            pyc10d.all_reduce(array)
+        return b"".join(array.tobytes() for array in arrays)
+
+    assert len(set(three_hosts.run(body, layout))) == 1
+
+
+@pytest.mark.parametrize("layout", [[0, 1], [0, 0, 1, 1], [0, 1, 0, 1], [0, 1, 1, 1]], ids=str)
+def test_more_ranks_a_host_send_no_more_between_hosts(network, layout):
+    """Each host must send the array once, and loopback must carry none of it."""
+
+    def body(*_):
+        pyc10d.all_reduce(np.ones(8 * MIB, np.uint8))
+        pyc10d.barrier()
+
+    network.run(body, layout)
+    for host in network.hosts:
+        assert 8 * MIB < host.sent_bytes() < 9 * MIB
+        assert host.sent_bytes("lo") < MIB / 8
+
+
+def test_a_death_is_named_on_every_host(network):
+    def body(rank, _):
+        pyc10d.barrier()
+        if rank == 3:
+            die()
+        pyc10d.all_reduce(np.ones(MIB))
+
+    for outcome in network.attempt(body, [0, 0, 1, 1])[:3]:
+        assert isinstance(outcome.error, PeerLostError) and outcome.error.ranks == [3]

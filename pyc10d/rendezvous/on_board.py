@@ -24,7 +24,7 @@ from pyc10d.rendezvous.star_guest import StarGuest
 from pyc10d.rendezvous.star_host import StarHost
 
 _INVITATION, _KNOCK = "invitation", "knock"
-_RIVAL_S = 1.0
+_RIVAL_S = 3.0
 
 
 class _Note(NamedTuple):

@@ -2,8 +2,12 @@ add_library(test_reference OBJECT reference.c)
 target_include_directories(test_reference PUBLIC "${PROJECT_SOURCE_DIR}/csrc")
 target_link_libraries(test_reference PUBLIC m)
 
-add_library(test_job OBJECT job.c)
+add_library(test_job OBJECT job.c exercise.c)
 target_link_libraries(test_job PUBLIC pyc10d Threads::Threads)
+
+add_library(test_checker_parts OBJECT checker/arrays.c checker/claims.c checker/layouts.c
+                                      checker/progress.c checker/steps.c)
+target_include_directories(test_checker_parts PUBLIC "${PROJECT_SOURCE_DIR}/csrc")
 
 # Builds test_<name>.c. It runs once for each of VARIANTS, which it gets as its argument.
 function(pyc10d_test name)
@@ -25,12 +29,26 @@ pyc10d_test(hmac LINK pyc10d_core)
 pyc10d_test(handshake LINK pyc10d_core)
 pyc10d_test(links LINK pyc10d_core VARIANTS shm tcp)
 
+set(checked_sizes up_to_64 up_to_4096)
+if(NOT PYC10D_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+    # Some 100 million rounds, which take seconds natively but minutes otherwise.
+    list(APPEND checked_sizes quadratic_4096)
+endif()
+pyc10d_test(schedules LINK pyc10d_core test_checker_parts VARIANTS ${checked_sizes})
+pyc10d_test(checker LINK pyc10d_core test_checker_parts)
+pyc10d_test(selection LINK pyc10d_core test_checker_parts)
+
 # These link the shared library, so they also show that it exports what the header declares.
 set(layouts shm tcp two_hosts)
 pyc10d_test(group_sizes LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_reductions LINK test_job test_reference VARIANTS ${layouts})
 pyc10d_test(group_barrier LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_mismatch LINK test_job VARIANTS ${layouts})
+pyc10d_test(group_pieces LINK test_job VARIANTS ${layouts})
+pyc10d_test(group_piece_mismatch LINK test_job VARIANTS ${layouts})
+pyc10d_test(group_background LINK test_job VARIANTS ${layouts})
+pyc10d_test(group_transfers LINK test_job VARIANTS ${layouts})
+pyc10d_test(group_subgroups LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_killed_rank LINK test_job VARIANTS ${layouts})
 
 get_directory_property(all_tests TESTS)

@@ -9,7 +9,7 @@
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 
 /* Printed with a failure. Weak, so that all files of a test share one. */
-__attribute__((weak)) char check_case[256];
+__attribute__((weak)) _Thread_local char check_case[256];
 #define NAME_CASE(...) snprintf(check_case, sizeof check_case, __VA_ARGS__)
 
 #define CHECK_THAT(condition, format, ...)                                                         \

@@ -10,8 +10,6 @@
 #include <unistd.h>
 
 #define LOOPBACK "127.0.0.1"
-/* Long enough for an emulator on a busy machine. */
-#define TIMEOUT_NS INT64_C(30000000000)
 
 typedef struct {
     pthread_barrier_t all_are_listed;
@@ -69,19 +67,42 @@ static pyc_node *start_node(const job_options *options, rendezvous *meeting, int
     return node;
 }
 
-static pyc_group *create_world(const job_options *options, pyc_node *node) {
+pyc_group *job_create_group(const job_rank *self, uint64_t id, const int32_t *members,
+                            int32_t size) {
+    cpu_set_t cpus;
+    CHECK(sched_getaffinity(0, sizeof cpus, &cpus) == 0);
+    pyc_group_options options = {.id = id,
+                                 .members = members,
+                                 .size = size,
+                                 .timeout_ns = JOB_TIMEOUT_NS,
+                                 .crowded = self->size > CPU_COUNT(&cpus)};
+    pyc_group *group;
+    CHECK_OK(pyc_group_create(self->node, &options, &group));
+    return group;
+}
+
+void job_end_group(pyc_group *group) {
+    CHECK_OK(pyc_group_close(group));
+    pyc_group_free(group);
+}
+
+void job_barrier(pyc_group *group) {
+    CHECK_OK(pyc_group_call(group, &(pyc_call){.collective = PYC_COLLECTIVE_BARRIER}));
+}
+
+void job_poll_until_done(const pyc_work *work) {
+    enum { PAUSE_US = 200 };
+    for (int64_t slept_us = 0; !pyc_work_is_done(work); slept_us += PAUSE_US) {
+        CHECK(slept_us < JOB_TIMEOUT_NS / 1000);
+        usleep(PAUSE_US);
+    }
+}
+
+static pyc_group *create_world(const job_options *options, const job_rank *self) {
     int32_t members[JOB_MAX_RANKS];
     for (int32_t rank = 0; rank < options->size; rank++)
         members[rank] = rank;
-    cpu_set_t cpus;
-    CHECK(sched_getaffinity(0, sizeof cpus, &cpus) == 0);
-    pyc_group_options world = {.id = 1,
-                               .members = members,
-                               .size = options->size,
-                               .timeout_ns = TIMEOUT_NS,
-                               .crowded = options->size > CPU_COUNT(&cpus)};
-    pyc_group *group;
-    CHECK_OK(pyc_group_create(node, &world, &group));
+    pyc_group *group = job_create_group(self, 1, members, options->size);
     CHECK_EQUAL(pyc_group_uses_shared_memory(group), options->layout != JOB_TCP);
     return group;
 }
@@ -90,10 +111,9 @@ static void be_rank(const job_options *options, rendezvous *meeting, int32_t ran
                     void (*run_rank)(const job_rank *self)) {
     job_rank self = {.rank = rank, .size = options->size, .argument = options->argument};
     self.node = start_node(options, meeting, rank);
-    self.group = create_world(options, self.node);
+    self.group = create_world(options, &self);
     run_rank(&self);
-    CHECK_OK(pyc_group_close(self.group));
-    pyc_group_free(self.group);
+    job_end_group(self.group);
     pyc_node_free(self.node);
 }
 

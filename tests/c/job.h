@@ -8,6 +8,8 @@
 #include <string.h>
 
 enum { JOB_MAX_RANKS = 8 };
+/* Long enough for an emulator on a busy machine. */
+#define JOB_TIMEOUT_NS INT64_C(30000000000)
 
 typedef enum {
     JOB_SHM,
@@ -34,6 +36,16 @@ job_layout job_layout_from(int argument_count, char **arguments);
 
 /* Fails the test unless every rank ends as expected. The caller must have no other thread. */
 void job_run(job_options options, void (*run_rank)(const job_rank *self));
+
+/* Collective among the members. The id is above 1, which the group of all ranks has. */
+pyc_group *job_create_group(const job_rank *self, uint64_t id, const int32_t *members,
+                            int32_t size);
+void job_end_group(pyc_group *group);
+
+void job_barrier(pyc_group *group);
+
+/* Polls, and never waits for the work, so only the library's own threads can finish it. */
+void job_poll_until_done(const pyc_work *work);
 
 /* Zeroed memory that the ranks of later jobs share with each other and with the caller. */
 void *job_shared_memory(size_t bytes);

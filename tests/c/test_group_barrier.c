@@ -14,7 +14,7 @@ static void each_rank_is_late_once(const job_rank *self) {
         if (self->rank == late)
             usleep(LATENESS_US);
         ++*entries;
-        CHECK_OK(pyc_group_call(self->group, &(pyc_call){.collective = PYC_COLLECTIVE_BARRIER}));
+        job_barrier(self->group);
         CHECK(*entries >= (late + 1) * self->size);
     }
 }

@@ -1,4 +1,4 @@
-/* What all_reduce computes, for every dtype, op and algorithm. */
+/* What the reducing collectives compute, for every dtype, op and algorithm. */
 #include "job.h"
 #include "noise.h"
 #include "reference.h"
@@ -13,15 +13,34 @@ enum { MAX_SIZE = 5, PATTERN_COUNT = 37, CHUNKED_COUNT = 271 * PATTERN_COUNT };
 static char inputs[MAX_SIZE][PATTERN_COUNT * LARGEST_ELEMENT_BYTES];
 static char actual[CHUNKED_COUNT * LARGEST_ELEMENT_BYTES], expected[sizeof actual];
 
+static void repeat_pattern(const job_rank *self, pyc_dtype dtype, char *array, uint64_t count) {
+    size_t pattern_bytes = PATTERN_COUNT * element_bytes(dtype);
+    for (size_t i = 0; i < count / PATTERN_COUNT; i++)
+        memcpy(array + i * pattern_bytes, inputs[self->rank], pattern_bytes);
+}
+
+/* Whatever the collective, this leaves the reduced pattern in `actual` on every rank. */
 static pyc_status reduce_inputs(const job_rank *self, pyc_call call) {
-    NAME_CASE("rank %d of %d: %s of %ju %s by %s", self->rank, self->size, pyc_op_name(call.op),
-              (uintmax_t)call.count, pyc_dtype_name(call.dtype),
-              pyc_algorithm_name(call.algorithm));
-    size_t pattern_bytes = PATTERN_COUNT * element_bytes(call.dtype);
-    for (size_t i = 0; i < call.count / PATTERN_COUNT; i++)
-        memcpy(actual + i * pattern_bytes, inputs[self->rank], pattern_bytes);
+    static char pieces[MAX_SIZE * sizeof *inputs];
+    NAME_CASE("rank %d of %d: %s, %s of %ju %s by %s", self->rank, self->size,
+              pyc_collective_name(call.collective), pyc_op_name(call.op), (uintmax_t)call.count,
+              pyc_dtype_name(call.dtype), pyc_algorithm_name(call.algorithm));
     call.data = actual;
-    return pyc_group_call(self->group, &call);
+    if (call.collective == PYC_COLLECTIVE_REDUCE_SCATTER) {
+        repeat_pattern(self, call.dtype, pieces, call.count * (uint64_t)self->size);
+        call.input = pieces;
+    } else {
+        repeat_pattern(self, call.dtype, actual, call.count);
+    }
+    pyc_status status = pyc_group_call(self->group, &call);
+    if (status != PYC_OK || call.collective != PYC_COLLECTIVE_REDUCE)
+        return status;
+    pyc_call share = {.collective = PYC_COLLECTIVE_BROADCAST,
+                      .dtype = call.dtype,
+                      .root = call.root,
+                      .data = actual,
+                      .count = call.count};
+    return pyc_group_call(self->group, &share);
 }
 
 static void check_against_left_fold(const job_rank *self, pyc_call call) {
@@ -134,7 +153,8 @@ static void check_algorithm(const job_rank *self, pyc_call call) {
     }
     pyc_call floats = call;
     floats.dtype = PYC_DTYPE_FLOAT32;
-    all_ranks_get_the_same_bits(self, floats);
+    if (call.collective == PYC_COLLECTIVE_ALL_REDUCE)
+        all_ranks_get_the_same_bits(self, floats);
     floats.op = PYC_OP_AVG;
     check_op(self, floats);
     floats.op = PYC_OP_PREMUL_SUM;
@@ -146,8 +166,7 @@ static void check_algorithm(const job_rank *self, pyc_call call) {
     }
 }
 
-static void check_algorithms(const job_rank *self) {
-    pyc_call call = {.collective = PYC_COLLECTIVE_ALL_REDUCE};
+static void check_algorithms(const job_rank *self, pyc_call call) {
     for (; call.algorithm < PYC_ALGORITHM_COUNT; call.algorithm++) {
         if (!pyc_collective_has_algorithm(call.collective, call.algorithm)) {
             CHECK_STATUS(pyc_group_call(self->group, &call), PYC_ERROR_VALUE);
@@ -156,12 +175,19 @@ static void check_algorithms(const job_rank *self) {
         call.count = PATTERN_COUNT;
         check_algorithm(self, call);
         call.count = CHUNKED_COUNT;
-        check_algorithm(self, call);
+        if (call.collective == PYC_COLLECTIVE_ALL_REDUCE)
+            check_algorithm(self, call);
     }
+}
+
+static void check_collectives(const job_rank *self) {
+    check_algorithms(self, (pyc_call){.collective = PYC_COLLECTIVE_ALL_REDUCE});
+    check_algorithms(self, (pyc_call){.collective = PYC_COLLECTIVE_REDUCE, .root = self->size / 2});
+    check_algorithms(self, (pyc_call){.collective = PYC_COLLECTIVE_REDUCE_SCATTER});
 }
 
 int main(int argument_count, char **arguments) {
     job_options options = {.layout = job_layout_from(argument_count, arguments)};
     for (options.size = 1; options.size <= MAX_SIZE; options.size++)
-        job_run(options, check_algorithms);
+        job_run(options, check_collectives);
 }

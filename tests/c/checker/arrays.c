@@ -1,0 +1,175 @@
+/* What each rank's arrays hold before a collective, and what they must hold after it. */
+#include "model.h"
+
+static element input_element(int32_t rank, int32_t piece, uint64_t index) {
+    uint64_t name = noise((uint64_t)rank << 48 | (uint64_t)piece << 32 | index);
+    return (element){.name_sum = name, .expression = (uint32_t)name, .inputs = 1};
+}
+
+static bool has_all_pieces(const trial *setup, pyc_side side, int32_t rank) {
+    return side == PYC_ALL_PIECES || (side == PYC_ALL_PIECES_AT_ROOT && rank == setup->root);
+}
+
+static piece_table make_table(const trial *setup, int32_t rank, pyc_space side) {
+    piece_table table = {allocate_zeroed((uint64_t)setup->size, sizeof *table.parts),
+                         allocate_zeroed((uint64_t)setup->size + 1, sizeof *table.starts)};
+    for (int32_t peer = 0; peer < setup->size; peer++) {
+        table.parts[peer].count = side == PYC_SPACE_INPUT ? trial_piece_count(setup, rank, peer)
+                                                          : trial_piece_count(setup, peer, rank);
+        table.starts[peer + 1] = table.starts[peer] + table.parts[peer].count;
+    }
+    return table;
+}
+
+static void free_table(piece_table table) {
+    free(table.parts);
+    free(table.starts);
+}
+
+static space make_space(const trial *setup, pyc_side side, int32_t rank, const piece_table *table) {
+    space made = {0};
+    if (has_all_pieces(setup, side, rank))
+        made = (space){.table = table, .count = table->starts[setup->size]};
+    else if (side == PYC_ONE_PIECE)
+        made.count = trial_piece_count(setup, rank, rank);
+    made.elements = allocate_zeroed(made.count, sizeof *made.elements);
+    return made;
+}
+
+static void put_in_place(space *lone, const space *all, int32_t rank) {
+    if (lone->table || !all->table)
+        return;
+    free(lone->elements);
+    lone->elements = all->elements + all->table->starts[rank];
+    lone->is_borrowed = true;
+}
+
+static void fill_with_input(const trial *setup, space *side, int32_t rank) {
+    element *next = side->elements;
+    for (int32_t piece = 0; piece < (side->table ? setup->size : 1); piece++) {
+        uint64_t count = side->table ? side->table->parts[piece].count : side->count;
+        for (uint64_t index = 0; index < count; index++)
+            *next++ = input_element(rank, piece, index);
+    }
+}
+
+static pyc_plan make_plan(const trial *setup, const space *input, const space *data, int32_t rank) {
+    pyc_call call = {.collective = setup->collective,
+                     .dtype = PYC_DTYPE_FLOAT32,
+                     .root = setup->root,
+                     .count = trial_piece_count(setup, rank, rank)};
+    if (setup->pieces != EVEN_PIECES || rank % 2 == 1) {
+        call.input_parts = input->table ? input->table->parts : NULL;
+        call.data_parts = data->table ? data->table->parts : NULL;
+        if (call.input_parts && call.data_parts)
+            call.count = 0;
+    }
+    pyc_plan plan = pyc_plan_for(&call, rank, setup->size, setup->topology);
+    plan.segment_count = TRIAL_SEGMENT_COUNT;
+    plan.scratch_count = trial_scratch_count(setup);
+    return plan;
+}
+
+static void create_rank(model *group, int32_t number) {
+    const trial *setup = group->setup;
+    const pyc_shape *shape = pyc_shape_of(setup->collective);
+    model_rank *rank = &group->ranks[number];
+    const piece_table *input_table = &group->shared_table, *data_table = input_table;
+    if (setup->collective == PYC_COLLECTIVE_ALL_TO_ALL && setup->pieces != EVEN_PIECES) {
+        rank->own_input_table = make_table(setup, number, PYC_SPACE_INPUT);
+        rank->own_data_table = make_table(setup, number, PYC_SPACE_DATA);
+        input_table = &rank->own_input_table;
+        data_table = &rank->own_data_table;
+    }
+    space *input = &rank->spaces[PYC_SPACE_INPUT], *data = &rank->spaces[PYC_SPACE_DATA];
+    *input = make_space(setup, shape->input, number, input_table);
+    *data = make_space(setup, shape->data, number, data_table);
+    if (setup->is_in_place) {
+        put_in_place(input, data, number);
+        put_in_place(data, input, number);
+    }
+    fill_with_input(setup, shape->input == PYC_NO_PIECE ? data : input, number);
+    input->is_read_only = true;
+    data->is_read_only = (setup->collective == PYC_COLLECTIVE_REDUCE && number != setup->root) ||
+                         (setup->collective == PYC_COLLECTIVE_BROADCAST && number == setup->root);
+    rank->plan = make_plan(setup, input, data, number);
+}
+
+void create_ranks(model *group) {
+    const trial *setup = group->setup;
+    bool data_is_lone = pyc_shape_of(setup->collective)->data == PYC_ONE_PIECE;
+    group->shared_table = make_table(setup, 0, data_is_lone ? PYC_SPACE_INPUT : PYC_SPACE_DATA);
+    group->ranks = allocate_zeroed((uint64_t)setup->size, sizeof *group->ranks);
+    for (int32_t number = 0; number < setup->size; number++)
+        create_rank(group, number);
+}
+
+void free_ranks(model *group) {
+    for (model_rank *rank = group->ranks; rank < group->ranks + group->setup->size; rank++) {
+        for (size_t i = 0; i < LENGTH(rank->spaces); i++) {
+            if (!rank->spaces[i].is_borrowed)
+                free(rank->spaces[i].elements);
+        }
+        free_table(rank->own_input_table);
+        free_table(rank->own_data_table);
+    }
+    free_table(group->shared_table);
+    free(group->ranks);
+}
+
+static void check_reduced(model *group, const space *data, int32_t piece) {
+    const trial *setup = group->setup;
+    for (uint64_t index = 0; index < data->count; index++) {
+        element actual = data->elements[index], left_fold = input_element(0, piece, index);
+        for (int32_t rank = 1; rank < setup->size; rank++)
+            left_fold = combine(left_fold, input_element(rank, piece, index));
+        require(group, actual.inputs == setup->size && actual.name_sum == left_fold.name_sum,
+                "a result does not hold every input once");
+        require(group, actual.is_final, "a result has had no final fold");
+        require(group, !setup->needs_rank_order || actual.expression == left_fold.expression,
+                "a result is not folded in rank order");
+    }
+}
+
+static void check_same_as_first(model *group, const space *data) {
+    const element *first = group->ranks[0].spaces[PYC_SPACE_DATA].elements;
+    for (uint64_t index = 0; index < data->count; index++) {
+        element actual = data->elements[index];
+        require(group, actual.name_sum == first[index].name_sum && actual.is_final,
+                "a result does not hold every input once");
+        require(group, actual.expression == first[index].expression,
+                "the ranks fold in different orders");
+    }
+}
+
+static void check_moved(model *group, const element *actual, uint64_t count, int32_t from,
+                        int32_t piece) {
+    for (uint64_t index = 0; index < count; index++)
+        require(group, actual[index].name_sum == input_element(from, piece, index).name_sum,
+                "an element is not in its place");
+}
+
+static void check_result(model *group, int32_t rank) {
+    const trial *setup = group->setup;
+    const pyc_shape *shape = pyc_shape_of(setup->collective);
+    const space *data = &group->ranks[rank].spaces[PYC_SPACE_DATA];
+    int32_t piece = has_all_pieces(setup, shape->input, setup->root) ? rank : 0;
+    if (data->is_read_only) {
+        check_moved(group, data->elements, data->count, rank, 0);
+    } else if (setup->collective == PYC_COLLECTIVE_ALL_REDUCE && rank > 0) {
+        check_same_as_first(group, data);
+    } else if (shape->reduces) {
+        check_reduced(group, data, piece);
+    } else if (!data->table) {
+        check_moved(group, data->elements, data->count, setup->root, piece);
+    } else {
+        for (int32_t from = 0; from < setup->size; from++)
+            check_moved(group, data->elements + data->table->starts[from],
+                        data->table->parts[from].count, from, piece);
+    }
+}
+
+void check_results(model *group) {
+    for (int32_t rank = 0; rank < group->setup->size; rank++)
+        check_result(group, rank);
+}

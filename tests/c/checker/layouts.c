@@ -1,0 +1,46 @@
+#include "../noise.h"
+#include "checker.h"
+
+static int32_t least_divisor_from_root(int32_t size) {
+    int32_t divisor = 1;
+    while (divisor * divisor < size || size % divisor != 0)
+        divisor++;
+    return divisor;
+}
+
+static int32_t host_key(host_layout layout, int32_t size, int32_t rank) {
+    switch (layout) {
+    case ONE_RANK_A_HOST:
+        return -rank;
+    case EQUAL_HOSTS:
+        return rank / least_divisor_from_root(size);
+    case UNEQUAL_HOSTS: /* scattered, and each host about half as full as the one before */
+        return __builtin_ctzll(noise((uint64_t)size << 32 | (uint64_t)rank) | 32);
+    case ROUND_ROBIN:
+        return rank % (2 + size % 5);
+    default:
+        return 7;
+    }
+}
+
+pyc_topology make_topology(host_layout layout, int32_t size, int32_t **words) {
+    *words = malloc(pyc_topology_words(size) * sizeof **words);
+    CHECK(*words);
+    for (int32_t rank = 0; rank < size; rank++)
+        (*words)[rank] = host_key(layout, size, rank);
+    return pyc_topology_build(size, *words);
+}
+
+uint64_t trial_piece_count(const trial *setup, int32_t from, int32_t to) {
+    if (setup->pieces == EVEN_PIECES)
+        return setup->count;
+    bool goes_by_receiver = setup->collective == PYC_COLLECTIVE_SCATTER ||
+                            setup->collective == PYC_COLLECTIVE_REDUCE_SCATTER;
+    int32_t piece = goes_by_receiver ? to : from;
+    if (setup->pieces == SPARSE_PIECES)
+        return piece % (setup->size / 3 + 1) == 1 ? setup->count : 0;
+    if (setup->collective == PYC_COLLECTIVE_ALL_TO_ALL)
+        piece = from * setup->size + to;
+    uint64_t bits = noise((uint64_t)setup->size << 32 | (uint64_t)piece);
+    return bits % 4 == 0 ? 0 : bits / 4 % (setup->count + 1);
+}

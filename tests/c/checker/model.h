@@ -1,0 +1,93 @@
+/* The checker's picture of a group, shared among its parts. */
+#ifndef TESTS_CHECKER_MODEL_H
+#define TESTS_CHECKER_MODEL_H
+
+#include "../noise.h"
+#include "checker.h"
+#include "schedule/shape.h"
+
+#include <setjmp.h>
+
+/* What an element holds. Every input element has a random name. */
+typedef struct {
+    uint64_t name_sum;   /* tells which inputs went in, and how often, in any order */
+    uint32_t expression; /* tells the order and the bracketing too */
+    uint16_t inputs;     /* 0 if it was never written */
+    bool is_folded, is_final;
+} element;
+
+static inline element combine(element left, element right) {
+    return (element){.name_sum = left.name_sum + right.name_sum,
+                     .expression =
+                         (uint32_t)noise((uint64_t)left.expression << 32 | right.expression),
+                     .inputs = (uint16_t)(left.inputs + right.inputs)};
+}
+
+typedef struct {
+    pyc_part *parts;
+    uint64_t *starts; /* by piece, and one more */
+} piece_table;
+
+typedef struct {
+    element *elements;
+    uint64_t count;
+    const piece_table *table; /* NULL for a lone piece */
+    bool is_read_only, is_borrowed;
+} space;
+
+/* Where a range lies: its second half is what wraps round to the first piece. */
+typedef struct {
+    element *starts[2];
+    uint64_t counts[2];
+} place;
+
+typedef struct {
+    pyc_round round;
+    place leaving, arriving;
+    bool is_sending, is_receiving, has_ended, is_queued;
+    uint64_t next_round, opened_at, busy_until;
+    /* A bit for each of up to 64 witnesses, whose signature has reached this rank. */
+    uint64_t heard, heard_at_opening;
+    uint64_t sent;
+    int32_t last_target;
+    bool has_sent_between_hosts;
+    pyc_plan plan;
+    space spaces[PYC_SPACE_SCRATCH + 1];
+    piece_table own_input_table, own_data_table; /* where the ranks' tables differ */
+} model_rank;
+
+typedef struct {
+    const trial *setup;
+    model_rank *ranks;
+    piece_table shared_table;
+    int32_t *queue, queued;
+    cost *measured;
+    const char *fault;
+    jmp_buf at_fault;
+} model;
+
+static inline void require(model *group, bool condition, const char *fault) {
+    if (!condition) {
+        group->fault = fault;
+        longjmp(group->at_fault, 1);
+    }
+}
+
+static inline void *allocate_zeroed(uint64_t count, size_t bytes) {
+    void *memory = calloc(count + 1, bytes);
+    CHECK(memory);
+    return memory;
+}
+
+/* arrays.c */
+void create_ranks(model *group);
+void free_ranks(model *group);
+void check_results(model *group);
+
+/* steps.c */
+/* Checks a new round's ranges and hazards, finds its transfers' places, and runs its copy. */
+void begin_steps(model *group, model_rank *rank);
+void move_elements(model *group, place target, place source);
+void run_fold(model *group, model_rank *rank);
+
+#endif

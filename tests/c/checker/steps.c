@@ -1,0 +1,158 @@
+/* The steps of one round, and the rules that schedule.h sets for them. */
+#include "model.h"
+
+#include <string.h>
+
+/* The scratch space grows as it is used, or thousands of ranks would not fit in memory. */
+static void reserve_scratch(model *group, model_rank *rank, pyc_range range) {
+    space *scratch = &rank->spaces[PYC_SPACE_SCRATCH];
+    uint64_t end = range.offset + range.count;
+    if (range.space != PYC_SPACE_SCRATCH || range.count == 0 || end <= scratch->count)
+        return;
+    require(group, end <= rank->plan.scratch_count, "a range is outside the scratch space");
+    uint64_t count = PYC_MIN(2 * end, rank->plan.scratch_count);
+    scratch->elements = realloc(scratch->elements, count * sizeof(element));
+    CHECK(scratch->elements);
+    memset(scratch->elements + scratch->count, 0, (count - scratch->count) * sizeof(element));
+    scratch->count = count;
+}
+
+typedef enum { READING = 0, WRITING = 1, ACROSS_PIECES = 2 } range_use;
+
+static place find_place(model *group, model_rank *rank, pyc_range range, range_use use) {
+    const space *side = &rank->spaces[range.space];
+    require(group, range.piece >= 0 && range.piece < (side->table ? group->setup->size : 1),
+            "a range names a piece that does not exist");
+    if (range.count == 0)
+        return (place){0};
+    require(group, !(use & WRITING && side->is_read_only), "a step writes what it may only read");
+    uint64_t piece_start = side->table ? side->table->starts[range.piece] : 0;
+    uint64_t room = side->table ? side->table->parts[range.piece].count : side->count;
+    require(group, range.offset <= room, "a range is out of bounds");
+    if (use & ACROSS_PIECES)
+        room = side->count;
+    require(group, range.count <= room - range.offset, "a range is out of bounds");
+    uint64_t start = piece_start + range.offset;
+    uint64_t before_wrap = PYC_MIN(range.count, side->count - start);
+    return (place){{side->elements + start, side->elements},
+                   {before_wrap, range.count - before_wrap}};
+}
+
+static bool overlap(const place *one, const place *other) {
+    for (int i = 0; i < 2 && one->counts[0] && other->counts[0]; i++) {
+        for (int j = 0; j < 2; j++) {
+            uintptr_t first = (uintptr_t)one->starts[i], second = (uintptr_t)other->starts[j];
+            if (PYC_MAX(first, second) < PYC_MIN(first + one->counts[i] * sizeof(element),
+                                                 second + other->counts[j] * sizeof(element)))
+                return true;
+        }
+    }
+    return false;
+}
+
+static element *element_at(const place *where, uint64_t index) {
+    return index < where->counts[0] ? where->starts[0] + index
+                                    : where->starts[1] + (index - where->counts[0]);
+}
+
+void move_elements(model *group, place target, place source) {
+    for (uint64_t index = 0; index < source.counts[0] + source.counts[1]; index++) {
+        element moved = *element_at(&source, index);
+        require(group, moved.inputs > 0, "a step reads what was never written");
+        *element_at(&target, index) = moved;
+    }
+}
+
+static place place_of_transfer(model *group, model_rank *rank, pyc_transfer transfer,
+                               range_use use) {
+    if (transfer.peer == PYC_NOBODY)
+        return (place){0};
+    require(group,
+            transfer.peer >= 0 && transfer.peer < rank->plan.size &&
+                transfer.peer != rank->plan.rank,
+            "a transfer's peer is not another rank");
+    return find_place(group, rank, transfer.range, use | ACROSS_PIECES);
+}
+
+static void run_copy(model *group, model_rank *rank) {
+    const pyc_copy_step *copy = &rank->round.copy;
+    require(group, copy->target.count == copy->source.count, "a copy's two lengths differ");
+    if (copy->target.count == 0)
+        return;
+    place target = find_place(group, rank, copy->target, WRITING);
+    place source = find_place(group, rank, copy->source, READING);
+    if (target.starts[0] == source.starts[0])
+        return;
+    require(group,
+            !overlap(&target, &source) && !overlap(&target, &rank->leaving) &&
+                !overlap(&target, &rank->arriving) && !overlap(&source, &rank->arriving),
+            "a copy races with another step");
+    move_elements(group, target, source);
+}
+
+static pyc_range arrivals_of(const pyc_fold_step *fold) {
+    return pyc_scratch_range(fold->arrivals_offset, (uint64_t)fold->arrivals * fold->own.count);
+}
+
+void begin_steps(model *group, model_rank *rank) {
+    const pyc_round *round = &rank->round;
+    /* First of all, since the space may move as it grows. */
+    reserve_scratch(group, rank, round->receive.range);
+    reserve_scratch(group, rank, round->copy.target);
+    reserve_scratch(group, rank, round->fold.target);
+
+    rank->leaving = place_of_transfer(group, rank, round->send, READING);
+    rank->arriving = place_of_transfer(group, rank, round->receive, WRITING);
+    require(group, !overlap(&rank->leaving, &rank->arriving), "a receive races with the send");
+    run_copy(group, rank);
+}
+
+static element fold_element(model *group, const pyc_fold_step *fold, const element *own,
+                            const element *arrivals, uint64_t index) {
+    element result = {0};
+    for (int32_t position = 0; position <= fold->arrivals; position++) {
+        uint64_t arrival = (uint64_t)(position - (position > fold->own_position));
+        element operand = position == fold->own_position
+                              ? own[index]
+                              : arrivals[arrival * fold->own.count + index];
+        require(group, operand.inputs > 0, "a step reads what was never written");
+        bool is_called_fresh = position ? fold->stage.rest_are_fresh : fold->stage.first_is_fresh;
+        require(group, is_called_fresh == !operand.is_folded, "a fold's fresh flag is wrong");
+        require(group, !operand.is_final, "a final result is folded again");
+        result = position ? combine(result, operand) : operand;
+    }
+    result.is_folded = true;
+    result.is_final = fold->stage.is_final;
+    require(group, result.is_final == (result.inputs == group->setup->size),
+            "a fold's final flag is wrong");
+    return result;
+}
+
+void run_fold(model *group, model_rank *rank) {
+    const trial *setup = group->setup;
+    const pyc_fold_step *fold = &rank->round.fold;
+    uint64_t count = fold->target.count;
+    if (count == 0)
+        return;
+    require(group, pyc_shape_of(setup->collective)->reduces, "a fold has no op to apply");
+    require(group, fold->own.count == count, "a fold's two lengths differ");
+    require(group, count <= TRIAL_SEGMENT_COUNT || setup->size == 1, "a fold exceeds a segment");
+    require(group,
+            fold->own_position >= 0 && fold->own_position <= fold->arrivals &&
+                fold->arrivals < setup->size,
+            "a fold's operands are miscounted");
+    require(group, fold->stage.is_final || (setup->schedule->stores_partials && setup->size > 2),
+            "a partial sum is stored undeclared");
+
+    place target = find_place(group, rank, fold->target, WRITING);
+    place own = find_place(group, rank, fold->own, READING);
+    place arrivals = find_place(group, rank, arrivals_of(fold), READING);
+    require(group,
+            (!overlap(&target, &own) || target.starts[0] == own.starts[0]) &&
+                (!overlap(&target, &arrivals) ||
+                 (target.starts[0] - arrivals.starts[0]) % (int64_t)count == 0),
+            "a fold's target straddles an operand");
+    for (uint64_t index = 0; index < count; index++)
+        target.starts[0][index] =
+            fold_element(group, fold, own.starts[0], arrivals.starts[0], index);
+}

@@ -1,0 +1,205 @@
+#include "exercise.h"
+#include "noise.h"
+
+#define GUARD UINT32_C(0xa5a5a5a5)
+
+static bool is(const exercise *task, pyc_collective one, pyc_collective other) {
+    return task->collective == one || task->collective == other;
+}
+
+static bool works_on_one_array(const exercise *task) {
+    return task->collective == PYC_COLLECTIVE_BROADCAST ||
+           is(task, PYC_COLLECTIVE_ALL_REDUCE, PYC_COLLECTIVE_REDUCE);
+}
+
+static bool input_has_pieces(const exercise *task) {
+    return task->collective == PYC_COLLECTIVE_ALL_TO_ALL ||
+           is(task, PYC_COLLECTIVE_SCATTER, PYC_COLLECTIVE_REDUCE_SCATTER);
+}
+
+static bool data_has_pieces(const exercise *task) {
+    return task->collective == PYC_COLLECTIVE_ALL_TO_ALL ||
+           is(task, PYC_COLLECTIVE_GATHER, PYC_COLLECTIVE_ALL_GATHER);
+}
+
+static uint64_t piece_count(const exercise *task, int32_t from, int32_t to) {
+    if (task->form != PIECES_UNEVEN || works_on_one_array(task))
+        return task->count;
+    int32_t pair =
+        (data_has_pieces(task) ? from : 0) * JOB_MAX_RANKS + (input_has_pieces(task) ? to : 0);
+    uint64_t bits = noise(noise(task->seed) + (uint64_t)pair);
+    return bits % 4 == 0 ? 0 : bits / 4 % (task->count + 1);
+}
+
+/* Rank r holds noise times weight(r), so a missing or doubled rank changes the sum. */
+static uint32_t weight(int32_t rank) {
+    return (uint32_t)noise((uint64_t)rank) | 1;
+}
+
+static uint32_t total_weight(const exercise *task) {
+    uint32_t total = 0;
+    for (int32_t rank = 0; rank < task->size; rank++)
+        total += weight(rank);
+    return total;
+}
+
+static uint64_t piece_seed(const exercise *task, int32_t piece) {
+    return noise(task->seed * JOB_MAX_RANKS + (uint64_t)piece);
+}
+
+static void fill_part(const exercise *task, pyc_part part, int32_t piece) {
+    uint64_t seed = piece_seed(task, piece);
+    uint32_t *elements = part.data, own_weight = weight(task->rank);
+    for (uint64_t i = 0; i < part.count; i++)
+        elements[i] = (uint32_t)noise(seed + i) * own_weight;
+}
+
+static void check_part(const exercise *task, pyc_part part, int32_t piece, uint32_t factor) {
+    uint64_t seed = piece_seed(task, piece);
+    const uint32_t *elements = part.data;
+    for (uint64_t i = 0; i < part.count; i++)
+        CHECK_THAT(elements[i] == (uint32_t)noise(seed + i) * factor, "element %ju is wrong",
+                   (uintmax_t)i);
+}
+
+/* A block holds its length, the elements, and a guard on either side of them. */
+static uint32_t *allocate_guarded(uint64_t count, void **block) {
+    uint32_t *words = *block = malloc((count + 3) * sizeof *words);
+    CHECK(words);
+    memset(words, GUARD & 0xff, (count + 3) * sizeof *words);
+    words[0] = (uint32_t)count;
+    return count ? words + 2 : NULL;
+}
+
+static void free_guarded(uint32_t *words) {
+    CHECK(!words || (words[1] == GUARD && words[words[0] + 2] == GUARD));
+    free(words);
+}
+
+static bool uses_tables(const exercise *task) {
+    return task->form == PIECES_UNEVEN || (task->form == PIECES_EVEN_IN_TABLES && task->rank % 2);
+}
+
+static void make_lone_piece(const exercise *task, exercise_side *side) {
+    uint64_t count = piece_count(task, task->rank, task->rank);
+    side->part_count = 1;
+    side->parts[0] = (pyc_part){allocate_guarded(count, &side->blocks[0]), count};
+}
+
+/* Returns the table for the call, if it takes one. */
+static const pyc_part *make_pieces(const exercise *task, exercise_side *side) {
+    side->part_count = task->size;
+    if (!uses_tables(task)) {
+        uint32_t *all = allocate_guarded(task->count * (uint64_t)task->size, &side->blocks[0]);
+        for (int32_t peer = 0; all && peer < task->size; peer++)
+            side->parts[peer] = (pyc_part){all + (uint64_t)peer * task->count, task->count};
+        return NULL;
+    }
+    for (int32_t peer = 0; peer < task->size; peer++) {
+        uint64_t count = side == &task->input ? piece_count(task, task->rank, peer)
+                                              : piece_count(task, peer, task->rank);
+        side->parts[peer] = (pyc_part){allocate_guarded(count, &side->blocks[peer]), count};
+    }
+    return side->parts;
+}
+
+static void put_in_place(exercise *task) {
+    pyc_part *input = task->input.parts, *data = task->data.parts;
+    if (!task->input.part_count || !task->data.part_count)
+        return;
+    if (!input_has_pieces(task))
+        input[0] = data[task->rank];
+    else if (!data_has_pieces(task))
+        data[0] = input[task->rank];
+    else if (uses_tables(task))
+        data[task->rank] = input[task->rank];
+}
+
+static void name_case(const exercise *task) {
+    NAME_CASE("rank %d of %d: %s by %s, count %ju, piece_form %d%s, seed %ju", task->rank,
+              task->size, pyc_collective_name(task->collective),
+              pyc_algorithm_name(task->algorithm), (uintmax_t)task->count, task->form,
+              task->is_in_place ? ", in place" : "", (uintmax_t)task->seed);
+}
+
+void exercise_prepare(exercise *task) {
+    name_case(task);
+    pyc_call *call = &task->call;
+    *call = (pyc_call){.collective = task->collective, .algorithm = task->algorithm};
+    if (task->collective == PYC_COLLECTIVE_BARRIER)
+        return;
+    if (is(task, PYC_COLLECTIVE_BROADCAST, PYC_COLLECTIVE_REDUCE) ||
+        is(task, PYC_COLLECTIVE_GATHER, PYC_COLLECTIVE_SCATTER))
+        call->root = (int32_t)(noise(~task->seed) % (uint64_t)task->size);
+    bool is_root = task->rank == call->root;
+
+    if (!input_has_pieces(task) && !works_on_one_array(task))
+        make_lone_piece(task, &task->input);
+    else if (input_has_pieces(task) && (is_root || task->collective != PYC_COLLECTIVE_SCATTER))
+        call->input_parts = make_pieces(task, &task->input);
+    if (!data_has_pieces(task))
+        make_lone_piece(task, &task->data);
+    else if (is_root || task->collective != PYC_COLLECTIVE_GATHER)
+        call->data_parts = make_pieces(task, &task->data);
+    if (task->is_in_place)
+        put_in_place(task);
+
+    const exercise_side *source = works_on_one_array(task) ? &task->data : &task->input;
+    for (int32_t piece = 0; piece < source->part_count; piece++)
+        fill_part(task, source->parts[piece], piece);
+    call->dtype = PYC_DTYPE_UINT32;
+    call->count =
+        call->input_parts && call->data_parts ? 0 : piece_count(task, task->rank, task->rank);
+    call->input = call->input_parts ? NULL : task->input.parts[0].data;
+    call->data = call->data_parts ? NULL : task->data.parts[0].data;
+}
+
+static uint32_t result_weight(const exercise *task, int32_t piece) {
+    if (data_has_pieces(task))
+        return weight(piece);
+    if (is(task, PYC_COLLECTIVE_BROADCAST, PYC_COLLECTIVE_SCATTER))
+        return weight(task->call.root);
+    if (task->collective == PYC_COLLECTIVE_REDUCE && task->rank != task->call.root)
+        return weight(task->rank);
+    return total_weight(task);
+}
+
+void exercise_finish(exercise *task) {
+    name_case(task);
+    for (int32_t piece = 0; piece < task->data.part_count; piece++)
+        check_part(task, task->data.parts[piece], input_has_pieces(task) ? task->rank : 0,
+                   result_weight(task, piece));
+    bool own_is_replaced = task->is_in_place && task->collective == PYC_COLLECTIVE_REDUCE_SCATTER;
+    for (int32_t piece = 0; piece < task->input.part_count; piece++) {
+        if (!own_is_replaced || piece != task->rank)
+            check_part(task, task->input.parts[piece], piece, weight(task->rank));
+    }
+    exercise_discard(task);
+}
+
+void exercise_discard(exercise *task) {
+    for (int32_t piece = 0; piece < JOB_MAX_RANKS; piece++) {
+        free_guarded(task->input.blocks[piece]);
+        free_guarded(task->data.blocks[piece]);
+    }
+}
+
+void exercise_run(pyc_group *group, exercise task) {
+    exercise_prepare(&task);
+    CHECK_OK(pyc_group_call(group, &task.call));
+    exercise_finish(&task);
+}
+
+exercise exercise_from_seed(int32_t rank, int32_t size, uint64_t seed) {
+    static const uint64_t counts[] = {0, 1, 7, 100, 3001, 70001};
+    uint64_t state = noise(seed);
+    exercise task = {.rank = rank, .size = size, .seed = seed};
+    task.collective = (pyc_collective)(seed % PYC_COLLECTIVE_COUNT);
+    do
+        task.algorithm = (pyc_algorithm)(noise(state++) % PYC_ALGORITHM_COUNT);
+    while (!pyc_collective_has_algorithm(task.collective, task.algorithm));
+    task.count = counts[noise(state++) % LENGTH(counts)];
+    task.form = (piece_form)(noise(state++) % PIECE_FORM_COUNT);
+    task.is_in_place = noise(state) % 2;
+    return task;
+}

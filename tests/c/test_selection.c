@@ -1,0 +1,105 @@
+/* How ranks are grouped into hosts, and which schedule "auto" picks for them. */
+#include "checker/checker.h"
+#include "noise.h"
+
+enum { MAX_SIZE = 200, SMALL = 16, LARGE = 1 << 24 };
+
+static void check_topology(int32_t size, uint64_t distinct_keys) {
+    NAME_CASE("%d ranks, up to %ju hosts", size, (uintmax_t)distinct_keys);
+    int32_t keys[MAX_SIZE], *words = malloc(pyc_topology_words(size) * sizeof *words);
+    CHECK(words);
+    for (int32_t rank = 0; rank < size; rank++)
+        words[rank] = keys[rank] = (int32_t)noise(noise((uint64_t)(size + rank)) % distinct_keys);
+    pyc_topology topology = pyc_topology_build(size, words);
+
+    int32_t hosts = 0, position = 0, fewest = size;
+    for (int32_t lowest = 0; lowest < size; lowest++) {
+        int32_t first = 0;
+        while (keys[first] != keys[lowest])
+            first++;
+        if (first != lowest)
+            continue;
+        CHECK_EQUAL(topology.host_start[hosts], position);
+        for (int32_t rank = lowest; rank < size; rank++) {
+            if (keys[rank] != keys[lowest])
+                continue;
+            CHECK_EQUAL(topology.host_of[rank], hosts);
+            CHECK_EQUAL(topology.order[position], rank);
+            CHECK_EQUAL(topology.position[rank], position++);
+        }
+        fewest = PYC_MIN(fewest, position - topology.host_start[hosts]);
+        hosts++;
+    }
+    CHECK_EQUAL(topology.host_count, hosts);
+    CHECK_EQUAL(topology.host_start[hosts], size);
+    CHECK_EQUAL(topology.lanes, fewest);
+    free(words);
+}
+
+static const pyc_schedule *choice(pyc_call call, host_layout layout, int32_t rank, int32_t size) {
+    int32_t *words;
+    pyc_topology topology = make_topology(layout, size, &words);
+    pyc_plan plan = pyc_plan_for(&call, rank, size, &topology);
+    const pyc_schedule *schedule = pyc_schedule_for(&call, &plan);
+    free(words);
+    return schedule;
+}
+
+#define CALL(kind, type, length)                                                                   \
+    {.collective = PYC_COLLECTIVE_##kind, .dtype = PYC_DTYPE_##type, .count = length}
+
+static const struct {
+    pyc_call call;
+    host_layout layout;
+    int32_t size;
+    const pyc_schedule *expected;
+} CHOICES[] = {
+    {CALL(ALL_REDUCE, FLOAT32, SMALL), ONE_HOST, 6, &pyc_all_reduce_recursive_doubling},
+    {CALL(ALL_REDUCE, FLOAT32, LARGE), ONE_RANK_A_HOST, 6, &pyc_all_reduce_ring},
+    {CALL(ALL_REDUCE, FLOAT32, SMALL), EQUAL_HOSTS, 6, &pyc_all_reduce_hierarchical_doubling},
+    {CALL(ALL_REDUCE, FLOAT32, LARGE), ROUND_ROBIN, 7, &pyc_all_reduce_hierarchical_ring},
+    {CALL(ALL_REDUCE, FLOAT16, LARGE), EQUAL_HOSTS, 6, &pyc_all_reduce_direct},
+    {CALL(ALL_REDUCE, FLOAT16, LARGE), ONE_HOST, 2, &pyc_all_reduce_ring},
+    {CALL(BROADCAST, FLOAT16, SMALL), ONE_HOST, 6, &pyc_broadcast_tree},
+    {CALL(BROADCAST, FLOAT16, LARGE), ONE_HOST, 6, &pyc_broadcast_ring},
+    {CALL(REDUCE, FLOAT32, SMALL), ONE_HOST, 6, &pyc_reduce_tree},
+    {CALL(REDUCE, FLOAT32, LARGE), ONE_HOST, 6, &pyc_reduce_ring},
+    {CALL(REDUCE, BFLOAT16, SMALL), ONE_HOST, 3, &pyc_reduce_direct},
+    {CALL(ALL_GATHER, FLOAT32, SMALL), ONE_HOST, 6, &pyc_all_gather_bruck},
+    {CALL(ALL_GATHER, FLOAT32, LARGE), ONE_HOST, 6, &pyc_all_gather_ring},
+    {CALL(REDUCE_SCATTER, FLOAT32, LARGE), ONE_HOST, 6, &pyc_reduce_scatter_ring},
+    {CALL(REDUCE_SCATTER, BFLOAT16, LARGE), ONE_HOST, 3, &pyc_reduce_scatter_direct},
+};
+
+static void ranks_with_other_arguments_agree(uint64_t count) {
+    NAME_CASE("all_gather of %ju", (uintmax_t)count);
+    pyc_part even[] = {{.count = count}, {.count = count}, {.count = count}};
+    pyc_part uneven[] = {{.count = 0}, {.count = count}, {.count = 1}};
+    pyc_call plain = CALL(ALL_GATHER, FLOAT32, count), first = plain, second = plain;
+    first.data_parts = even;
+    CHECK(choice(first, ONE_HOST, 0, 3) == choice(plain, ONE_HOST, 1, 3));
+    first.data_parts = second.data_parts = uneven;
+    first.count = 0;
+    CHECK(choice(first, ONE_HOST, 0, 3) == choice(second, ONE_HOST, 1, 3));
+}
+
+/* The hierarchical allreduce takes each host's leader from the plan's root. */
+static void a_stray_root_is_ignored(void) {
+    pyc_call call = {.collective = PYC_COLLECTIVE_ALL_REDUCE, .root = 2};
+    CHECK_EQUAL(pyc_plan_for(&call, 0, 3, NULL).root, 0);
+}
+
+int main(void) {
+    a_stray_root_is_ignored();
+    for (int32_t size = 1; size <= MAX_SIZE; size++) {
+        for (uint64_t distinct_keys = 1; distinct_keys < 10000; distinct_keys *= 3)
+            check_topology(size, distinct_keys);
+    }
+    for (size_t i = 0; i < LENGTH(CHOICES); i++) {
+        NAME_CASE("choice %zu", i);
+        CHECK(choice(CHOICES[i].call, CHOICES[i].layout, 0, CHOICES[i].size) ==
+              CHOICES[i].expected);
+    }
+    for (uint64_t count = 1; count <= LARGE; count *= 2)
+        ranks_with_other_arguments_agree(count);
+}

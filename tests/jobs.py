@@ -122,6 +122,18 @@ def run(function, size, transport="auto", **options):
     return values_of(attempt(function, size, transport, **options))
 
 
+def held():
+    """How many descriptors, threads and shared mappings this process has."""
+    with open("/proc/self/maps") as maps:
+        shared = maps.read().count("memfd:pyc10d")
+    return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task")), shared
+
+
+def await_file(path):
+    while not path.exists():
+        time.sleep(0.01)
+
+
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
 

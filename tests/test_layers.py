@@ -44,9 +44,9 @@ def test_python_imports():
             assert layer == "_native" or "_native._core" not in module, relative(path)
 
 
-def test_schedules_include_no_system_header():
+def test_schedules_can_make_no_system_call():
     for path in (ROOT / "csrc/schedule").iterdir():
-        assert "#include <" not in path.read_text(), relative(path)
+        assert set(re.findall("#include <(.*)>", path.read_text())) <= {"string.h"}, relative(path)
 
 
 def test_the_list_of_sources_is_complete():

@@ -10,6 +10,7 @@ import pyc10d
 from jobs import (
     attempt,
     die,
+    held,
     launch,
     pyc10d_run,
     run,
@@ -18,13 +19,6 @@ from jobs import (
     sums_of_ranks,
     values_of,
 )
-
-
-def held():
-    """How many descriptors, threads and shared mappings this process has."""
-    with open("/proc/self/maps") as maps:
-        shared = maps.read().count("memfd:pyc10d")
-    return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task")), shared
 
 
 def test_a_lone_process_is_a_world_of_one():

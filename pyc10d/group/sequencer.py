@@ -30,6 +30,7 @@ class Sequencer:
         self._lane_has_thread = False
         self._pending: dict[Work, None] = {}
         self._sweep_at = _FEWEST_BETWEEN_SWEEPS
+        self._latest_call: Work | None = None
         self._mismatched: Work | None = None
 
     def issue(self, action: Call | Routine, outputs: list[Any], async_op: bool) -> Work | None:
@@ -45,7 +46,10 @@ class Sequencer:
         return None
 
     def refuse(self, collective: str) -> None:
-        self.issue(functools.partial(self.core.refuse, collective), [], async_op=bool(self._lane))
+        if self._lane:
+            self._enqueue(functools.partial(self.core.refuse, collective), [])
+        else:
+            self.core.refuse(collective)
 
     def start(self, request: Call | Mail, outputs: list[Any]) -> Work:
         self._forget_completed()
@@ -54,6 +58,8 @@ class Sequencer:
         self._pending[work] = None
         try:
             handle.start()
+            if isinstance(request, Call):
+                self._latest_call = work
         finally:
             if not handle.has_started:
                 del self._pending[work]
@@ -62,6 +68,9 @@ class Sequencer:
         return work
 
     def _run(self, action: Call | Routine) -> None:
+        # Python is about to read arrays, which the calls ahead may yet write.
+        if (ahead := self._latest_call) and (not isinstance(action, Call) or action.needs_copy):
+            ahead.wait()
         if isinstance(action, Call):
             self.core.run(action)
             return
@@ -99,6 +108,8 @@ class Sequencer:
 
     def _note_end(self, work: Work) -> None:
         self._pending.pop(work, None)
+        if self._latest_call is work:
+            self._latest_call = None
         if self._mismatched is None and isinstance(work._error, MismatchError):
             self._mismatched = work
 

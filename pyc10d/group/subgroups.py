@@ -50,7 +50,7 @@ def _agree(parent: ProcessGroup, members: list[int]) -> None:
         return
     lines = ""
     for rank in (0, odd[0]):
-        count, shown = heard[rank, 1], heard[rank, 2:]
+        count, shown = int(heard[rank, 1]), heard[rank, 2:]
         listed = ", ".join(map(str, shown[:count])) + (
             f", ... {count} in all" * (count > len(shown))
         )

@@ -1,0 +1,101 @@
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import pyc10d
+from jobs import run, sum_of_ranks, sums_of_ranks
+from samples import sample
+
+
+def thing(rank):
+    """Ranks differ in how many large arrays they have."""
+    arrays = [sample(rank, 10_000 + n, "f8") for n in range(rank)]
+    return {
+        "rank": rank,
+        "arrays": [*arrays, np.asfortranarray(np.eye(90)[:, ::-1]), np.arange(9)[::2]],
+        "f": lambda: rank,
+    }
+
+
+def assert_is_thing(copy, rank):
+    assert copy["rank"] == copy["f"]() == rank
+    for array, original in zip(copy["arrays"], thing(rank)["arrays"], strict=True):
+        assert np.array_equal(array, original) and array.flags.writeable
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_the_collectives_on_objects(size, transport):
+    def body(rank, size):
+        root, gathered = size - 1, [None] * size
+        pyc10d.all_gather_object(gathered, thing(rank))
+        at_root = [None] * size if rank == root else None
+        pyc10d.gather_object(thing(rank), at_root, dst=root)
+        for r in range(size):
+            assert_is_thing(gathered[r], r)
+            assert_is_thing((at_root or gathered)[r], r)
+        own, shared = [None], [thing(rank), rank]
+        pyc10d.scatter_object_list(own, at_root, src=root)
+        assert_is_thing(own[0], rank)
+        pyc10d.broadcast_object_list(shared, src=root)
+        assert_is_thing(shared[0], shared[1])
+        assert shared[1] == root
+
+    run(body, size, transport)
+
+
+def test_objects_between_two_ranks_from_several_threads(transport):
+    def body(rank, size):
+        senders = [
+            threading.Thread(target=pyc10d.send_object_list, args=([thing(n), n], 0))
+            for n in range(4 if rank else 0)
+        ]
+        for thread in senders:
+            thread.start()
+        heard = []
+        for _ in range(0 if rank else 8):
+            received = [None, None]
+            heard.append((pyc10d.recv_object_list(received), received[1]))
+            assert_is_thing(*received)
+        for thread in senders:
+            thread.join()
+        return sorted(heard)
+
+    assert run(body, 3, transport)[0] == [(sender, n) for sender in (1, 2) for n in range(4)]
+
+
+def test_arrays_inside_objects_are_not_copied():
+    def body(rank, size):
+        objects = [{"weights": np.ones(2**21)} if rank == 0 else None]
+        tracemalloc.start()
+        pyc10d.broadcast_object_list(objects)
+        return tracemalloc.get_traced_memory()[1] / objects[0]["weights"].nbytes
+
+    sender, receiver = run(body, 2)
+    assert sender < 0.1 and receiver < 1.1
+
+
+def test_a_pickle_of_more_than_two_billion_bytes():
+    def body(rank, size):
+        objects = [bytes(2**31 + 5) if rank == 0 else None, rank]
+        pyc10d.broadcast_object_list(objects)
+        return len(objects[0]), objects[1]
+
+    assert run(body, 2) == [(2**31 + 5, 0)] * 2
+
+
+def test_bad_objects_leave_the_group_usable():
+    def body(rank, size):
+        with pytest.raises(TypeError, match="pickle"):
+            pyc10d.all_gather_object([None] * size, threading.Lock())
+        with pytest.raises(ValueError, match="one entry a rank"):
+            pyc10d.all_gather_object([], 1)
+        if rank == 0:
+            pyc10d.broadcast_object_list([1, 2])
+        else:
+            with pytest.raises(pyc10d.MismatchError, match="2 objects"):
+                pyc10d.broadcast_object_list([None])
+        return sum_of_ranks()
+
+    assert run(body, 2) == sums_of_ranks(2)

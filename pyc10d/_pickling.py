@@ -6,6 +6,7 @@ import io
 import pickle
 import sys
 from collections import ChainMap
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,26 @@ Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 _SMALLEST_APART_BYTES = 32 << 10
 
 
+def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
+    """Pickle would hand a read-only flag on to the copy."""
+    if not array.flags.writeable and array.size and not array.dtype.hasobject:
+        face = array.__array_interface__
+        face = face | {
+            "data": (face["data"][0], False),
+            "typestr": f"|V{array.itemsize}",
+            "descr": [("", f"|V{array.itemsize}")],
+        }
+        array = np.asarray(SimpleNamespace(__array_interface__=face, owner=array)).view(array.dtype)
+    return array.__reduce_ex__(5)
+
+
 def _rebuild_tensor(memory: np.ndarray[Any, Any], dtype: str, requires_grad: bool) -> Any:
     importlib.import_module("torch")
-    return _torch.tensor_of(memory, dtype).requires_grad_(requires_grad)
+    tensor = _torch.tensor_of(memory, dtype)
+    # A copy has storage of torch's own, which can be resized.
+    return (tensor.clone() if memory.nbytes < _SMALLEST_APART_BYTES else tensor).requires_grad_(
+        requires_grad
+    )
 
 
 def _reduce_tensor(tensor: Any) -> Any:
@@ -42,9 +60,12 @@ def _pack_with(pickler_type: type[pickle.Pickler], value: object) -> list[Bytes]
 
     reducers = getattr(pickler_type, "dispatch_table", None)
     reducers = reducers if isinstance(reducers, ChainMap) else copyreg.dispatch_table
-    pickler = pickler_type(stream, protocol=5, buffer_callback=stays_inside)
+    reducers = {**reducers, np.ndarray: _reduce_array}
     if tensor_type := getattr(sys.modules.get("torch"), "Tensor", None):
-        pickle.Pickler.dispatch_table.__set__(pickler, {**reducers, tensor_type: _reduce_tensor})  # type: ignore[attr-defined]
+        reducers[tensor_type] = _reduce_tensor
+    pickler = pickler_type(stream, protocol=5, buffer_callback=stays_inside)
+    # Through the base class, since cloudpickle hides the attribute with a table of its own.
+    vars(pickle.Pickler)["dispatch_table"].__set__(pickler, reducers)
     pickler.dump(value)
     return [np.frombuffer(stream.getbuffer(), np.uint8), *apart]
 

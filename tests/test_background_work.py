@@ -206,3 +206,49 @@ def test_a_mismatch_that_nobody_waited_for_fails_the_job(tmp_path):
     """
     done = run_script(tmp_path, program, pyc10d_run(2))
     assert done.returncode == 1 and "MismatchError" in done.stderr
+
+
+def test_callbacks_run_in_the_order_of_their_calls(transport):
+    def body(rank, size):
+        def follow(index, array):
+            time.sleep(0.003 * (index == rank))
+            pyc10d.all_reduce(array, group=other)
+
+        other = pyc10d.new_group()
+        for _ in range(20):
+            arrays, futures = [np.array([10**index]) for index in range(4)], []
+            for index, array in enumerate(arrays):
+                work = pyc10d.all_reduce(
+                    np.ones(3), OPS["routine" if index == 2 else "core"], async_op=True
+                )
+                futures.append(work.get_future().then(lambda _, i=index, x=array: follow(i, x)))
+            pyc10d.futures.wait_all(futures)
+            assert [array.item() for array in arrays] == [3, 30, 300, 3000]
+
+    run(body, 3, transport)
+
+
+def test_destroy_finishes_a_whole_array_custom_op(transport):
+    def body(rank, size):
+        x = np.ones(10**5)
+        time.sleep(0.2 * rank)
+        pyc10d.all_reduce(x, ReduceOp.custom(np.add), async_op=True)
+        pyc10d.destroy_process_group()
+        return x[-1]
+
+    assert run(body, 2, transport) == [2, 2]
+
+
+def test_a_rank_that_fails_with_work_pending_does_not_wait_for_it(tmp_path):
+    program = """
+        import numpy as np, pyc10d
+        pyc10d.init_process_group()
+        try:
+            if pyc10d.get_rank() == 0:
+                pyc10d.recv(np.ones(3), 1)
+            pyc10d.all_reduce(np.ones(3), async_op=True)
+            raise SystemExit(7)
+        finally:
+            pyc10d.destroy_process_group()
+    """
+    assert run_script(tmp_path, program, pyc10d_run(2)).returncode == 7

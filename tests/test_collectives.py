@@ -175,6 +175,10 @@ def test_coalesced_calls(async_op, transport):
             assert_same(
                 array, left_fold(ReduceOp.SUM, [exact_sample(r, *shape) for r in range(size)])
             )
+        assert not async_op or works[0].then(lambda done: done.value()[0]).wait() is arrays[0]
+        for x in ones(3, 30_000):
+            pyc10d.all_reduce_coalesced([x, x[::-1]])
+            assert (x == size).all()
         assert [[x[0] for x in row] for row in gathered] == [[r, -r] for r in range(size)]
 
     run(body, 2, transport)

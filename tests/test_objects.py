@@ -12,6 +12,7 @@ from samples import sample
 def thing(rank):
     """Ranks differ in how many large arrays they have."""
     arrays = [sample(rank, 10_000 + n, "f8") for n in range(rank)]
+    arrays += [np.frombuffer(bytes(range(8)) * count) for count in (1, 9000)]
     return {
         "rank": rank,
         "arrays": [*arrays, np.asfortranarray(np.eye(90)[:, ::-1]), np.arange(9)[::2]],
@@ -19,10 +20,10 @@ def thing(rank):
     }
 
 
-def assert_is_thing(copy, rank):
+def assert_is_thing(copy, rank, is_original=False):
     assert copy["rank"] == copy["f"]() == rank
     for array, original in zip(copy["arrays"], thing(rank)["arrays"], strict=True):
-        assert np.array_equal(array, original) and array.flags.writeable
+        assert np.array_equal(array, original) and (array.flags.writeable or is_original)
 
 
 @pytest.mark.parametrize("size", [1, 3])
@@ -39,7 +40,7 @@ def test_the_collectives_on_objects(size, transport):
         pyc10d.scatter_object_list(own, at_root, src=root)
         assert_is_thing(own[0], rank)
         pyc10d.broadcast_object_list(shared, src=root)
-        assert_is_thing(shared[0], shared[1])
+        assert_is_thing(*shared, is_original=rank == root)
         assert shared[1] == root
 
     run(body, size, transport)

@@ -190,14 +190,14 @@ pyc_status pyc_group_close(pyc_group *group) {
         return PYC_OK;
     pyc_node_lock(group->node);
     bool was_closed = pyc_health_close(group);
-    if (!was_closed && pyc_turn_is_interrupted_here(group))
+    if (!was_closed && pyc_group_is_interrupted_here(group))
         pyc_health_abandon_call(group);
     pyc_node_unlock(group->node);
     if (was_closed)
         return PYC_OK;
     pyc_mailbox_stop(group);
     /* From a signal handler the interrupted call still holds the resources, until the free. */
-    if (pyc_turn_is_interrupted_here(group))
+    if (pyc_group_is_interrupted_here(group))
         return say_farewell(group);
 
     pyc_queue_stop(&group->queue);

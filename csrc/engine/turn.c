@@ -39,7 +39,7 @@ bool pyc_turn_should_stop(pyc_group *group) {
     return should_stop;
 }
 
-bool pyc_turn_is_interrupted_here(const pyc_group *group) {
+bool pyc_group_is_interrupted_here(const pyc_group *group) {
     for (const interruption *each = innermost; each; each = each->outer) {
         if (each->group == group)
             return true;

@@ -7,8 +7,6 @@
 
 /* Runs the interrupt check for a thread that holds or awaits a turn. */
 bool pyc_turn_should_stop(pyc_group *group);
-/* Whether this thread is inside that check, so that waiting for a turn would wait for itself. */
-bool pyc_turn_is_interrupted_here(const pyc_group *group);
 
 /* The ticket is not being served yet. On PYC_OK it is; otherwise its turn has been passed on. */
 pyc_status pyc_turn_await(pyc_group *group, uint64_t ticket);
@@ -16,7 +14,7 @@ void pyc_turn_await_uninterrupted(pyc_group *group, uint64_t ticket);
 
 static inline pyc_status pyc_turn_check_reentry(const pyc_group *group) {
     if (atomic_load_explicit(&group->turns.interruptions, memory_order_relaxed) &&
-        pyc_turn_is_interrupted_here(group))
+        pyc_group_is_interrupted_here(group))
         return pyc_fail(PYC_ERROR_STATE,
                         "a signal handler made a call on a group while interrupting another call "
                         "on it. Set a flag in the handler, and make the call afterwards.");

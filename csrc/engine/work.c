@@ -1,5 +1,6 @@
 #include "engine/work.h"
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "engine/group.h"
 
@@ -9,6 +10,7 @@ struct pyc_board {
     pthread_mutex_t lock;
     pthread_cond_t has_work;
     pyc_work *first, **end;
+    unsigned fork_generation;
 };
 
 pyc_status pyc_board_create(pyc_board **result) {
@@ -22,12 +24,13 @@ pyc_status pyc_board_create(pyc_board **result) {
     pthread_condattr_destroy(&steady);
     pthread_mutex_init(&board->lock, NULL);
     board->end = &board->first;
+    board->fork_generation = pyc_fork_generation;
     *result = board;
     return PYC_OK;
 }
 
 void pyc_board_free(pyc_board *board) {
-    if (!board)
+    if (!board || board->fork_generation != pyc_fork_generation)
         return;
     pthread_cond_destroy(&board->has_work);
     pthread_mutex_destroy(&board->lock);
@@ -77,6 +80,13 @@ void pyc_work_finish(pyc_work *work, const pyc_error *error) {
     if (work->is_transfer)
         atomic_fetch_sub(&work->group->mailbox.watched, 1);
     pin(work);
+}
+
+pyc_status pyc_work_create_done(pyc_work **work) {
+    if (!(*work = malloc(sizeof **work)))
+        return pyc_fail_errno("allocate a work");
+    **work = (pyc_work){.state = PYC_WORK_DONE};
+    return PYC_OK;
 }
 
 bool pyc_work_is_done(const pyc_work *work) {

@@ -230,6 +230,9 @@ pyc_status pyc_group_call(pyc_group *group, const pyc_call *call);
 /* Counts a call that a layer above refused, so that ranks which went ahead with it are told. */
 pyc_status pyc_group_refuse(pyc_group *group, pyc_collective collective);
 
+/* Whether this thread is in the interrupt check of a call on the group, and so cannot wait for it.
+ */
+bool pyc_group_is_interrupted_here(const pyc_group *group);
 /* Breaks the group on all ranks, blaming this one. */
 void pyc_group_abort(pyc_group *group, pyc_status status, const char *message);
 /* Says that somebody has waited `waited_ns` and has no more patience: a collective that stalls
@@ -263,6 +266,9 @@ typedef struct pyc_work pyc_work;
 /* Each copies its argument. The arrays must stay until the work is done. */
 pyc_status pyc_group_start_call(pyc_group *group, const pyc_call *call, pyc_work **work);
 pyc_status pyc_group_start_transfer(pyc_group *group, const pyc_mail *mail, pyc_work **work);
+
+/* A work of no group that has succeeded already, to hold a place on a board. */
+pyc_status pyc_work_create_done(pyc_work **work);
 
 bool pyc_work_is_done(const pyc_work *work);
 /* Returns once the work is done, with its outcome. A stall past the group's timeout, or past

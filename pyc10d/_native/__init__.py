@@ -20,6 +20,7 @@ from pyc10d._native.requests import (
     check_algorithm,
     check_op,
     common_element,
+    may_overlap,
 )
 from pyc10d._native.status import raise_last_error
 from pyc10d.reduce_op import ReduceOp
@@ -50,6 +51,7 @@ __all__ = [
     "fail_at_exit",
     "hot",
     "label_for",
+    "may_overlap",
     "nanoseconds",
 ]
 

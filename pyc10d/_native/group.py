@@ -1,7 +1,8 @@
 """A group of the core, and the work that it has in progress."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyc10d._native._core import ffi, lib
@@ -22,13 +23,15 @@ def _address(pointer: Any) -> int:
 class Handle:
     """Work of the core. Its owner keeps this, and the arrays, until it is done."""
 
-    def __init__(self, group: "Group", start: Any, request: Call | Mail) -> None:
-        # Nothing may come between starting the work and keeping its arrays, not even Ctrl-C.
+    def __init__(
+        self, group: "Group", start: Callable[[Any], int], request: Call | Mail | None
+    ) -> None:
+        # Starting is apart, so that not even Ctrl-C comes between it and keeping the arrays.
         self._group, self.request, self._place = group, request, ffi.new("pyc_work **")
         self._start = start
 
     def start(self) -> None:
-        check(self._start(self._group.pointer, self.request.struct, self._place))
+        check(self._start(self._place))
 
     @property
     def has_started(self) -> bool:
@@ -57,7 +60,7 @@ class Board:
     def __init__(self) -> None:
         created = ffi.new("pyc_board **")
         check(lib.pyc_board_create(created))
-        self._pointer = created[0]  # never freed: a daemon thread may wait on it during exit
+        self._pointer = ffi.gc(created[0], lib.pyc_board_free)
 
     def watch(self, handle: Handle) -> None:
         lib.pyc_board_watch(self._pointer, handle._place[0])
@@ -85,6 +88,10 @@ class Group:
     def is_owned(self) -> bool:
         """False in a forked child."""
         return self._pid == os.getpid()
+
+    @property
+    def is_interrupted_here(self) -> bool:
+        return bool(lib.pyc_group_is_interrupted_here(self.pointer))
 
     def check_owner(self) -> None:
         if not self.is_owned:
@@ -118,7 +125,14 @@ class Group:
         return int(peer[0])
 
     def handle_for(self, request: Call | Mail) -> Handle:
-        if isinstance(request, Mail):
-            return Handle(self, lib.pyc_group_start_transfer, request)
-        request.load()
-        return Handle(self, lib.pyc_group_start_call, request)
+        start = lib.pyc_group_start_transfer
+        if isinstance(request, Call):
+            start = lib.pyc_group_start_call
+            request.load()
+        return Handle(self, functools.partial(start, self.pointer, request.struct), request)
+
+    def finished_handle(self) -> Handle:
+        """Holds a place on a board for something that ended in Python."""
+        handle = Handle(self, lib.pyc_work_create_done, None)
+        handle.start()
+        return handle

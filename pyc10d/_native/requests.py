@@ -5,6 +5,11 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+try:
+    from numpy.lib.array_utils import byte_bounds
+except ImportError:  # NumPy 1
+    from numpy import byte_bounds  # type: ignore[attr-defined,no-redef]
+
 from pyc10d._native._core import ffi, lib
 from pyc10d._native.arrays import Element, Operand
 from pyc10d.reduce_op import ReduceOp
@@ -85,11 +90,25 @@ def _span(operand: Operand) -> tuple[int, int]:
     return (start := operand.address), start + operand.view.nbytes
 
 
+def _intersect(sorted_spans: Sequence[tuple[int, int]]) -> bool:
+    return any(earlier[1] > later[0] for earlier, later in itertools.pairwise(sorted_spans))
+
+
+def may_overlap(operands: Sequence[Operand]) -> bool:
+    return _intersect(
+        sorted(
+            _span(operand) if not operand.needs_copy else byte_bounds(operand.view)
+            for operand in operands
+            if operand.view.size
+        )
+    )
+
+
 def _separate(written: Sequence[Operand], read: Sequence[Operand], spared: Operand | None) -> None:
     """Marks for copying whatever the core would overwrite while it still needs it."""
     in_place = [operand for operand in written if not operand.needs_copy and operand.view.size]
     spans = sorted(map(_span, in_place))
-    if any(earlier[1] > later[0] for earlier, later in itertools.pairwise(spans)):
+    if _intersect(spans):
         for operand in written:
             operand.needs_copy = True
         return

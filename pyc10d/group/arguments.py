@@ -39,7 +39,8 @@ def sequence(name: str, value: object, size: int | None = None) -> Sequence[Any]
 def destination(name: str, value: object, size: int | None = None) -> list[Any]:
     if not isinstance(value, list):
         raise TypeError(f"{name} must be a list to be filled, not {type(value).__name__}")
-    sequence(name, value, size)
+    if size is not None and len(value) < size:
+        sequence(name, value, size)
     return value
 
 

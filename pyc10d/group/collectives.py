@@ -41,7 +41,7 @@ def all_reduce_coalesced(
     op: ReduceOp = ReduceOp.SUM,
     group: ProcessGroup | None = None,
     async_op: bool = False,
-) -> Work | None:
+) -> Any:
     """`all_reduce` of each tensor, with the small ones packed into few calls."""
     group = joined(group)
     return group and group.all_reduce_coalesced(tensors, op, async_op)
@@ -149,7 +149,7 @@ def all_gather_coalesced(
     input_tensor_list: Sequence[object],
     group: ProcessGroup | None = None,
     async_op: bool = False,
-) -> Work | None:
+) -> Any:
     """Copies rank r's `input_tensor_list[i]` into `output_tensor_lists[r][i]` on every rank."""
     group = joined(group)
     return group and group.all_gather_coalesced(output_tensor_lists, input_tensor_list, async_op)

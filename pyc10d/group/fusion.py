@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from pyc10d._native import Call, Group, Operand, Side, check_op, label_for
+from pyc10d._native import Call, Group, Operand, Side, check_op, label_for, may_overlap
 from pyc10d.reduce_op import ReduceOp
 
 _BUCKET_BYTES = 1 << 20
@@ -53,7 +53,22 @@ def _reduce(core: Group, operands: Sequence[Operand], op: ReduceOp) -> None:
             start = end
 
 
+def _reduce_copies(core: Group, operands: Sequence[Operand], op: ReduceOp) -> None:
+    """Each array is read before any is written, as if they were separate."""
+    copies = []
+    for operand in operands:
+        operand.needs_copy = True
+        operand.load()
+        copies.append(Operand(operand.plain, True))
+        copies[-1].element = operand.element
+    _reduce(core, copies, op)
+    for operand in operands:
+        operand.store()
+
+
 def all_reduce(core: Group, operands: Sequence[Operand], op: ReduceOp) -> Callable[[], None]:
     for operand in operands:
         check_op(op, operand.element)
-    return functools.partial(_reduce, core, operands, op)
+    return functools.partial(
+        _reduce_copies if may_overlap(operands) else _reduce, core, operands, op
+    )

@@ -10,7 +10,8 @@ from pyc10d._native import ANY_RANK, Call, Group, Mail, Operand, check_algorithm
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.group import arguments, calls, custom_ops, fusion, objects
 from pyc10d.group.sequencer import Routine, Sequencer
-from pyc10d.group.work import Work
+from pyc10d.group.watcher import before_blocking
+from pyc10d.group.work import Work, as_future
 from pyc10d.reduce_op import ReduceOp
 
 T = TypeVar("T")
@@ -55,6 +56,10 @@ class ProcessGroup:
     def size(self) -> int:
         """The number of ranks."""
         return self._seat.size
+
+    def name(self) -> str:
+        """The backend's name."""
+        return "pyc10d"
 
     def _checked(self, collective: str, prepare: Callable[..., T], *values: Any) -> T:
         """A refused call counts too, so that ranks which went ahead with it are told."""
@@ -151,10 +156,11 @@ class ProcessGroup:
 
     def all_reduce_coalesced(
         self, tensors: Sequence[object], op: ReduceOp = ReduceOp.SUM, async_op: bool = False
-    ) -> Work | None:
+    ) -> Any:
         """`all_reduce` of each tensor, with the small ones packed into few calls."""
         tensors = tensors if isinstance(tensors, list | tuple) else [tensors]
-        return self._issue("all_reduce", tensors, async_op, self._coalesced_reduction, tensors, op)
+        work = self._issue("all_reduce", tensors, async_op, self._coalesced_reduction, tensors, op)
+        return as_future(work)
 
     def reduce(
         self,
@@ -273,9 +279,9 @@ class ProcessGroup:
         output_tensor_lists: Sequence[Sequence[object]],
         input_tensor_list: Sequence[object],
         async_op: bool = False,
-    ) -> Work | None:
+    ) -> Any:
         """Copies rank r's `input_tensor_list[i]` into `output_tensor_lists[r][i]` on every rank."""
-        return self._issue(
+        work = self._issue(
             "all_gather",
             output_tensor_lists,
             async_op,
@@ -283,6 +289,7 @@ class ProcessGroup:
             output_tensor_lists,
             input_tensor_list,
         )
+        return as_future(work)
 
     def gather(
         self,
@@ -366,10 +373,12 @@ class ProcessGroup:
 
     def send(self, tensor: object, dst: int, tag: int = 0) -> None:
         """Sends to rank `dst`. Above 64 KiB this waits for the matching receive."""
+        before_blocking()
         self._core.transfer(self._outgoing(tensor, dst, tag))
 
     def recv(self, tensor: object, src: int | None = None, tag: int = 0) -> int:
         """Receives the oldest send with that tag from `src`, or anybody. Returns the sender."""
+        before_blocking()
         return self._core.transfer(self._incoming(tensor, src, tag))
 
     def isend(self, tensor: object, dst: int, tag: int = 0) -> Work:
@@ -395,7 +404,9 @@ class ProcessGroup:
         """Puts a copy of rank r's object in `object_list[r]` on every rank."""
         self._checked("all_gather", arguments.destination, "object_list", object_list, self.size())
         packed = self._checked("all_gather", _pickling.pack, obj)
-        object_list[:] = map(_pickling.unpack, self._exchange(objects.gather, packed, None))
+        object_list[: self.size()] = map(
+            _pickling.unpack, self._exchange(objects.gather, packed, None)
+        )
 
     def gather_object(
         self, obj: object, object_gather_list: list[Any] | None = None, dst: int = 0
@@ -413,7 +424,7 @@ class ProcessGroup:
             objects.gather, self._checked("gather", _pickling.pack, obj), root
         )
         if object_gather_list:
-            object_gather_list[:] = map(_pickling.unpack, received)
+            object_gather_list[: self.size()] = map(_pickling.unpack, received)
 
     def broadcast_object_list(self, object_list: list[Any], src: int = 0) -> None:
         """Fills the list, on every other rank, with copies of rank `src`'s objects."""
@@ -458,11 +469,13 @@ class ProcessGroup:
         """Sends copies of the objects to rank `dst`."""
         peer = arguments.rank("dst", dst, self.size())
         packed = _pickling.pack(list(arguments.sequence("object_list", object_list)))
+        before_blocking()
         objects.send(self._core, packed, peer)
 
     def recv_object_list(self, object_list: list[Any], src: int | None = None) -> int:
         """Fills the list from `src`'s `send_object_list`, or anybody's. Returns the sender."""
         arguments.destination("object_list", object_list)
+        before_blocking()
         sender, packed = objects.receive(self._core, self._source(src))
         objects.fill(object_list, packed, self._ranks[sender], self._ranks[self.rank()])
         return sender

@@ -13,7 +13,7 @@ from typing import Any
 
 from pyc10d._native import Call, Group, Mail
 from pyc10d.errors import DistError, MismatchError, PeerLostError
-from pyc10d.group import relay
+from pyc10d.group.watcher import Watcher
 from pyc10d.group.work import CoreWork, RoutineWork, Work
 
 Routine = Callable[[], object]
@@ -24,6 +24,7 @@ _FEWEST_BETWEEN_SWEEPS = 16
 class Sequencer:
     def __init__(self, core: Group, set_hot_address: Callable[[int | None], None]) -> None:
         self.core, self._set_hot_address = core, set_hot_address
+        self.watcher = Watcher()
         self._lock = threading.RLock()
         self._routine_lock = threading.RLock()
         self._lane: collections.deque[RoutineWork] = collections.deque()
@@ -54,7 +55,7 @@ class Sequencer:
     def start(self, request: Call | Mail, outputs: list[Any]) -> Work:
         self._forget_completed()
         handle = self.core.handle_for(request)
-        work = CoreWork(handle, outputs, self._note_end)
+        work = CoreWork(self, handle, outputs)
         self._pending[work] = None
         try:
             handle.start()
@@ -63,8 +64,6 @@ class Sequencer:
         finally:
             if not handle.has_started:
                 del self._pending[work]
-        if isinstance(request, Mail) and outputs and request.operand.needs_copy:
-            work._watch()  # so that the copy is written back even if nobody asks
         return work
 
     def _run(self, action: Call | Routine) -> None:
@@ -83,30 +82,29 @@ class Sequencer:
 
     def _enqueue(self, routine: Routine, outputs: list[Any]) -> Work:
         self.core.check_owner()
-        work = RoutineWork(self.core, routine, outputs, self._note_end)
+        work = RoutineWork(self, routine, outputs)
         with self._lock:
             if not self._lane_has_thread:
-                relay.start("pyc10d routines", self._run_next)
+                threading.Thread(target=self._serve, name="pyc10d routines", daemon=True).start()
                 self._lane_has_thread = True
             self._set_hot_address(None)
             self._pending[work] = None
             self._lane.append(work)
         return work
 
-    def _run_next(self) -> relay.Step | None:
-        with self._lock:
-            if not self._lane:
-                self._lane_has_thread = False
-                return None
-            work = self._lane[0]
-        work.run()
-        with self._lock:
-            self._lane.popleft()
-            if not self._lane:
-                self._set_hot_address(self.core.address)
-        return work._complete_future
+    def _serve(self) -> None:
+        while True:
+            with self._lock:
+                if not self._lane:
+                    self._lane_has_thread = False
+                    return
+            self._lane[0].run()
+            with self._lock:
+                self._lane.popleft()
+                if not self._lane:
+                    self._set_hot_address(self.core.address)
 
-    def _note_end(self, work: Work) -> None:
+    def note_end(self, work: Work) -> None:
         self._pending.pop(work, None)
         if self._latest_call is work:
             self._latest_call = None
@@ -125,23 +123,25 @@ class Sequencer:
                 work.is_completed()
             self._sweep_at = 2 * len(self._pending) + _FEWEST_BETWEEN_SWEEPS
 
-    def close(self, finishes_work: bool) -> None:
+    def finish(self, kind: type[Work], patience_s: float | None) -> None:
+        """Waits for the works of that kind. Their errors stay with them."""
+        if not self.core.is_owned or self.core.is_interrupted_here:
+            return
+        for work in list(self._pending):
+            was_seen = work._was_seen
+            if isinstance(work, kind):
+                with contextlib.suppress(DistError):
+                    work._block(patience_s)
+                work._was_seen = was_seen
+
+    def close(self) -> None:
         """Raises a mismatch that nobody has seen."""
         if not self.core.is_owned:
             return
         try:
-            for work in list(self._pending) if finishes_work else ():
-                with contextlib.suppress(DistError):
-                    was_seen = work._was_seen
-                    try:
-                        work._block(None)
-                    finally:
-                        work._was_seen = was_seen
+            self.core.close()
         finally:
-            try:
-                self.core.close()
-            finally:
-                for work in list(self._pending):
-                    work.is_completed()
+            for work in list(self._pending):
+                work.is_completed()
         if self._mismatched is not None and not self._mismatched._was_seen:
             self._mismatched.wait()

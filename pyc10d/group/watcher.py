@@ -1,48 +1,65 @@
-"""Calls back into Python when work of the core ends. It has a thread only while there is some."""
+"""Completes a group's futures on one thread, in the order in which their works ended.
 
-import os
+So callbacks that start collectives start them in the same order on every rank. The thread exists
+only while there is something to watch, and is replaced when a callback waits.
+"""
+
 import threading
+from collections.abc import Callable
 
+from pyc10d import futures
 from pyc10d._native import Board, Handle
-from pyc10d.group import relay
 
 _IDLE_S = 0.25
 
+Callback = Callable[[], object]
 
-class _Watcher:
+
+def before_blocking() -> None:
+    if replace := getattr(futures._thread, "before_blocking", None):
+        replace()
+
+
+class Watcher:
     def __init__(self) -> None:
         self._lock, self._board = threading.Lock(), Board()
-        self._callbacks: dict[int, relay.Step] = {}
+        self._watched: dict[int, tuple[Handle, Callback]] = {}
         self._has_thread = False
 
-    def watch(self, handle: Handle, callback: relay.Step) -> None:
-        with self._lock:
-            self._callbacks[handle.address] = callback
-            self._board.watch(handle)
-            if not self._has_thread:
-                relay.start("pyc10d futures", self._next)
-                self._has_thread = True
+    @property
+    def is_idle(self) -> bool:
+        return not self._watched
 
-    def _next(self) -> relay.Step | None:
+    def watch(self, handle: Handle, callback: Callback) -> None:
+        """At most once a handle."""
+        with self._lock:
+            if not self._has_thread:
+                self._start_thread()
+                self._has_thread = True
+            self._watched[handle.address] = handle, callback
+            self._board.watch(handle)
+
+    def _start_thread(self) -> None:
+        threading.Thread(target=self._serve, name="pyc10d futures", daemon=True).start()
+
+    def _next(self) -> int:
         while not (address := self._board.take(_IDLE_S)):
             with self._lock:
-                if not self._callbacks:
+                if not self._watched:
                     self._has_thread = False
-                    return None
-        return self._callbacks.pop(address)
+                    break
+        return address
 
+    def _serve(self) -> None:
+        def replace() -> None:
+            futures._thread.before_blocking = None
+            del self._watched[address]
+            self._start_thread()
 
-_watcher = _Watcher()
-
-
-def _start_afresh() -> None:
-    global _watcher
-    _watcher = _Watcher()
-
-
-os.register_at_fork(after_in_child=_start_afresh)
-
-
-def watch(handle: Handle, callback: relay.Step) -> None:
-    """At most once a handle. The callback keeps the handle alive."""
-    _watcher.watch(handle, callback)
+        futures._thread.before_blocking = replace
+        while futures._thread.before_blocking and (address := self._next()):
+            try:
+                self._watched[address][1]()
+            finally:
+                if futures._thread.before_blocking:
+                    del self._watched[address]

@@ -1,16 +1,18 @@
 """Calls that go on in the background."""
 
-import contextlib
 import threading
 from collections.abc import Callable, Generator
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pyc10d._native import Group, Handle, Mail
+from pyc10d._native import Handle, Mail
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistError, PeerLostError
 from pyc10d.futures import Future
-from pyc10d.group import relay, watcher
+from pyc10d.group.watcher import before_blocking
+
+if TYPE_CHECKING:
+    from pyc10d.group.sequencer import Sequencer
 
 _SIGNAL_CHECK_S = 0.05
 
@@ -21,10 +23,10 @@ class Work:
     It goes on, and keeps its arrays alive, whether or not this handle is kept. It can be awaited.
     """
 
-    def __init__(self, outputs: list[Any], on_end: Callable[["Work"], None]) -> None:
-        self._outputs, self._on_end = outputs, on_end
+    def __init__(self, owner: "Sequencer", outputs: list[Any]) -> None:
+        self._owner, self._outputs = owner, outputs
         self._lock = threading.RLock()
-        self._has_ended = self._was_seen = self._future_is_claimed = False
+        self._has_ended = self._was_seen = False
         self._error: BaseException | None = None
         self._future: Future[list[Any]] | None = None
 
@@ -67,55 +69,64 @@ class Work:
         return self.source_rank()
 
     def get_future(self) -> Future[list[Any]]:
-        """A future for `result()`. Its callbacks run on a background thread, or in a waiter."""
-        with self._lock:
-            if self._future is not None:
-                return self._future
-            future = self._future = Future()
-            future._driver, self._was_seen = self._drive_future, True
-        if self.is_completed():
-            self._complete_future()
-        else:
-            self._watch()
-        return future
+        """A future for `result()`. A group's callbacks run one after another, in the background."""
+        return self._attach(Future())
 
     def __await__(self) -> Generator[Any, None, list[Any]]:
         return self.get_future().__await__()
+
+    def _attach(self, future: Future[list[Any]]) -> Future[list[Any]]:
+        core, watcher = self._owner.core, self._owner.watcher
+        core.check_owner()
+        with self._lock:
+            if self._future is None:
+                self._future, self._was_seen = future, True
+                future._driver = lambda _: core.check_owner()
+                if watcher.is_idle and self.is_completed():
+                    self._complete_future()
+                else:
+                    self._watch()
+            return self._future
 
     def _block(self, timeout_s: float | None) -> None:
         raise NotImplementedError
 
     def _watch(self) -> None:
-        """Sees to it that `_complete_future` is called after the end."""
+        """Sees to it that the watcher calls `_complete_future` after the end. With the lock."""
+        raise NotImplementedError
 
     def _end(self, error: BaseException | None) -> None:
         self._error, self._has_ended = error, True
-        self._on_end(self)
-
-    def _drive_future(self, timeout_s: float | None) -> None:
-        if timeout_s is None:  # a future outlives a timeout, which the work would not
-            with contextlib.suppress(Exception):
-                self.wait()
-        self._complete_future()
+        self._owner.note_end(self)
 
     def _complete_future(self) -> None:
-        with self._lock:
-            future = self._future
-            if not self.is_completed() or future is None or self._future_is_claimed:
-                return
-            self._future_is_claimed = True
-        if self._error is None:
-            future.set_result(self._outputs)
+        assert self._future is not None
+        if (error := self.exception()) is None:
+            self._future.set_result(self._outputs)
         else:
-            future.set_exception(self._error)
+            self._future.set_exception(error)
+
+
+class CoalescedFuture(Future[list[Any]]):
+    """torch's coalesced calls return a future where the others return a `Work`. This is both."""
+
+    def is_completed(self) -> bool:
+        return self.done()
+
+    def get_future(self) -> Future[list[Any]]:
+        return self
+
+
+def as_future(work: Work | None) -> Any:
+    return work and work._attach(CoalescedFuture())
 
 
 class CoreWork(Work):
     """One call or transfer, which needs no Python until it has ended."""
 
-    def __init__(self, handle: Handle, outputs: list[Any], on_end: Callable[[Work], None]) -> None:
-        super().__init__(outputs, on_end)
-        self._handle, self._is_watched = handle, False
+    def __init__(self, owner: "Sequencer", handle: Handle, outputs: list[Any]) -> None:
+        super().__init__(owner, outputs)
+        self._handle = handle
 
     def is_completed(self) -> bool:
         if not self._has_ended and self._handle.has_started and self._handle.is_done():
@@ -136,12 +147,13 @@ class CoreWork(Work):
             self._handle.wait(None)
         except DistError as error:
             return error
-        self._handle.request.store()
+        if self._handle.request is not None:
+            self._handle.request.store()
         return None
 
     def _block(self, timeout_s: float | None) -> None:
         if not self._handle.is_done():
-            relay.before_blocking()
+            before_blocking()
             try:
                 self._handle.wait(timeout_s)
             except BaseException:
@@ -151,32 +163,36 @@ class CoreWork(Work):
         self.is_completed()
 
     def _watch(self) -> None:
-        with self._lock:
-            was_watched, self._is_watched = self._is_watched, True
-        if not was_watched:
-            watcher.watch(self._handle, self._complete_future)
+        self._owner.watcher.watch(self._handle, self._complete_future)
 
 
 class RoutineWork(Work):
-    """Several calls with Python between them, which a lane's thread runs."""
+    """Several calls with Python between them, which the lane's thread runs."""
 
     def __init__(
-        self, core: Group, routine: relay.Step, outputs: list[Any], on_end: Callable[[Work], None]
+        self, owner: "Sequencer", routine: Callable[[], object], outputs: list[Any]
     ) -> None:
-        super().__init__(outputs, on_end)
-        self._core, self._routine = core, routine
+        super().__init__(owner, outputs)
+        self._core, self._routine = owner.core, routine
         self._running = threading.Lock()
         self._running.acquire()
 
     def run(self) -> None:
+        error = None
         try:
             self._routine()
-        except BaseException as error:
-            self._end(error)
-        else:
-            self._end(None)
+        except BaseException as raised:
+            error = raised
         del self._routine
+        with self._lock:
+            self._end(error)
+            if self._future is not None:
+                self._watch()
         self._running.release()
+
+    def _watch(self) -> None:
+        if self._has_ended:
+            self._owner.watcher.watch(self._core.finished_handle(), self._complete_future)
 
     def _has_stopped(self, timeout_s: float) -> bool:
         if self._running.acquire(timeout=timeout_s):
@@ -185,7 +201,7 @@ class RoutineWork(Work):
 
     def _block(self, timeout_s: float | None) -> None:
         self._core.check_owner()
-        relay.before_blocking()
+        before_blocking()
         try:
             if timeout_s is not None and not self._has_stopped(timeout_s):
                 self._core.hurry(timeout_s)

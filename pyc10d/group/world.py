@@ -14,10 +14,13 @@ from pyc10d._native import Group, fail_at_exit
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistError
 from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group.work import RoutineWork, Work
 from pyc10d.rendezvous import connect, hydra
 from pyc10d.rendezvous.join import Job
 
 NON_GROUP_MEMBER = -100
+# Exit hooks cannot see the status, so a rank that gives up with work pending must not wait long.
+_EXIT_PATIENCE_S = 10.0
 BACKENDS = ("pyc10d", "gloo", "mpi")
 
 
@@ -44,14 +47,24 @@ class World:
         self.groups.append(ProcessGroup(core, ranks, ranks.index(self.job.rank)))
         return self.groups[-1]
 
-    def close(self, groups: Sequence[ProcessGroup], finishes_work: bool) -> None:
+    def close(
+        self, groups: Sequence[ProcessGroup], finishes_work: bool, patience_s: float | None
+    ) -> None:
         with contextlib.ExitStack() as closing:
             if self.groups[0] in groups:
                 closing.callback(self.job.node.close)
-            for group in list(groups):
-                self.groups.remove(group)
+            self.groups = [group for group in self.groups if group not in groups]
+            for group in groups:
+                closing.callback(group._sequencer.close)
+            if not finishes_work:
+                return
+            for group in groups:
+                group._sequencer.finish(RoutineWork, patience_s)  # these may still receive
+            # Or two ranks, each with a send that the other will never take, would wait for ever.
+            for group in groups:
                 group._core.stop_receiving()
-                closing.callback(group._sequencer.close, finishes_work)
+            for group in groups:
+                group._sequencer.finish(Work, patience_s)
 
 
 default: ProcessGroup | None = None
@@ -150,36 +163,41 @@ def from_mpi(comm: Any, timeout: Timeout | None, transport: str | None) -> Proce
     return _found(connect.connect_mpi(comm, timeout_s, transport), timeout_s, "pyc10d")
 
 
-def _destroy(group: ProcessGroup, finishes_work: bool) -> None:
+def _is_failing() -> bool:
+    error = sys.exception()
+    return bool(error.code) if isinstance(error, SystemExit) else error is not None
+
+
+def _destroy(group: ProcessGroup, finishes_work: bool, patience_s: float | None = None) -> None:
     global default
     world = world_of(group)
     if group is not world.groups[0]:
-        world.close([group], finishes_work)
+        world.close([group], finishes_work, patience_s)
         return
     _worlds.remove(world)
     if group is default:
         default = None
-    world.close(world.groups, finishes_work)
+    world.close(world.groups, finishes_work, patience_s)
 
 
 def destroy_process_group(group: ProcessGroup | None = None) -> None:
     """Frees a group's sockets, memory and threads; the default group takes its subgroups along.
 
-    Background collectives and sends finish first, and unmatched receives are cancelled. Exiting
-    does all this too.
+    Background collectives and sends finish first, unless an exception is being handled, and
+    unmatched receives are cancelled. Exiting does the same, but gives up on a stall after 10 s.
 
     Raises:
         MismatchError: The ranks' last calls disagreed, and no call has reported that.
     """
     if not is_outside(group):
-        _destroy(resolve(group), finishes_work=True)
+        _destroy(resolve(group), not _is_failing())
 
 
 def _leave_at_exit() -> None:
     has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     for world in [world for world in _worlds if world.pid == os.getpid()]:
         try:
-            _destroy(world.groups[0], finishes_work=not has_crashed)
+            _destroy(world.groups[0], not (has_crashed or _is_failing()), _EXIT_PATIENCE_S)
         except DistError as error:
             print(f"pyc10d.{type(error).__name__} at exit: {error}", file=sys.stderr)
             fail_at_exit()

@@ -41,3 +41,11 @@ class DistNetworkError(DistError):
 
 class DistStoreError(DistError):
     """A store failed, or a wait for one of its keys timed out."""
+
+
+class StoreTimeoutError(DistStoreError, DistTimeoutError):
+    """A store's key did not come in time, or the store did not answer."""
+
+
+class QueueEmptyError(DistStoreError):
+    """A store's queue had nothing to pop, and the caller chose not to wait."""

@@ -4,8 +4,8 @@ import hmac
 import selectors
 import socket
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from pyc10d._net import wire
 
@@ -15,17 +15,23 @@ MAX_UNPROVEN = 256
 
 @dataclass
 class _Challenge:
-    greeting: bytes = field(default_factory=wire.greeting)
+    greeting: bytes
     answer: bytes = b""
 
 
 class Doorway:
-    def __init__(self, listener: socket.socket, key: bytes) -> None:
+    def __init__(
+        self,
+        listener: socket.socket,
+        key: bytes,
+        selector: selectors.BaseSelector | None = None,
+        greet: Callable[[], bytes] = wire.greeting,
+    ) -> None:
         self.denied = 0
-        self._key = key
+        self._key, self._greet = key, greet
         self._listeners: list[socket.socket] = []
         self._unproven: dict[socket.socket, _Challenge] = {}
-        self._selector = selectors.PollSelector()
+        self._selector = selector or selectors.PollSelector()
         self.add_listener(listener)
 
     def add_listener(self, listener: socket.socket) -> None:
@@ -39,12 +45,18 @@ class Doorway:
             for event, _ in self._selector.select(min(left_s, 3600)):
                 connection = event.fileobj
                 assert isinstance(connection, socket.socket)
-                if connection in self._listeners:
-                    self._accept(connection)
-                elif connection in self._unproven:
-                    self._read_answer(connection)
-                elif connection.fileno() >= 0:
+                if self.attend(connection):
                     yield connection
+
+    def attend(self, connection: socket.socket) -> bool:
+        """Takes a ready socket's handshake one step on. True if it was admitted before."""
+        if connection in self._listeners:
+            self._accept(connection)
+        elif connection in self._unproven:
+            self._read_answer(connection)
+        else:
+            return connection.fileno() >= 0
+        return False
 
     def drop(self, connection: socket.socket) -> None:
         self._unproven.pop(connection, None)
@@ -71,7 +83,7 @@ class Doorway:
             self.drop(next(iter(self._unproven)))
         connection.setblocking(False)
         self._selector.register(connection, selectors.EVENT_READ)
-        challenge = self._unproven[connection] = _Challenge()
+        challenge = self._unproven[connection] = _Challenge(self._greet())
         is_stranger = connection.family == socket.AF_UNIX and not wire.is_own_user(connection)
         if is_stranger or not self._say(connection, challenge.greeting):
             self.drop(connection)

@@ -30,8 +30,8 @@ MAX_MESSAGE_BYTES = 64 << 20
 Message = dict[str, Any]
 
 
-def greeting() -> bytes:
-    return GREETING.pack(MAGIC, VERSION, os.urandom(NONCE_BYTES))
+def greeting(magic: bytes = MAGIC, version: int = VERSION) -> bytes:
+    return GREETING.pack(magic, version, os.urandom(NONCE_BYTES))
 
 
 def proof(key: bytes, role: bytes, greeting: bytes, nonce: bytes) -> bytes:
@@ -57,7 +57,7 @@ def is_own_user(connection: socket.socket) -> bool:
     return peer_of(connection.fileno())[1] == os.geteuid()
 
 
-def _limit(connection: socket.socket, deadline: float) -> None:
+def limit(connection: socket.socket, deadline: float) -> None:
     connection.settimeout(min(max(deadline - time.monotonic(), 0.001), 1e6))
 
 
@@ -65,7 +65,7 @@ def read_exactly(connection: socket.socket, count: int, deadline: float) -> byte
     """Raises TimeoutError at the deadline, and ConnectionError if the other end goes."""
     received = bytearray()
     while len(received) < count:
-        _limit(connection, deadline)
+        limit(connection, deadline)
         part = connection.recv(min(count - len(received), 1 << 20))
         if not part:
             raise ConnectionResetError("the connection was closed")
@@ -75,7 +75,7 @@ def read_exactly(connection: socket.socket, count: int, deadline: float) -> byte
 
 def send(connection: socket.socket, message: Message, deadline: float) -> None:
     body = json.dumps(message).encode()
-    _limit(connection, deadline)
+    limit(connection, deadline)
     connection.sendall(_LENGTH.pack(len(body)) + body, socket.MSG_NOSIGNAL)
 
 

@@ -1,0 +1,51 @@
+"""Locks on single bytes of a file. They belong to one opening of it, and end with its process."""
+
+import enum
+import fcntl
+import os
+import struct
+import time
+from collections.abc import Iterator
+
+_FLOCK = struct.Struct("hhqqi4x")
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.0002, 0.02
+
+
+class Byte(enum.IntEnum):
+    TURN = 0  # held alone, to read or write
+    PRESENCE = 1  # shared by all who have the store open
+
+
+def _control(descriptor: int, command: int, kind: int, byte: Byte) -> int:
+    answer = fcntl.fcntl(descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
+    return int(_FLOCK.unpack(answer)[0])
+
+
+def try_lock(descriptor: int, byte: Byte) -> bool:
+    kind = fcntl.F_WRLCK if byte is Byte.TURN else fcntl.F_RDLCK
+    try:
+        _control(descriptor, fcntl.F_OFD_SETLK, kind, byte)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def unlock(descriptor: int, byte: Byte) -> None:
+    _control(descriptor, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, byte)
+
+
+def is_alone(descriptor: int) -> bool:
+    return _control(descriptor, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, Byte.PRESENCE) == fcntl.F_UNLCK
+
+
+def polls(deadline: float) -> Iterator[None]:
+    """Yields at once, and then after growing pauses; for the last time at the deadline.
+
+    A lock that blocks has no deadline, and a write on another host sends no notice.
+    """
+    pause_s = _FIRST_PAUSE_S
+    yield
+    while (left_s := deadline - time.monotonic()) > 0:
+        time.sleep(min(pause_s, left_s))
+        pause_s = min(1.5 * pause_s, _LONGEST_PAUSE_S)
+        yield

@@ -1,0 +1,186 @@
+"""A process's connections to a TCPStore's server: one for each call that is under way."""
+
+import contextlib
+import hmac
+import os
+import select
+import socket
+import time
+
+from pyc10d import errors
+from pyc10d._net import keys, wire
+from pyc10d._net.places import TcpPlace
+from pyc10d.store import lifetime, limits, messages
+from pyc10d.store.messages import Code, Message
+
+_READ_BYTES = 1 << 18
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.001, 0.05
+_MAX_IDLE = 8
+_WAITING_CODES = (Code.GET, Code.WAIT, Code.POP, Code.BARRIER)
+
+
+def _send(connection: socket.socket, request: Message, deadline: float) -> None:
+    wire.limit(connection, deadline)
+    connection.sendall(b"".join(request.parts()), socket.MSG_NOSIGNAL)
+
+
+def _receive(connection: socket.socket, deadline: float) -> Message:
+    parser = messages.Parser(of_replies=True)
+    while True:
+        part = wire.read_exactly(connection, min(parser.wanted, _READ_BYTES), deadline)
+        try:
+            if reply := parser.feed(part):
+                return reply
+        except ValueError as problem:
+            raise ConnectionError(problem) from None
+
+
+def _becomes_readable(connection: socket.socket, deadline: float) -> bool:
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    while (left_s := deadline - time.monotonic()) > 0:
+        if poller.poll(1000 * min(left_s, limits.SIGNAL_CHECK_S)):
+            return True
+    return False
+
+
+class Client:
+    def __init__(self, place: TcpPlace, key: bytes, name: str) -> None:
+        self._place, self._key, self._name = place, key, name
+        self._server_identity: bytes | None = None
+        # Each step on these is atomic. A lock could be left held by a fork, or by Ctrl-C.
+        self._open: set[socket.socket] = set()
+        self._idle: list[socket.socket] = []
+        self._is_closed = False
+        lifetime.watch_forks(self)
+
+    def join(self, timeout_s: float) -> None:
+        """Waits for the server to start, and is counted as one of its users."""
+        try:
+            self._idle.append(self._connect(Code.JOIN, time.monotonic() + timeout_s))
+        except OSError as problem:
+            raise errors.DistNetworkError(
+                f"timed out after {timeout_s:g} s connecting to {self._name} ({problem}). Check "
+                "that a process has opened it with is_master=True, and that no other program has "
+                "the port."
+            ) from None
+
+    def ask(self, request: Message, wait_s: float) -> Message:
+        deadline = time.monotonic() + wait_s
+        try:
+            reply = self._exchange(request, deadline)
+        except OSError as problem:
+            self._check_open()
+            if isinstance(problem, TimeoutError):
+                raise errors.StoreTimeoutError(
+                    f"the server of {self._name} did not answer in {wait_s + limits.GRACE_S:g} s: "
+                    "its process is frozen, or cut off."
+                ) from None
+            raise errors.DistNetworkError(
+                f"lost the server of {self._name} ({problem}). The process that opened it with "
+                "is_master=True has ended or let go of it; keep it until all others are done."
+            ) from None
+        if reply.code in (Code.INVALID, Code.FULL):
+            refusal = ValueError if reply.code is Code.INVALID else errors.DistStoreError
+            raise refusal(reply.values[0].decode())
+        return reply
+
+    def close(self) -> None:
+        self._is_closed = True
+        for connection in list(self._open):
+            with contextlib.suppress(OSError):  # wakes the thread that has it, which closes it
+                connection.shutdown(socket.SHUT_RDWR)
+        while idle := self._take_idle():
+            self._discard(idle)
+
+    def after_fork(self) -> None:
+        self._idle.clear()
+        for connection in list(self._open):
+            self._discard(connection)
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise errors.DistStoreError(f"{self._name} has been closed; open a new one") from None
+
+    def _take_idle(self) -> socket.socket | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _discard(self, connection: socket.socket) -> None:
+        self._open.discard(connection)
+        connection.close()
+
+    def _exchange(self, request: Message, deadline: float) -> Message:
+        self._check_open()
+        last_moment = deadline + limits.GRACE_S
+        connection = self._take_idle() or self._connect(Code.IDENTIFY, last_moment)
+        is_reusable = False
+        try:
+            _send(connection, request, last_moment)
+            if request.code in _WAITING_CODES and not _becomes_readable(connection, deadline):
+                _send(connection, Message(Code.GIVE_UP), last_moment)
+            reply = _receive(connection, last_moment)
+            is_reusable = len(self._idle) < _MAX_IDLE and not self._is_closed
+            return reply
+        finally:
+            if is_reusable:
+                self._idle.append(connection)
+            else:
+                self._discard(connection)
+
+    def _connect(self, introduction: Code, deadline: float) -> socket.socket:
+        pause_s = _FIRST_RETRY_S
+        while True:
+            try:
+                return self._dial(introduction, deadline)
+            except OSError as problem:
+                # A server that is flooded drops some handshakes. One that has gone refuses them.
+                is_gone = self._server_identity and isinstance(problem, ConnectionRefusedError)
+                if is_gone or time.monotonic() >= deadline:
+                    raise
+            time.sleep(pause_s)
+            pause_s = min(1.3 * pause_s, _LONGEST_RETRY_S)
+
+    def _dial(self, introduction: Code, deadline: float) -> socket.socket:
+        connection = self._place.connect()
+        try:
+            self._open.add(connection)
+            self._check_open()
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._prove(connection, deadline)
+            _send(connection, Message(introduction), deadline + limits.GRACE_S)
+            (identity,) = _receive(connection, deadline + limits.GRACE_S).values
+            if self._server_identity not in (None, identity):
+                raise ConnectionRefusedError("another store has its port now")
+        except BaseException:
+            self._discard(connection)
+            raise
+        self._server_identity = identity
+        return connection
+
+    def _prove(self, connection: socket.socket, deadline: float) -> None:
+        greeting = b""
+        for expected in messages.MAGIC:  # another program may say less than a whole greeting
+            greeting += wire.read_exactly(connection, 1, deadline)
+            if greeting[-1] != expected:
+                raise errors.DistNetworkError(
+                    f"what listens at {self._place} is not a TCPStore of pyc10d. If another "
+                    "program has the port, choose a free one."
+                )
+        greeting += wire.read_exactly(connection, wire.GREETING.size - len(greeting), deadline)
+        if (version := wire.GREETING.unpack(greeting)[1]) != messages.VERSION:
+            raise errors.MismatchError(
+                f"the server of {self._name} speaks version {version} of the protocol, and this "
+                f"process version {messages.VERSION}. Install the same pyc10d version everywhere."
+            )
+        nonce = os.urandom(wire.NONCE_BYTES)
+        own_proof = wire.proof(self._key, b"guest", greeting, nonce)
+        connection.sendall(nonce + own_proof, socket.MSG_NOSIGNAL)
+        answer = wire.read_exactly(connection, wire.PROOF_BYTES, deadline + limits.GRACE_S)
+        if not hmac.compare_digest(answer, wire.proof(self._key, b"host", greeting, nonce)):
+            raise errors.AuthenticationError(
+                f"the server of {self._name} has another key than this process, or belongs to "
+                f"another job. {keys.REMEDY}"
+            )

@@ -194,7 +194,11 @@ def _run(finished: Future[Any], reactions: list[_Reaction]) -> None:
             value = callback(future)
         except BaseException as raised:
             error = raised
-            if isinstance(raised, KeyboardInterrupt):
+            sources = (future,) if child is None else child._parents
+            # A Ctrl-C that is only passed on from a future has interrupted its thread already.
+            if isinstance(raised, KeyboardInterrupt) and all(
+                raised is not f._error for f in sources
+            ):
                 interruption = raised
             elif child is None:
                 _log.exception("a future's callback %r raised", callback)

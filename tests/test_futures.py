@@ -96,6 +96,15 @@ def test_ctrl_c_in_a_callback_is_raised_after_the_others():
     assert later.value() == 1
 
 
+def test_a_stored_ctrl_c_interrupts_only_those_who_wait():
+    first, second = Future(), Future()
+    last = collect_all([first.then(Future.value), second])
+    first.set_exception(KeyboardInterrupt())
+    second.set_result(None)
+    with pytest.raises(KeyboardInterrupt):
+        last.wait()
+
+
 def test_a_callback_may_complete_and_wait_for_other_futures():
     def nested(outer):
         inner = Future()

@@ -66,7 +66,9 @@ class FileTable:
             if reply is not None:
                 return reply
         with self._turn(time.monotonic() + limits.GRACE_S):
-            return self._attempt(call) or self._table.give_up(call)
+            reply = self._attempt(call)
+            self._has_given_up = reply is None and wait_s > 0
+            return reply or self._table.give_up(call)
 
     def close(self) -> None:
         if _thread.postponed is not None:

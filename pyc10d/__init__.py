@@ -74,6 +74,15 @@ from pyc10d.group.subgroups import (
 from pyc10d.group.work import Work
 from pyc10d.group.world import destroy_process_group, init_process_group
 from pyc10d.reduce_op import ReduceOp
+from pyc10d.store import (
+    FileStore,
+    HashStore,
+    PrefixStore,
+    QueueEmptyError,
+    Store,
+    StoreTimeoutError,
+    TCPStore,
+)
 
 __all__ = [
     "AuthenticationError",
@@ -83,12 +92,19 @@ __all__ = [
     "DistNetworkError",
     "DistStoreError",
     "DistTimeoutError",
+    "FileStore",
     "GroupMember",
+    "HashStore",
     "MismatchError",
     "P2POp",
     "PeerLostError",
+    "PrefixStore",
     "ProcessGroup",
+    "QueueEmptyError",
     "ReduceOp",
+    "Store",
+    "StoreTimeoutError",
+    "TCPStore",
     "Work",
     "__version__",
     "all_gather",

@@ -13,6 +13,7 @@ import pyc10d
 from hosts import Network
 from jobs import die, free_port, require, spawn, sums_of_ranks, values_of
 from pyc10d import AuthenticationError, DistStoreError, DistTimeoutError, MismatchError
+from pyc10d.store import FileStore, PrefixStore, TCPStore
 from test_rendezvous import join_and_sum, own_listeners
 
 
@@ -180,6 +181,21 @@ def test_ctrl_c(join, rank):
         join(rank, 2)
 
     assert isinstance(spawn(body, 1)[0].error, KeyboardInterrupt)
+
+
+@pytest.mark.parametrize("kind", ["tcp", "file"])
+def test_our_own_stores_across_hosts(network, tmp_path, kind):
+    def body(rank):
+        if kind == "tcp":
+            store = TCPStore("n01", 29500, 3, rank == 0)
+        else:
+            store = FileStore(str(tmp_path / "store"), 3)
+        for way in (store, PrefixStore("a", store), store):
+            result = join_and_sum(rank, store=way)
+            pyc10d.destroy_process_group()
+        return result
+
+    assert values_of(network.launch(body, [0, 1, 0])) == sums_of_ranks(3)
 
 
 def test_beside_torch(tmp_path):

@@ -59,18 +59,14 @@ def test_mpirun_overrules_a_master_on_localhost(under_mpirun):
     assert reports(done) == OF_THREE
 
 
-@pytest.mark.parametrize(
-    ("failure", "others"),
-    [("raise OSError('the cause')", "time.sleep(1000)"), ("sys.exit('the cause')", "barrier()")],
-)
-def test_a_failing_rank_ends_the_job(under_mpirun, failure, others):
+@pytest.mark.parametrize("failure", ["raise OSError('the cause')", "sys.exit('the cause')"])
+def test_a_failing_rank_ends_the_job(under_mpirun, failure):
     done = under_mpirun(f"""
         import sys, time
-        from pyc10d import barrier, get_rank, init_process_group
+        from pyc10d import get_rank, init_process_group
         init_process_group()
         if get_rank() == 1:
             {failure}
-        {others}
         time.sleep(1000)
     """)
     assert done.returncode != 0 and "the cause" in done.stdout

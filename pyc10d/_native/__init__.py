@@ -49,6 +49,7 @@ __all__ = [
     "check_op",
     "common_element",
     "fail_at_exit",
+    "finalize_mpi_on_success",
     "hot",
     "label_for",
     "may_overlap",
@@ -57,6 +58,7 @@ __all__ = [
 
 abort_job_on_failure = hot.lib.pyc_python_abort_job_on_failure
 fail_at_exit = hot.lib.pyc_python_fail_at_exit
+finalize_mpi_on_success = hot.lib.pyc_python_finalize_mpi_on_success
 
 if hot.lib.pyc_python_install(id(hot)) != 0:
     raise ImportError("out of memory while loading pyc10d's C core")

@@ -61,3 +61,26 @@ void pyc_python_abort_job_on_failure(int fd) {
         pmi_inode = now.st_ino;
     }
 }
+
+#ifdef __GLIBC__
+static int (*mpi_is_finalized)(int *), (*mpi_finalize)(void);
+
+static void finish_mpi(int status, void *pid) {
+    int is_finalized = 1;
+    if (getpid() == (pid_t)(intptr_t)pid && status == 0 && !must_fail)
+        mpi_is_finalized(&is_finalized);
+    if (!is_finalized)
+        mpi_finalize();
+}
+
+bool pyc_python_finalize_mpi_on_success(uintptr_t is_finalized, uintptr_t finalize) {
+    mpi_is_finalized = (int (*)(int *))is_finalized;
+    mpi_finalize = (int (*)(void))finalize;
+    return on_exit(finish_mpi, (void *)(intptr_t)getpid()) == 0;
+}
+#else
+bool pyc_python_finalize_mpi_on_success(uintptr_t is_finalized, uintptr_t finalize) {
+    (void)is_finalized, (void)finalize;
+    return false;
+}
+#endif

@@ -7,6 +7,7 @@ import os
 import sys
 from typing import Any
 
+from pyc10d._native import finalize_mpi_on_success
 from pyc10d.errors import DistBackendError, MismatchError
 from pyc10d.rendezvous.launcher import Launch
 
@@ -55,9 +56,30 @@ def check_matches(launch: Launch) -> None:
         )
 
 
+def _start() -> Any:
+    """mpi4py would finalise after sys.exit(1) too, since Python cannot see the exit status."""
+    import ctypes
+
+    options = importlib.import_module("mpi4py").rc
+    if not options.initialize or options.finalize is not None:
+        return importlib.import_module("mpi4py.MPI")
+    options.finalize = False
+    mpi = importlib.import_module("mpi4py.MPI")
+    library = ctypes.CDLL(mpi.__file__)
+    functions = (library.MPI_Finalized, library.MPI_Finalize)
+    if not finalize_mpi_on_success(*(ctypes.cast(f, ctypes.c_void_p).value for f in functions)):
+        atexit.register(_finalize_unless_raised, mpi, os.getpid())
+    return mpi
+
+
+def _finalize_unless_raised(mpi: Any, pid: int) -> None:
+    if os.getpid() == pid and not hasattr(sys, "last_value") and not mpi.Is_finalized():
+        mpi.Finalize()
+
+
 def world(launch: Launch) -> Any:
     try:
-        mpi = importlib.import_module("mpi4py.MPI")
+        mpi = sys.modules.get("mpi4py.MPI") or _start()
     except (ImportError, RuntimeError) as problem:
         raise DistBackendError(
             f"under {launch.launcher}, ranks on several hosts meet through mpi4py, which cannot "

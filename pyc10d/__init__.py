@@ -27,6 +27,7 @@ from pyc10d.group.collectives import (
     broadcast_object_list,
     gather,
     gather_object,
+    monitored_barrier,
     reduce,
     reduce_scatter,
     reduce_scatter_single,
@@ -61,6 +62,7 @@ from pyc10d.group.queries import (
     is_nccl_available,
     is_torchelastic_launched,
 )
+from pyc10d.group.shrink import shrink_group
 from pyc10d.group.subgroups import (
     GroupMember,
     get_global_rank,
@@ -144,6 +146,7 @@ __all__ = [
     "is_nccl_available",
     "is_torchelastic_launched",
     "isend",
+    "monitored_barrier",
     "new_group",
     "new_subgroups",
     "new_subgroups_by_enumeration",
@@ -157,5 +160,6 @@ __all__ = [
     "scatter_object_list",
     "send",
     "send_object_list",
+    "shrink_group",
     "split_group",
 ]

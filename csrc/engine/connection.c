@@ -166,8 +166,11 @@ static void dial_failed(pyc_node *node, pyc_connection *connection, int error_nu
     }
     pyc_connection_end(node, connection);
     /* An open control link will tell in its own time, after what is still to be read from it. */
-    if (!remote->control)
-        pyc_health_peer_has_gone(node, connection->route.peer, false);
+    if (remote->control)
+        return;
+    remote->has_surely_gone |= connection->is_unix;
+    pyc_health_peer_has_gone(node, connection->route.peer,
+                             remote->was_reset && remote->will_announce);
 }
 
 static bool is_shortage(int error_number) {
@@ -252,6 +255,9 @@ static void take_request(pyc_node *node, pyc_connection *connection) {
     if (request_is_acceptable(node, handshake)) {
         own = find(node, route);
         bool keeps_own = own && (own->state >= PYC_ESTABLISHED || node->self < route.peer);
+        /* If only the dialer has seen a reset, writing makes this end see it too. */
+        if (own && own->state == PYC_ESTABLISHED && route.channel == PYC_CHANNEL_CONTROL)
+            pyc_control_send(node, route.peer, &(pyc_message){.kind = PYC_MESSAGE_OPENED});
         answer = keeps_own ? PYC_CROSSED : PYC_ACCEPTED;
     }
     pyc_handshake_answer(handshake, node->key, answer);

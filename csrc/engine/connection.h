@@ -42,8 +42,9 @@ struct pyc_connection {
     int64_t due_ns;        /* when to dial, or to stop awaiting a request */
     size_t received_bytes; /* of the handshake's next part, or of `inbox` */
     pyc_handshake handshake;
-    pyc_message *inbox; /* an open control link's */
-    bool awaits_room;   /* epoll reports when it can be written */
+    pyc_message *inbox;      /* an open control link's */
+    bool has_failed_to_send; /* which took the reset that a read would have seen */
+    bool awaits_room;        /* epoll reports when it can be written */
 };
 
 /* The route's socket, which the caller then owns, or -1 if the route is not open yet; the group is

@@ -4,6 +4,7 @@
 #include "engine/health.h"
 #include "transport/socket.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
@@ -17,6 +18,7 @@ static void flush(pyc_node *node, pyc_remote *remote) {
     if (remote->outbox_bytes) {
         ssize_t sent = send(connection->fd, remote->outbox, remote->outbox_bytes, MSG_NOSIGNAL);
         /* An error is left for the reading side to find, after the peer's last messages. */
+        connection->has_failed_to_send |= sent < 0 && errno == ECONNRESET;
         if (sent < 0)
             sent = pyc_socket_would_block(sent) ? 0 : (ssize_t)remote->outbox_bytes;
         remote->outbox_bytes -= (size_t)sent;
@@ -33,9 +35,10 @@ static void flush(pyc_node *node, pyc_remote *remote) {
 void pyc_control_send(pyc_node *node, int32_t peer, const pyc_message *message) {
     pyc_remote *remote = &node->peers[peer];
     pyc_connection_want_control(node, peer);
-    /* Probes are repeated, and are all that could pile up without bound before a frozen peer. */
-    bool is_surplus =
-        message->kind == PYC_MESSAGE_PROBE && remote->outbox_bytes > 16 * sizeof *message;
+    /* Probes and notes are repeated, and are all that could pile up without bound before a frozen
+     * peer. */
+    bool is_surplus = (message->kind == PYC_MESSAGE_PROBE || message->kind == PYC_MESSAGE_NOTE) &&
+                      remote->outbox_bytes > 16 * sizeof *message;
     if (!remote->control || is_surplus)
         return;
     /* Without memory the message is lost, and the peer's own deadlines take its place. */
@@ -48,10 +51,21 @@ void pyc_control_send(pyc_node *node, int32_t peer, const pyc_message *message) 
     flush(node, remote);
 }
 
-static void hang_up(pyc_node *node, pyc_connection *connection) {
+/* The network can reset a TCP link between live processes, so only a refusal will tell. */
+static void hang_up(pyc_node *node, pyc_connection *connection, ssize_t result) {
     int32_t peer = connection->route.peer;
+    pyc_remote *remote = &node->peers[peer];
+    bool is_reset = (result < 0 || connection->has_failed_to_send) && !connection->is_unix;
     pyc_connection_end(node, connection);
-    pyc_health_peer_has_gone(node, peer, node->peers[peer].will_announce);
+    remote->outbox_bytes = 0;
+    if (is_reset && !remote->is_closing) {
+        remote->was_reset = true;
+        pyc_connection_want_control(node, peer);
+        return;
+    }
+    remote->has_surely_gone =
+        result <= 0 && (remote->will_announce || remote->is_closing || connection->is_unix);
+    pyc_health_peer_has_gone(node, peer, remote->will_announce);
 }
 
 void pyc_control_open(pyc_node *node, pyc_connection *connection, bool has_dialled) {
@@ -67,10 +81,14 @@ void pyc_control_open(pyc_node *node, pyc_connection *connection, bool has_diall
     remote->will_announce = has_dialled;
     if (has_dialled)
         pyc_control_send(node, connection->route.peer, &(pyc_message){.kind = PYC_MESSAGE_OPENED});
+    if (remote->was_reset)
+        pyc_health_repeat_news(node, connection->route.peer);
+    remote->was_reset = false;
     flush(node, remote);
 }
 
 static void dispatch(pyc_node *node, int32_t peer, const pyc_message *message) {
+    node->peers[peer].is_closing |= message->kind == PYC_MESSAGE_CLOSING;
     if (message->kind == PYC_MESSAGE_OPENED || message->kind == PYC_MESSAGE_CLOSING)
         node->peers[peer].will_announce = message->kind == PYC_MESSAGE_OPENED;
     else
@@ -90,7 +108,7 @@ void pyc_control_serve(pyc_node *node, pyc_connection *connection) {
         if (result > 0 && pyc_message_is_valid(connection->inbox, node->peer_count))
             dispatch(node, connection->route.peer, connection->inbox);
         else
-            hang_up(node, connection);
+            hang_up(node, connection, result);
     }
 }
 

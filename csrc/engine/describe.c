@@ -11,9 +11,10 @@ enum { MOST_RANKS_SPELLED_OUT = 6 };
 #define SAME_CALLS_REMEDY "Every rank of a group must make the same calls, in the same order."
 
 static void name_rank(pyc_error *error, const pyc_group *group, int32_t rank) {
-    int32_t peer = group->members[rank].peer;
-    pyc_error_append(error, "rank %d (%s)", peer, group->node->peers[peer].entry.label);
-    pyc_error_blame(error, peer);
+    const pyc_member *member = &group->members[rank];
+    pyc_error_append(error, "rank %d (%s)", member->name,
+                     group->node->peers[member->peer].entry.label);
+    pyc_error_blame(error, member->name);
 }
 
 static void name_elements(pyc_error *error, const pyc_signature *call) {
@@ -25,7 +26,7 @@ static void name_elements(pyc_error *error, const pyc_signature *call) {
 
 static void name_member(pyc_error *error, const pyc_group *group, const char *role, int32_t rank) {
     if (rank >= 0 && rank < group->size)
-        pyc_error_append(error, "%s=%d, ", role, group->members[rank].peer);
+        pyc_error_append(error, "%s=%d, ", role, group->members[rank].name);
 }
 
 static void name_transfer(pyc_error *error, const pyc_group *group, const pyc_signature *call) {
@@ -63,8 +64,7 @@ static void name_collective(pyc_error *error, const pyc_group *group, const pyc_
     pyc_error_append(error, ")");
 }
 
-static void name_numbered_call(pyc_error *error, const pyc_group *group,
-                               const pyc_signature *call) {
+static void name_call(pyc_error *error, const pyc_group *group, const pyc_signature *call) {
     if (call->collective == PYC_SIGNATURE_CREATE) {
         pyc_error_append(error, "the creation of a group of %" PRIu64 " ranks", call->count);
     } else if (call->collective == PYC_SIGNATURE_TRANSFERS) {
@@ -72,7 +72,6 @@ static void name_numbered_call(pyc_error *error, const pyc_group *group,
     } else if (pyc_signature_is_transfer(call)) {
         name_transfer(error, group, call);
     } else {
-        pyc_error_append(error, "call %" PRIu64 ", ", call->sequence);
         if (call->collective >= PYC_COLLECTIVE_COUNT)
             pyc_error_append(error, "%s(refused for a bad argument)",
                              pyc_collective_name(call->collective & ~PYC_SIGNATURE_REFUSED_BIT));
@@ -83,6 +82,19 @@ static void name_numbered_call(pyc_error *error, const pyc_group *group,
         else
             name_collective(error, group, call);
     }
+}
+
+static void name_numbered_call(pyc_error *error, const pyc_group *group,
+                               const pyc_signature *call) {
+    if (call->collective != PYC_SIGNATURE_CREATE && !pyc_signature_is_transfer(call))
+        pyc_error_append(error, "call %" PRIu64 ", ", call->sequence);
+    name_call(error, group, call);
+}
+
+pyc_error pyc_describe_call(const pyc_group *group, const pyc_signature *call) {
+    pyc_error words = {0};
+    name_call(&words, group, call);
+    return words;
 }
 
 static void list_call(pyc_error *error, const pyc_group *group, int32_t rank,
@@ -125,8 +137,8 @@ pyc_error pyc_describe_piece_mismatch(const pyc_group *group, const pyc_signatur
     size_t element_bytes = pyc_dtype_bytes(own->dtype);
     pyc_error_append(&error,
                      "rank %d sends %" PRIu64 " elements where rank %d expects %" PRIu64 ":\n",
-                     group->members[need->peers[0]].peer, need->their_bytes / element_bytes,
-                     group->node->self, need->own_bytes / element_bytes);
+                     group->members[need->peers[0]].name, need->their_bytes / element_bytes,
+                     group->members[group->rank].name, need->own_bytes / element_bytes);
     list_call(&error, group, need->peers[0], need->their);
     list_call(&error, group, group->rank, own);
     pyc_error_append(&error, "Each piece must have the same length at both its ends.");
@@ -157,7 +169,7 @@ pyc_error pyc_describe_backlog(const pyc_group *group, const pyc_signature *rece
     pyc_error_append(
         &error,
         "rank %d holds %d MiB of messages that it has not asked for, which is the limit, and ",
-        group->node->self, (int)(PYC_UNMATCHED_MAX_BYTES / PYC_MIB));
+        group->members[group->rank].name, (int)(PYC_UNMATCHED_MAX_BYTES / PYC_MIB));
     name_rank(&error, group, rank);
     pyc_error_append(&error, " has sent more of them ahead of ");
     name_numbered_call(&error, group, receive);
@@ -214,10 +226,10 @@ static void name_link_trouble(pyc_error *error, const pyc_group *group, int32_t 
                          remote->entry.port, strerror(remote->dial_errno));
 }
 
-pyc_error pyc_describe_timeout(const pyc_group *group, const pyc_signature *call,
-                               int64_t timeout_ns, int32_t awaited_rank, int64_t probed_ns) {
+pyc_error pyc_describe_wait(const pyc_group *group, const pyc_signature *call, const char *outcome,
+                            int64_t timeout_ns, int32_t awaited_rank, int64_t probed_ns) {
     pyc_error error = {.status = PYC_ERROR_TIMEOUT};
-    pyc_error_append(&error, "timed out after %g s in ", (double)timeout_ns / PYC_SECOND);
+    pyc_error_append(&error, "%s after %g s in ", outcome, (double)timeout_ns / PYC_SECOND);
     name_numbered_call(&error, group, call);
 
     attendance worst = PRESENT;
@@ -232,7 +244,7 @@ pyc_error pyc_describe_timeout(const pyc_group *group, const pyc_signature *call
             pyc_error_append(&error, guilty == 1 ? ": " : ", ");
             name_rank(&error, group, rank);
         } else {
-            pyc_error_blame(&error, group->members[rank].peer);
+            pyc_error_blame(&error, group->members[rank].name);
         }
     }
     if (guilty > MOST_RANKS_SPELLED_OUT)

@@ -1,9 +1,12 @@
 /* The wording of a group's errors: which rank, where, did what, in which call, and what to do.
- * Only the timeout's needs the node's lock. */
+ * Only that of a wait needs the node's lock. */
 #ifndef PYC_ENGINE_DESCRIBE_H
 #define PYC_ENGINE_DESCRIBE_H
 
 #include "engine/group.h"
+
+/* Only the message is filled in. */
+pyc_error pyc_describe_call(const pyc_group *group, const pyc_signature *call);
 
 pyc_error pyc_describe_mismatch(const pyc_group *group, const pyc_signature *own, int32_t rank,
                                 const pyc_signature *their);
@@ -31,8 +34,8 @@ typedef enum {
 pyc_error pyc_describe_loss(const pyc_group *group, const pyc_signature *call, int32_t rank,
                             pyc_loss loss);
 /* From the answers to the probes sent to all members at `probed_ns`. */
-pyc_error pyc_describe_timeout(const pyc_group *group, const pyc_signature *call,
-                               int64_t timeout_ns, int32_t awaited_rank, int64_t probed_ns);
+pyc_error pyc_describe_wait(const pyc_group *group, const pyc_signature *call, const char *outcome,
+                            int64_t timeout_ns, int32_t awaited_rank, int64_t probed_ns);
 pyc_error pyc_describe_own_failure(const pyc_group *group, const pyc_error *cause);
 
 #endif

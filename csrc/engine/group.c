@@ -78,8 +78,11 @@ static void release_resources(pyc_group *group) {
 }
 
 static void free_memory(pyc_group *group) {
-    for (int32_t rank = 0; rank < group->size; rank++)
+    for (int32_t rank = 0; rank < group->size; rank++) {
         free(group->members[rank].farewell);
+        free(group->members[rank].note);
+    }
+    free(group->journal);
     free(group->members);
     free(group->rank_of_peer);
     free(group->topology_words);
@@ -90,7 +93,7 @@ static void free_memory(pyc_group *group) {
     free(group);
 }
 
-static pyc_status list_members(pyc_group *group, const int32_t *peers) {
+static pyc_status list_members(pyc_group *group, const int32_t *peers, const int32_t *names) {
     const pyc_node *node = group->node;
     for (int32_t peer = 0; peer < node->peer_count; peer++)
         group->rank_of_peer[peer] = PYC_NOBODY;
@@ -100,6 +103,7 @@ static pyc_status list_members(pyc_group *group, const int32_t *peers) {
             return pyc_fail(PYC_ERROR_VALUE, "rank %d is listed twice, or is not from 0 to %d",
                             peer, node->peer_count - 1);
         group->members[rank].peer = peer;
+        group->members[rank].name = names ? names[rank] : peer;
         group->rank_of_peer[peer] = rank;
         group->topology_words[rank] = node->peers[peer].entry.host;
     }
@@ -119,7 +123,9 @@ static pyc_status acquire_resources(pyc_group *group, const pyc_group_options *o
     if (!group->members || !group->rank_of_peer || !group->topology_words)
         return pyc_fail_errno("allocate a group");
     group->size = options->size;
-    PYC_TRY(list_members(group, options->members));
+    PYC_TRY(list_members(group, options->members, options->names));
+    if (options->is_traced && !(group->journal = calloc(1, sizeof *group->journal)))
+        return pyc_fail_errno("allocate a trace");
 
     group->segment = pyc_segment_layout(group->rank, group->size);
     group->segment.sources = calloc(size, sizeof *group->segment.sources);

@@ -1,21 +1,24 @@
 /* A group's state. In the engine a "rank" counts within the group, and a "peer" is an index of the
- * node's peer table. Messages for people name peers, which are the ranks of the whole job. */
+ * node's peer table. */
 #ifndef PYC_ENGINE_GROUP_H
 #define PYC_ENGINE_GROUP_H
 
 #include "engine/connection.h"
 #include "engine/executor.h"
+#include "engine/journal.h"
 #include "engine/mail/mailbox.h"
 #include "engine/queue.h"
 #include "host/segment.h"
 
 typedef struct {
     int32_t peer;
+    int32_t name;   /* its rank in messages for people */
     pyc_link *link; /* used in turn */
 
     /* With the node's lock. */
     pyc_excerpt *farewell; /* its last calls, once it has left */
-    bool owes_note;        /* it has not answered this rank's farewell */
+    pyc_note *note;        /* its latest */
+    bool owes_answer;      /* it has not answered this rank's farewell */
     int64_t alive_ns;      /* when it last answered a probe */
     uint64_t alive_calls;  /* how many calls it had begun then */
 } pyc_member;
@@ -60,6 +63,7 @@ struct pyc_group {
     pyc_segment segment; /* without memory unless all ranks share a host and a segment */
     pyc_workspace workspace;
     pyc_recorder recorder;
+    pyc_journal *journal; /* NULL unless the group is traced */
 
     /* With the node's lock; the thread in turn may also use `wake_fd` without it. */
     pyc_group *next;

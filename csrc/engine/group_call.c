@@ -51,16 +51,26 @@ static bool only_receives(const pyc_group *group, const pyc_call *call) {
     return pyc_shape_of(call->collective)->has_root && spreads != (call->root == group->rank);
 }
 
-pyc_status pyc_group_run_in_turn(pyc_group *group, const pyc_call *call, pyc_signature *signature) {
-    bool is_troubled = atomic_load_explicit(&group->is_troubled, memory_order_relaxed);
-    if (is_troubled)
-        PYC_TRY(check_open(group));
-    pyc_recorder_add(&group->recorder, signature);
+static pyc_status admit_and_execute(pyc_group *group, const pyc_call *call,
+                                    const pyc_signature *signature, bool is_troubled) {
     if (!call)
         return PYC_OK;
     if (is_troubled)
         PYC_TRY(pyc_watch_admit(group, signature, only_receives(group, call)));
     return pyc_group_execute(group, call, signature);
+}
+
+pyc_status pyc_group_run_in_turn(pyc_group *group, const pyc_call *call, pyc_signature *signature) {
+    bool is_troubled = atomic_load_explicit(&group->is_troubled, memory_order_relaxed);
+    if (is_troubled)
+        PYC_TRY(check_open(group));
+    if (group->journal)
+        pyc_journal_begin_call(group, pyc_recorder_calls(&group->recorder));
+    pyc_recorder_add(&group->recorder, signature);
+    pyc_status status = admit_and_execute(group, call, signature, is_troubled);
+    if (group->journal)
+        pyc_journal_end_call(group, signature->sequence, status);
+    return status;
 }
 
 pyc_status pyc_group_submit(pyc_group *group, const pyc_call *call, pyc_signature *signature) {

@@ -47,7 +47,8 @@ static pyc_progress step_handover(void *task, pyc_need *need) {
     return PYC_MOVED;
 }
 
-static pyc_status share_segment(pyc_group *group, const pyc_signature *signature) {
+static pyc_status share_segment(pyc_group *group, const pyc_signature *signature,
+                                int64_t timeout_ns) {
     size_t bytes = pyc_segment_bytes(&group->segment);
     handover state = {.group = group, .memory_fd = -1, .socket_fd = -1, .distance = 1};
     if (group->rank == 0) {
@@ -56,7 +57,7 @@ static pyc_status share_segment(pyc_group *group, const pyc_signature *signature
     } else {
         state.distance <<= pyc_log2_up(group->rank + 1) - 1;
     }
-    pyc_status status = pyc_group_drive(group, signature, 0, step_handover, &state);
+    pyc_status status = pyc_group_drive(group, signature, timeout_ns, step_handover, &state);
     if (status == PYC_OK && state.memory_fd >= 0)
         group->segment.memory = pyc_shared_memory_map(state.memory_fd, bytes);
     if (group->fork_generation == pyc_fork_generation) {
@@ -82,7 +83,7 @@ static bool is_on_one_host(const pyc_group *group) {
     return true;
 }
 
-static pyc_status meet(pyc_group *group) {
+static pyc_status meet(pyc_group *group, int64_t timeout_ns) {
     pyc_transport transport = group->node->transport;
     pyc_signature signature = {.collective = PYC_SIGNATURE_CREATE, .count = (uint64_t)group->size};
     for (int32_t rank = 0; rank < group->size; rank++)
@@ -91,7 +92,7 @@ static pyc_status meet(pyc_group *group) {
 
     bool wants_segment = group->size > 1 && is_on_one_host(group);
     if (wants_segment)
-        PYC_TRY(share_segment(group, &signature));
+        PYC_TRY(share_segment(group, &signature, timeout_ns));
     bool can_share = transport != PYC_TRANSPORT_TCP &&
                      (group->size == 1 || ((!wants_segment || group->segment.memory) &&
                                            can_create_shared_memory(group)));
@@ -101,7 +102,8 @@ static pyc_status meet(pyc_group *group) {
                           .dtype = PYC_DTYPE_INT32,
                           .op = PYC_OP_MIN,
                           .data = &first_unable,
-                          .count = 1};
+                          .count = 1,
+                          .timeout_ns = timeout_ns};
     group->channel = PYC_CHANNEL_SETUP;
     PYC_TRY(pyc_group_execute(group, &agreement, &signature));
     pyc_group_close_links(group);
@@ -115,22 +117,27 @@ static pyc_status meet(pyc_group *group) {
     return pyc_fail(PYC_ERROR_SYSTEM,
                     "the transport 'shm' was asked for, but rank %d cannot create or map shared "
                     "memory. Raise its memory and file size limits, or use 'auto' or 'tcp'.",
-                    group->members[first_unable].peer);
+                    group->members[first_unable].name);
 }
 
 pyc_status pyc_group_create(pyc_node *node, const pyc_group_options *options, pyc_group **result) {
     if (node->fork_generation != pyc_fork_generation || !node->peers || node->is_closed)
         return pyc_fail(PYC_ERROR_STATE,
                         "a group needs a node that this process has started and not closed");
-    if (options->id == 0 || options->size < 1 || options->timeout_ns <= 0)
+    if (options->id == 0 || options->size < 1 || options->timeout_ns <= 0 ||
+        options->creation_timeout_ns < 0)
         return pyc_fail(PYC_ERROR_VALUE, "a group's id, size and timeout must be positive");
     pyc_group *group;
     PYC_TRY(pyc_group_allocate(node, options, &group));
-    if (meet(group) != PYC_OK) {
+    if (group->journal)
+        pyc_journal_begin_call(group, 0);
+    if (meet(group, options->creation_timeout_ns) != PYC_OK) {
         pyc_error cause = *pyc_last_error();
         pyc_group_free(group);
         return pyc_fail_with(&cause);
     }
+    if (group->journal)
+        pyc_journal_end_call(group, 0, PYC_OK);
     *result = group;
     return PYC_OK;
 }

@@ -145,7 +145,7 @@ void pyc_health_say_farewell(pyc_group *group) {
         pyc_member *member = &group->members[rank];
         if (member->farewell)
             pyc_health_compare(group, rank, member->farewell);
-        member->owes_note = is_neighbour(group, rank);
+        member->owes_answer = is_neighbour(group, rank);
     }
     pyc_message farewell = {.kind = PYC_MESSAGE_FAREWELL};
     pyc_recorder_excerpt(&group->recorder, &farewell.excerpt);
@@ -154,7 +154,7 @@ void pyc_health_say_farewell(pyc_group *group) {
 
 bool pyc_health_farewell_is_noted(const pyc_group *group) {
     for (int32_t rank = 0; rank < group->size; rank++) {
-        if (group->members[rank].owes_note && is_neighbour(group, rank))
+        if (group->members[rank].owes_answer && is_neighbour(group, rank))
             return false;
     }
     return true;
@@ -203,17 +203,34 @@ static void note_farewell(pyc_group *group, int32_t rank, const pyc_excerpt *exc
     raise_alarm(group);
 }
 
+static void repeat_news(pyc_group *group, int32_t peer) {
+    const pyc_health *health = &group->health;
+    if (health->dead_rank != PYC_NOBODY)
+        pyc_control_send(group->node, peer,
+                         &(pyc_message){.kind = PYC_MESSAGE_DEATH,
+                                        .rank = group->members[health->dead_rank].peer,
+                                        .group_id = group->id});
+    if (health->has_failed)
+        pyc_control_send(group->node, peer,
+                         &(pyc_message){.kind = PYC_MESSAGE_FAILURE,
+                                        .group_id = group->id,
+                                        .failure = health->failure});
+}
+
+void pyc_health_repeat_news(pyc_node *node, int32_t peer) {
+    for (pyc_group *group = node->groups; group; group = group->next) {
+        if (group->rank_of_peer[peer] != PYC_NOBODY)
+            repeat_news(group, peer);
+    }
+}
+
 static void hear_from_member(pyc_group *group, int32_t rank, const pyc_message *message) {
     pyc_member *member = &group->members[rank];
     switch (message->kind) {
     case PYC_MESSAGE_FAREWELL:
     case PYC_MESSAGE_PROBE:
         /* Its control link may be younger than the news. */
-        if (group->health.has_failed)
-            pyc_control_send(group->node, member->peer,
-                             &(pyc_message){.kind = PYC_MESSAGE_FAILURE,
-                                            .group_id = group->id,
-                                            .failure = group->health.failure});
+        repeat_news(group, member->peer);
         pyc_health_compare(group, rank, &message->excerpt);
         if (message->kind == PYC_MESSAGE_FAREWELL)
             note_farewell(group, rank, &message->excerpt);
@@ -223,8 +240,12 @@ static void hear_from_member(pyc_group *group, int32_t rank, const pyc_message *
         member->alive_calls = message->calls;
         break;
     case PYC_MESSAGE_NOTED:
-        member->owes_note = false;
+        member->owes_answer = false;
         wake(group);
+        break;
+    case PYC_MESSAGE_NOTE:
+        if (member->note || (member->note = malloc(sizeof *member->note)))
+            *member->note = message->note;
         break;
     case PYC_MESSAGE_DEATH:
         note_death(group, message->rank);

@@ -35,6 +35,8 @@ void pyc_health_compare(pyc_group *group, int32_t rank, const pyc_excerpt *excer
 /* News from the connections. */
 void pyc_health_hear(pyc_node *node, int32_t peer, const pyc_message *message);
 void pyc_health_peer_has_gone(pyc_node *node, int32_t peer, bool has_died);
+/* Sends again what a reset of the control link may have lost. */
+void pyc_health_repeat_news(pyc_node *node, int32_t peer);
 void pyc_health_wake(pyc_node *node, uint64_t group_id);
 
 #endif

@@ -16,6 +16,7 @@ typedef enum {
     PYC_MESSAGE_NOTED,    /* the answer to a farewell, after any failure that it brought to light */
     PYC_MESSAGE_DEATH,    /* rank; passed on once by each member */
     PYC_MESSAGE_FAILURE,  /* failure; passed on once by each member */
+    PYC_MESSAGE_NOTE,     /* note; kept for a layer above */
     PYC_MESSAGE_KIND_COUNT,
 } pyc_message_kind;
 
@@ -29,13 +30,15 @@ typedef struct {
     int32_t rank;
     uint64_t group_id;
     union {
-        pyc_failure failure; /* the largest comes first, so that an initializer zeroes all */
+        pyc_note note; /* the largest comes first, so that an initializer zeroes all */
+        pyc_failure failure;
         pyc_excerpt excerpt;
         uint64_t calls;
     };
 } pyc_message;
 
-_Static_assert(sizeof(pyc_failure) >= sizeof(pyc_excerpt), "stack contents would be sent");
+_Static_assert(sizeof(pyc_note) >= sizeof(pyc_failure) && sizeof(pyc_note) >= sizeof(pyc_excerpt),
+               "stack contents would be sent");
 
 /* Whether a received message is safe to act on. */
 bool pyc_message_is_valid(const pyc_message *message, int32_t peer_count);

@@ -17,8 +17,11 @@ typedef struct {
     pyc_connection *control; /* from when it is first wanted */
     char *outbox;            /* messages that the control link has not taken yet */
     size_t outbox_bytes;
-    int64_t gone_ns;    /* when its control link ended or it refused a connection; else 0 */
-    int dial_errno;     /* why the last attempt to connect failed */
+    int64_t gone_ns;      /* when its control link ended or it refused a connection; else 0 */
+    int dial_errno;       /* why the last attempt to connect failed */
+    bool has_surely_gone; /* its own host has said so, and no firewall could have */
+    bool is_closing;
+    bool was_reset;     /* its control link is being connected again */
     bool will_announce; /* an end of the control link without PYC_MESSAGE_CLOSING is a death */
 } pyc_remote;
 

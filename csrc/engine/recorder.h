@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-enum { PYC_RECORDED_CALLS = 256, PYC_EXCERPT_CALLS = 24 };
+enum { PYC_RECORDED_CALLS = 1024, PYC_EXCERPT_CALLS = 24 };
 
 typedef struct {
     _Atomic uint64_t calls; /* begun so far */

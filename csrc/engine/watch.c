@@ -116,24 +116,66 @@ static bool all_have_answered(const pyc_group *group, int64_t since_ns) {
     return true;
 }
 
-/* The rank that this one waits for may only be waiting for another, so all are asked. */
+/* The rank that this one waits for may only be waiting for another, so all are asked. Returns
+ * whether the answers are in. */
+static bool take_census(pyc_watch *watch, int64_t due_ns, int64_t now_ns) {
+    pyc_group *group = watch->group;
+    /* Answers that came while this process was frozen may not have been read yet. */
+    if (watch->census_ns > due_ns && now_ns - watch->census_ns < 4 * CENSUS_NS)
+        return all_have_answered(group, watch->census_ns) || now_ns - watch->census_ns >= CENSUS_NS;
+    watch->census_ns = pyc_now_ns();
+    for (int32_t rank = 0; rank < group->size; rank++)
+        pyc_health_probe(group, rank);
+    return false;
+}
+
+static void (*_Atomic stall_report)(const char *text);
+static _Atomic int64_t stall_period_ns;
+
+void pyc_set_stall_report(void (*report)(const char *text), int64_t period_ns) {
+    stall_period_ns = report ? period_ns : 0;
+    stall_report = report;
+}
+
+static void check_stall(pyc_watch *watch, int32_t awaited_rank, int64_t since_ns, int64_t now_ns) {
+    if (now_ns - since_ns < watch->reported_idle_ns)
+        watch->reported_idle_ns = 0; /* it has moved since */
+    int64_t period_ns = stall_period_ns, idle_ns = PYC_MAX(period_ns, 2 * watch->reported_idle_ns);
+    if (period_ns <= 0 || now_ns - since_ns < idle_ns ||
+        !take_census(watch, since_ns + idle_ns, now_ns))
+        return;
+    pyc_error report = pyc_describe_wait(watch->group, watch->signature, "still waiting", idle_ns,
+                                         awaited_rank, watch->census_ns);
+    pyc_fail_with(&report);
+    watch->reported_idle_ns = idle_ns;
+    watch->has_report = true;
+}
+
+void pyc_watch_report_stall(pyc_watch *watch) {
+    void (*report)(const char *text) = stall_report;
+    if (watch->has_report && report) {
+        pyc_error kept = *pyc_last_error();
+        report(kept.message);
+        pyc_fail_with(&kept);
+    }
+    watch->has_report = false;
+}
+
 void pyc_watch_check_deadline(pyc_watch *watch, int32_t awaited_rank, int64_t since_ns,
                               int64_t now_ns) {
     pyc_group *group = watch->group;
-    int64_t timeout_ns = watch->timeout_ns, waiter_deadline_ns = group->queue.deadline_ns;
-    if (waiter_deadline_ns && now_ns >= waiter_deadline_ns &&
-        !pyc_signature_is_transfer(watch->signature))
+    int64_t timeout_ns = watch->timeout_ns, due_ns = since_ns + timeout_ns;
+    int64_t waiter_deadline_ns = group->queue.deadline_ns;
+    if (waiter_deadline_ns && waiter_deadline_ns < due_ns &&
+        !pyc_signature_is_transfer(watch->signature)) {
         timeout_ns = group->queue.patience_ns;
-    else if (now_ns - since_ns < timeout_ns)
-        return;
-    if (watch->census_ns <= since_ns) {
-        watch->census_ns = pyc_now_ns();
-        for (int32_t rank = 0; rank < group->size; rank++)
-            pyc_health_probe(group, rank);
-    } else if (all_have_answered(group, watch->census_ns) ||
-               now_ns - watch->census_ns >= CENSUS_NS) {
-        pyc_error error = pyc_describe_timeout(group, watch->signature, timeout_ns, awaited_rank,
-                                               watch->census_ns);
+        due_ns = PYC_MAX(since_ns, waiter_deadline_ns);
+    }
+    if (now_ns < due_ns) {
+        check_stall(watch, awaited_rank, since_ns, now_ns);
+    } else if (take_census(watch, due_ns, now_ns)) {
+        pyc_error error = pyc_describe_wait(group, watch->signature, "timed out", timeout_ns,
+                                            awaited_rank, watch->census_ns);
         pyc_health_fail(group, watch->signature->sequence, &error);
     }
 }
@@ -168,5 +210,6 @@ pyc_status pyc_watch_judge(void *context, const pyc_need *need, int64_t since_ns
     }
     pyc_status status = verdict(group, watch->signature, now_ns - since_ns);
     pyc_node_unlock(group->node);
+    pyc_watch_report_stall(watch);
     return status;
 }

@@ -16,6 +16,8 @@ typedef struct {
     const pyc_signature *signature;
     int64_t timeout_ns;
     int64_t probed_ns, census_ns, interrupt_checked_ns; /* the latest of each, or 0 */
+    int64_t reported_idle_ns; /* how long the stall was when it was last reported */
+    bool has_report;          /* it is in the thread's last error */
 } pyc_watch;
 
 /* Before a call in a troubled group. A call that `only_receives` may still get what a rank sent
@@ -30,5 +32,7 @@ void pyc_watch_fail_for_loss(pyc_group *group, const pyc_signature *call, int32_
                              pyc_loss loss);
 void pyc_watch_check_deadline(pyc_watch *watch, int32_t awaited_rank, int64_t since_ns,
                               int64_t now_ns);
+/* Passes on a report that the check has left. Without any lock. */
+void pyc_watch_report_stall(pyc_watch *watch);
 
 #endif

@@ -23,6 +23,8 @@ enum {
     PYC_PROTOCOL_VERSION = 1,
     PYC_KEY_BYTES = 32,
     PYC_ANY_RANK = -1,
+    PYC_MAX_RECORDS = 2048,
+    PYC_NOTE_BYTES = 1560,
     PYC_ERROR_MAX_RANKS = 64,
     PYC_ERROR_MESSAGE_BYTES = 1024,
 };
@@ -47,7 +49,7 @@ typedef enum {
 typedef struct {
     int32_t status;
     int32_t rank_count;
-    int32_t ranks[PYC_ERROR_MAX_RANKS]; /* the ranks at fault, as indices of the peer table */
+    int32_t ranks[PYC_ERROR_MAX_RANKS]; /* the ranks at fault, by their names in the group */
     char message[PYC_ERROR_MESSAGE_BYTES];
 } pyc_error;
 
@@ -56,6 +58,10 @@ const pyc_error *pyc_last_error(void);
 
 /* A waiting call runs `check` every 50 ms, on its own thread, and gives up if that returns true. */
 void pyc_set_interrupt_check(bool (*check)(void));
+
+/* A call that has stalled for `period_ns` runs `report` on its own thread, and again after twice as
+ * long. The text says who is missing. */
+void pyc_set_stall_report(void (*report)(const char *text), int64_t period_ns);
 
 /* ---- Element types, ops and algorithms ---- */
 
@@ -169,8 +175,11 @@ typedef struct {
     uint64_t id;            /* not 0; equal on all members and never used again on the node */
     const int32_t *members; /* indices of the peer table, in the order of the group's ranks */
     int32_t size;
-    int64_t timeout_ns; /* how long a call may wait without any progress */
-    bool crowded;       /* this host has more ranks than CPUs for them, so spinning would harm */
+    int64_t timeout_ns;   /* how long a call may wait without any progress */
+    bool crowded;         /* this host has more ranks than CPUs for them, so spinning would harm */
+    bool is_traced;       /* its records have times, and include transfers */
+    const int32_t *names; /* by rank, what errors call the members; if NULL, `members` */
+    int64_t creation_timeout_ns; /* in place of `timeout_ns` until the group exists, unless 0 */
 } pyc_group_options;
 
 /* Collective among the members. */
@@ -289,6 +298,43 @@ void pyc_board_free(pyc_board *board);
 void pyc_board_watch(pyc_board *board, pyc_work *work);
 /* Takes off the watched work that ended first, or gives NULL after the timeout. */
 pyc_work *pyc_board_take(pyc_board *board, int64_t timeout_ns);
+
+/* ---- The recorder ---- */
+
+typedef struct {
+    bool is_transfer;
+    uint64_t sequence;        /* of a collective; creating the group is call 0 */
+    uint64_t digest, history; /* equal on ranks that agree on this call, and on all before it */
+    int64_t start_ns, end_ns; /* CLOCK_MONOTONIC; 0 if the group is not traced, or not yet */
+    pyc_status status;
+    char text[192];
+} pyc_record;
+
+/* The latest collectives and then the latest transfers that have ended, each the oldest first.
+ * `records` has room for PYC_MAX_RECORDS. Any thread may ask, also after the close. */
+size_t pyc_group_records(pyc_group *group, pyc_record *records);
+
+/* ---- Agreeing on who is left ---- */
+
+/* Ends the group's use on all ranks after the calls that this one has made. Gives its first
+ * failure. */
+pyc_status pyc_group_retire(pyc_group *group, pyc_error *failure);
+
+typedef struct {
+    uint8_t bytes[PYC_NOTE_BYTES];
+} pyc_note;
+
+typedef struct {
+    bool has_ended;      /* for certain: it left the group, or its host says that it is no more */
+    bool is_unreachable; /* it refuses connections, as a firewall might too */
+    int64_t answered_ns; /* CLOCK_MONOTONIC of its latest answer to a ping, or 0 */
+    pyc_note note;       /* its latest, or zeros; never older than `has_ended` */
+} pyc_member_state;
+
+/* None of these blocks. A note replaces the one before it, and may be lost if a link is reset. */
+void pyc_group_post_note(pyc_group *group, int32_t rank, const pyc_note *note);
+void pyc_group_ping(pyc_group *group, int32_t rank);
+void pyc_group_member_state(pyc_group *group, int32_t rank, pyc_member_state *state);
 
 /* cdef: end */
 

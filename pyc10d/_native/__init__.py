@@ -6,7 +6,7 @@ import numpy as np
 
 from pyc10d._native import _core as hot
 from pyc10d._native.arrays import Array, Operand, dtypes_by_type_number, label_for
-from pyc10d._native.group import Board, Group, Handle, nanoseconds
+from pyc10d._native.group import Board, Group, GroupOptions, Handle, Record, nanoseconds
 from pyc10d._native.node import KEY_BYTES, PROTOCOL_VERSION, TRANSPORTS, Node, Peer
 from pyc10d._native.requests import (
     ANY_RANK,
@@ -22,7 +22,8 @@ from pyc10d._native.requests import (
     common_element,
     may_overlap,
 )
-from pyc10d._native.status import raise_last_error
+from pyc10d._native.stalls import log_stalls_after
+from pyc10d._native.status import failure_listeners, raise_last_error
 from pyc10d.reduce_op import ReduceOp
 
 __all__ = [
@@ -38,20 +39,24 @@ __all__ = [
     "Board",
     "Call",
     "Group",
+    "GroupOptions",
     "Handle",
     "Mail",
     "Node",
     "Operand",
     "Peer",
+    "Record",
     "Side",
     "abort_job_on_failure",
     "check_algorithm",
     "check_op",
     "common_element",
     "fail_at_exit",
+    "failure_listeners",
     "finalize_mpi_on_success",
     "hot",
     "label_for",
+    "log_stalls_after",
     "may_overlap",
     "nanoseconds",
 ]

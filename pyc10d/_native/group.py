@@ -3,12 +3,12 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyc10d._native._core import ffi, lib
 from pyc10d._native.node import Node
 from pyc10d._native.requests import COLLECTIVES, Call, Mail
-from pyc10d._native.status import check, status_of
+from pyc10d._native.status import check, error_from, status_of
 from pyc10d.errors import DistError
 
 
@@ -70,14 +70,46 @@ class Board:
         return _address(lib.pyc_board_take(self._pointer, nanoseconds(timeout_s)))
 
 
+class Record(NamedTuple):
+    """One of a group's latest calls; see pyc_record."""
+
+    is_transfer: bool
+    sequence: int
+    digest: int
+    history: int
+    start_ns: int
+    end_ns: int
+    has_failed: bool
+    text: str
+
+
+class MemberState(NamedTuple):
+    has_ended: bool
+    is_unreachable: bool
+    answered_at: float  # as time.monotonic()
+    note: bytes
+
+
+class GroupOptions(NamedTuple):
+    id: int
+    members: Sequence[int]  # indices of the node's peers
+    names: Sequence[int]  # their ranks in the default group
+    timeout_s: float
+    creation_timeout_s: float | None
+    is_crowded: bool
+    is_traced: bool
+
+
 class Group:
-    def __init__(
-        self, node: Node, group_id: int, members: Sequence[int], timeout_s: float, crowded: bool
-    ) -> None:
-        listed = ffi.new("int32_t[]", list(members))
+    def __init__(self, node: Node, given: GroupOptions) -> None:
+        self.options = given
+        members, names = (ffi.new("int32_t[]", list(each)) for each in (given.members, given.names))
         options = ffi.new("pyc_group_options *")
-        options.id, options.members, options.size = group_id, listed, len(members)
-        options.timeout_ns, options.crowded = nanoseconds(timeout_s), crowded
+        options.id, options.size = given.id, len(members)
+        options.members, options.names = members, names
+        options.timeout_ns = nanoseconds(given.timeout_s)
+        options.creation_timeout_ns = nanoseconds(given.creation_timeout_s)
+        options.crowded, options.is_traced = given.is_crowded, given.is_traced
         created = ffi.new("pyc_group **")
         check(lib.pyc_group_create(node.pointer, options, created))
         self.pointer = ffi.gc(created[0], lib.pyc_group_free)
@@ -123,6 +155,42 @@ class Group:
         check(lib.pyc_group_transfer(self.pointer, mail.struct, peer))
         mail.store()
         return int(peer[0])
+
+    def records(self) -> list[Record]:
+        records = ffi.new("pyc_record[]", lib.PYC_MAX_RECORDS)
+        return [
+            Record(
+                each.is_transfer,
+                each.sequence,
+                each.digest,
+                each.history,
+                each.start_ns,
+                each.end_ns,
+                each.status != lib.PYC_OK,
+                ffi.string(each.text).decode(errors="replace"),
+            )
+            for each in records[0 : lib.pyc_group_records(self.pointer, records)]
+        ]
+
+    def retire(self) -> Exception:
+        """Returns the group's first failure."""
+        failure = ffi.new("pyc_error *")
+        check(lib.pyc_group_retire(self.pointer, failure))
+        return error_from(failure)
+
+    def post_note(self, ranks: Sequence[int], content: bytes) -> None:
+        note = ffi.new("pyc_note *", [content])
+        for rank in ranks:
+            lib.pyc_group_post_note(self.pointer, rank, note)
+
+    def ping(self, rank: int) -> None:
+        lib.pyc_group_ping(self.pointer, rank)
+
+    def member_state(self, rank: int) -> MemberState:
+        state = ffi.new("pyc_member_state *")
+        lib.pyc_group_member_state(self.pointer, rank, state)
+        note = ffi.buffer(state.note.bytes)[:]
+        return MemberState(state.has_ended, state.is_unreachable, state.answered_ns / 1e9, note)
 
     def handle_for(self, request: Call | Mail) -> Handle:
         start = lib.pyc_group_start_transfer

@@ -13,6 +13,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <string.h>
 
 /* From `configure`, and kept for good. */
 static struct {
@@ -20,7 +21,7 @@ static struct {
     int8_t dtypes[NPY_NTYPES_LEGACY]; /* by NumPy's type number; -1 for the slow path */
 } known;
 
-/* ---- Signals ---- */
+/* ---- Signals and stalls ---- */
 
 static _Atomic unsigned long main_thread;
 /* What a handler raised, until the interrupted call has returned. The main thread's alone. */
@@ -39,6 +40,36 @@ static bool run_signal_handlers(void) {
         PyErr_Fetch(&raised_type, &raised_value, &raised_traceback);
     PyGILState_Release(state);
     return has_raised;
+}
+
+static PyObject *stall_logger;
+
+/* A Ctrl-C that lands inside the logger is passed on to the next interrupt check. */
+static void log_stall(const char *text) {
+    if (!Py_IsInitialized())
+        return;
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(
+        stall_logger, "N", PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace"));
+    if (!result && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
+        PyErr_Clear();
+        PyErr_SetInterrupt();
+    } else if (!result) {
+        PyErr_WriteUnraisable(stall_logger);
+    }
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+}
+
+static PyObject *report_stalls(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *logger;
+    long long period_ns;
+    if (!PyArg_ParseTuple(arguments, "OL", &logger, &period_ns))
+        return NULL;
+    if (!stall_logger)
+        stall_logger = Py_NewRef(logger);
+    pyc_set_stall_report(log_stall, period_ns);
+    Py_RETURN_NONE;
 }
 
 static PyObject *raise_interruption(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
@@ -162,6 +193,7 @@ static PyMethodDef METHODS[] = {
     FAST(broadcast),
     {"barrier", barrier, METH_O, NULL},
     {"configure", configure, METH_VARARGS, NULL},
+    {"report_stalls", report_stalls, METH_VARARGS, NULL},
     {"raise_interruption", raise_interruption, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

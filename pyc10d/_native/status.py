@@ -1,6 +1,7 @@
 """Turns the core's statuses into exceptions."""
 
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from pyc10d import errors
 from pyc10d._native import _core
@@ -16,15 +17,27 @@ _JOB_ERRORS = {
 }
 
 
-def raise_last_error() -> NoReturn:
-    error = ffi.new("pyc_error *", lib.pyc_last_error()[0])
-    if error.status == lib.PYC_ERROR_INTERRUPTED:
-        _core.raise_interruption()
+# Each is told of an error of the job just before it is raised.
+failure_listeners: list[Callable[[errors.DistError], None]] = []
+
+
+def error_from(error: Any) -> Exception:
     message = ffi.string(error.message).decode(errors="replace")
     if error.status in _ARGUMENT_ERRORS:
-        raise _ARGUMENT_ERRORS[error.status](message)
+        return _ARGUMENT_ERRORS[error.status](message)
     ranks = sorted(error.ranks[0 : error.rank_count])
-    raise _JOB_ERRORS.get(error.status, errors.DistError)(message, ranks)
+    return _JOB_ERRORS.get(error.status, errors.DistError)(message, ranks)
+
+
+def raise_last_error() -> NoReturn:
+    last = ffi.new("pyc_error *", lib.pyc_last_error()[0])
+    if last.status == lib.PYC_ERROR_INTERRUPTED:
+        _core.raise_interruption()
+    error = error_from(last)
+    if isinstance(error, errors.DistError) and last.status in _JOB_ERRORS:
+        for listener in failure_listeners:
+            listener(error)
+    raise error
 
 
 def check(status: int) -> None:

@@ -230,6 +230,14 @@ def barrier(
     return group and group.barrier(async_op, timeout)
 
 
+def monitored_barrier(
+    group: ProcessGroup | None = None, timeout: Timeout | None = None, wait_all_ranks: bool = False
+) -> None:
+    """A barrier whose timeout names every missing rank, on every rank, as any call's does."""
+    if group := joined(group):
+        group.monitored_barrier(timeout)
+
+
 all_gather_single, reduce_scatter_single = all_gather_into_tensor, reduce_scatter_tensor
 
 

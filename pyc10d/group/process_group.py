@@ -24,15 +24,20 @@ class ProcessGroup:
     `init_process_group`, `new_group` and `from_mpi` make them. The methods are the module's
     functions without `group`, and their ranks count within the group. With `async_op=True` a
     collective returns a `Work`, and otherwise None.
+
+    Attributes:
+        shrunk_from: For a group from `shrink_group`, the rank that each member had in the old one.
     """
 
-    def __init__(self, core: Group, ranks: Sequence[int], rank: int) -> None:
+    def __init__(self, core: Group, rank: int) -> None:
+        ranks, self._timeout_s = core.options.names, core.options.timeout_s
         self._core, self._ranks, self._seat = core, list(ranks), calls.Seat(rank, len(ranks))
         self._group_ranks = {member: index for index, member in enumerate(ranks)}
         # For the hot entries, which decline a call while this is None.
         self._address: int | None = core.address
         self._sequencer = Sequencer(core, lambda address: setattr(self, "_address", address))
         self.group_desc = ""
+        self.shrunk_from: list[int] | None = None
 
     @staticmethod
     def from_mpi(
@@ -359,6 +364,12 @@ class ProcessGroup:
         if not async_op and timeout is None and hot.barrier(self._address):
             return None
         return self._issue("barrier", [], async_op, self._barrier, timeout)
+
+    def monitored_barrier(
+        self, timeout: Timeout | None = None, wait_all_ranks: bool = False
+    ) -> None:
+        """A barrier whose timeout names every missing rank, on every rank, as any call's does."""
+        self.barrier(timeout=timeout)
 
     # ---- Point to point ----
 

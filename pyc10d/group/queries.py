@@ -84,5 +84,5 @@ def get_node_local_rank(fallback_rank: int | None = None) -> int:
         return launch.local_rank
     if fallback_rank is not None:
         return fallback_rank
-    job = world.world_of(world.resolve(None)).job
-    return [peer.host for peer in job.peers[: job.rank]].count(job.peers[job.rank].host)
+    home, rank = world.world_of(world.resolve(None)), get_rank()
+    return [home.host_of(other) for other in range(rank)].count(home.host_of(rank))

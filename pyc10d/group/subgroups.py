@@ -139,9 +139,9 @@ def new_subgroups(
         expectation = f"group_size must be a divisor of {len(ranks)}"
         if arguments.integer(group_size, expectation) < 1 or len(ranks) % group_size:
             raise ValueError(f"{expectation}, not {group_size}")
-    peers = world.world_of(parent).job.peers
+    home = world.world_of(parent)
     for index, rank in enumerate(ranks):
-        lists.setdefault(index // group_size if group_size else peers[rank].host, []).append(rank)
+        lists.setdefault(index // group_size if group_size else home.host_of(rank), []).append(rank)
     is_local = parent is not world.default
     return _create_disjoint(
         lists.values(),

@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pyc10d._native import Group, fail_at_exit
+from pyc10d._native import Group, GroupOptions, fail_at_exit, log_stalls_after
+from pyc10d._net import settings
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistError
+from pyc10d.group import tracing
 from pyc10d.group.process_group import ProcessGroup
 from pyc10d.group.work import RoutineWork, Work
 from pyc10d.rendezvous import connect, hydra
@@ -21,6 +23,7 @@ from pyc10d.rendezvous.join import Job
 NON_GROUP_MEMBER = -100
 # Exit hooks cannot see the status, so a rank that gives up with work pending must not wait long.
 _EXIT_PATIENCE_S = 10.0
+_STALL_S = 60
 BACKENDS = ("pyc10d", "gloo", "mpi")
 
 
@@ -30,22 +33,68 @@ class World:
 
     job: Job
     timeout_s: float
-    backend: str = "pyc10d"
+    backend: str
+    members: list[int]  # by rank: the index among the job's peers, which a shrink does not change
     groups: list[ProcessGroup] = field(default_factory=list)
     pid: int = field(default_factory=os.getpid)
     _creations: collections.Counter[tuple[int, ...]] = field(default_factory=collections.Counter)
 
+    def host_of(self, rank: int) -> int:
+        return self.job.peers[self.members[rank]].host
+
+    def _create(
+        self,
+        identity: object,
+        members: Sequence[int],
+        names: Sequence[int],
+        timeout_s: float,
+        creation_timeout_s: float | None = None,
+    ) -> ProcessGroup:
+        group_id = int.from_bytes(hashlib.sha256(repr(identity).encode()).digest()[:8]) | 1
+        options = GroupOptions(
+            group_id,
+            members,
+            names,
+            timeout_s,
+            creation_timeout_s,
+            self.job.is_crowded,
+            tracing.is_on(),
+        )
+        core = Group(self.job.node, options)
+        tracing.follow(self.job, core)
+        return ProcessGroup(core, members.index(self.job.rank))
+
     def create_group(self, ranks: Sequence[int], timeout_s: float) -> ProcessGroup:
         """Collective among those ranks alone, who agree on the id by counting."""
         self._creations[tuple(ranks)] += 1
-        digest = hashlib.sha256(
-            repr((list(ranks), self._creations[tuple(ranks)])).encode()
-        ).digest()
-        core = Group(
-            self.job.node, int.from_bytes(digest[:8]) | 1, ranks, timeout_s, self.job.is_crowded
+        parent_id = self.groups[0]._core.options.id if self.groups else 0
+        identity = (parent_id, list(ranks), self._creations[tuple(ranks)])
+        self.groups.append(
+            self._create(identity, [self.members[r] for r in ranks], ranks, timeout_s)
         )
-        self.groups.append(ProcessGroup(core, ranks, ranks.index(self.job.rank)))
         return self.groups[-1]
+
+    def create_successor(
+        self, old: ProcessGroup, kept: list[int], attempt: int, creation_timeout_s: float
+    ) -> ProcessGroup:
+        """It is not yet among the groups."""
+        was = old._core.options
+        names = range(len(kept)) if old is self.groups[0] else [was.names[rank] for rank in kept]
+        members = [was.members[rank] for rank in kept]
+        new = self._create((was.id, attempt), members, names, was.timeout_s, creation_timeout_s)
+        new.group_desc, new.shrunk_from = old.group_desc, kept
+        return new
+
+    def replace(self, old: ProcessGroup, new: ProcessGroup) -> None:
+        if old is self.groups[0]:
+            retired, self.groups = self.groups, [new]
+            self.members = list(new._core.options.members)
+            self._creations.clear()
+        else:
+            retired, self.groups = [old], [new if group is old else group for group in self.groups]
+        for group in retired:
+            with contextlib.suppress(DistError):  # the shrink is the answer to it
+                group._sequencer.close()
 
     def close(
         self, groups: Sequence[ProcessGroup], finishes_work: bool, patience_s: float | None
@@ -98,6 +147,14 @@ def world_of(group: ProcessGroup) -> World:
     raise ValueError(f"{group!r} has been destroyed")
 
 
+def replace(old: ProcessGroup, new: ProcessGroup) -> None:
+    global default
+    world = world_of(old)
+    if old is default:
+        default = new
+    world.replace(old, new)
+
+
 def group_count() -> int:
     return sum(len(world.groups) for world in _worlds)
 
@@ -111,8 +168,14 @@ def backend_name(backend: object) -> str:
     raise ValueError(f"pyc10d runs on CPUs and has no backend {backend!r}; leave it out")
 
 
+def _read_settings() -> None:
+    stall_s = settings.number("PYC10D_STALL_SECONDS")
+    log_stalls_after(_STALL_S if stall_s is None else stall_s)
+    tracing.read_settings()
+
+
 def _found(job: Job, timeout_s: float, backend: str) -> ProcessGroup:
-    world = World(job, timeout_s, backend)
+    world = World(job, timeout_s, backend, list(range(len(job.peers))))
     try:
         group = world.create_group(range(len(job.peers)), timeout_s)
     except BaseException:
@@ -154,12 +217,14 @@ def init_process_group(
     if default is not None and default._core.is_owned:
         raise ValueError("the default group exists already; call destroy_process_group() first")
     name, timeout_s = backend_name(backend), to_seconds(timeout)
+    _read_settings()
     job = connect.connect(init_method, store, rank, world_size, timeout_s, transport)
     default = _found(job, timeout_s, name)
 
 
 def from_mpi(comm: Any, timeout: Timeout | None, transport: str | None) -> ProcessGroup:
     timeout_s = to_seconds(timeout)
+    _read_settings()
     return _found(connect.connect_mpi(comm, timeout_s, transport), timeout_s, "pyc10d")
 
 
@@ -177,7 +242,10 @@ def _destroy(group: ProcessGroup, finishes_work: bool, patience_s: float | None 
     _worlds.remove(world)
     if group is default:
         default = None
-    world.close(world.groups, finishes_work, patience_s)
+    try:
+        world.close(world.groups, finishes_work, patience_s)
+    finally:
+        tracing.finish(world.job)
 
 
 def destroy_process_group(group: ProcessGroup | None = None) -> None:

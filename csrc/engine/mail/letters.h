@@ -35,6 +35,7 @@ struct pyc_letter {
     uint64_t key; /* while in a table */
     pyc_envelope envelope;
     char *data;
+    int64_t posted_ns;    /* if the group is traced */
     uint64_t moved_bytes; /* ever, so that a waiter can tell progress */
 };
 

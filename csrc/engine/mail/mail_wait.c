@@ -147,7 +147,8 @@ pyc_status pyc_mailbox_post(pyc_group *group, const pyc_mail *mail, bool is_wait
         (pyc_letter){.work = {.group = group, .is_transfer = true, .peer = mail->peer},
                      .role = mail->is_send ? PYC_LETTER_SEND : PYC_LETTER_RECEIVE,
                      .envelope = {.dtype = mail->dtype, .tag = mail->tag, .count = mail->count},
-                     .data = mail->data};
+                     .data = mail->data,
+                     .posted_ns = group->journal ? pyc_now_ns() : 0};
     if (mail->dtype == PYC_DTYPE_BYTES)
         memcpy(&letter->envelope.label, mail->type_label, sizeof letter->envelope.label);
     pthread_mutex_lock(&group->mailbox.lock);

@@ -165,5 +165,6 @@ pyc_status pyc_mail_judge(void *context, const pyc_need *need, int64_t since_ns,
             pyc_mail_fail_peer(group, hopeless, &error);
     }
     pthread_mutex_unlock(&mailbox->lock);
+    pyc_watch_report_stall(&watch->watch);
     return is_interrupted ? pyc_fail_with(&pyc_interrupted_error) : PYC_OK;
 }

@@ -69,6 +69,12 @@ static void end(pyc_mailbox *mailbox, pyc_letter *letter, const pyc_error *error
         return;
     }
     count_pending(mailbox, letter->work.peer, -1);
+    if (letter->work.group->journal) {
+        pyc_signature signature = pyc_transfer_signature(letter->role == PYC_LETTER_SEND,
+                                                         letter->work.peer, &letter->envelope);
+        pyc_journal_add_transfer(letter->work.group, &signature, letter->posted_ns,
+                                 error ? (pyc_status)error->status : PYC_OK);
+    }
     pyc_work_finish(&letter->work, error);
     pyc_mail_note_change(mailbox);
 }
@@ -302,7 +308,7 @@ void pyc_mail_take_envelope(pyc_group *group, int32_t rank) {
                                                    : kind == PYC_ENVELOPE_DATA && take_data(route);
     if (!is_valid) {
         pyc_fail(PYC_ERROR_NETWORK, "rank %d sent a point-to-point frame that makes no sense.",
-                 group->members[rank].peer);
+                 group->members[rank].name);
         pyc_mail_break_group(group, pyc_last_error());
     }
 }

@@ -1,0 +1,168 @@
+"""Going on without the ranks that are lost."""
+
+import contextlib
+import time
+from collections.abc import Iterable
+
+from pyc10d.errors import DistError, DistTimeoutError, PeerLostError
+from pyc10d.group import arguments, world
+from pyc10d.group.agreement import MAX_RANKS, Agreement, Note, Verdict, ranks_in
+from pyc10d.group.process_group import ProcessGroup
+
+# The service thread of a live rank answers whatever its Python is doing.
+_SHORTEST_SILENCE_S, _LONGEST_SILENCE_S = 1.0, 5.0
+_PING_S = 0.2
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.0005, 0.02
+
+
+class _Survivor:
+    """Carries an Agreement's notes over the old group's control links, and finds who is lost."""
+
+    def __init__(self, group: ProcessGroup, excluded: int) -> None:
+        self._group, self._core = group, group._core
+        self._agreement = Agreement(group.rank(), group.size())
+        self._agreement.give_up(excluded)
+        self.silence_s = min(max(group._timeout_s, _SHORTEST_SILENCE_S), _LONGEST_SILENCE_S)
+        cause = self._core.retire()
+        # These have had their timeout already.
+        self._overdue = set(cause.ranks) if isinstance(cause, DistTimeoutError) else set()
+        self._others = [rank for rank in range(group.size()) if rank != group.rank()]
+        self._told: Note | None = None
+
+    def agree(self, has_failed: bool) -> Verdict:
+        agreement = self._agreement
+        agreement.give_up(has_failed=has_failed)
+        start = pinged = polled = time.monotonic()
+        pause_s, self._told = _FIRST_PAUSE_S, None
+        while True:
+            now = time.monotonic()
+            if now - polled > self.silence_s / 2:
+                start = now  # this process was frozen, so the silence is its own
+            polled = now
+            if self._told is None or now - pinged >= _PING_S:
+                pinged, self._told = now, None
+                for rank in self._others:
+                    self._core.ping(rank)
+            self._listen(start, now)
+            verdict = agreement.decide()
+            if verdict is None:
+                self._check_hope(now - start)
+            self._tell()
+            if verdict is not None:
+                return verdict
+            time.sleep(pause_s)
+            pause_s = min(1.5 * pause_s, _LONGEST_PAUSE_S)
+
+    def _tell(self) -> None:
+        if self._told != self._agreement.note:
+            self._told = self._agreement.note
+            self._core.post_note(self._others, self._told.encode())
+
+    def _listen(self, start: float, now: float) -> None:
+        agreement = self._agreement
+        states = {rank: self._core.member_state(rank) for rank in self._others}
+        notes = {rank: Note.decode(state.note) for rank, state in states.items()}
+        for rank, note in notes.items():
+            agreement.hear(rank, note)
+        for rank, state in states.items():
+            if notes[rank].round > agreement.note.round:
+                continue  # it has decided, and may rightly have left the old group
+            is_silent = now - max(start, state.answered_at) > self.silence_s
+            is_late = not agreement.has_joined(rank) and now - start > self._patience_s(rank)
+            if state.has_ended or state.is_unreachable or is_silent or is_late:
+                agreement.give_up(1 << rank, have_ended=state.has_ended)
+
+    def _patience_s(self, rank: int) -> float:
+        if self._agreement.note.round > 1:
+            return 3 * self.silence_s  # it may be waiting for the new group's creation to time out
+        if self._group._ranks[rank] in self._overdue:
+            return self.silence_s
+        return max(self._group._timeout_s, self.silence_s) + self.silence_s
+
+    def _check_hope(self, waited_s: float) -> None:
+        agreement, names = self._agreement, self._group._ranks
+        own = names[self._group.rank()]
+        if agreement.excluded_by is not None:
+            raise PeerLostError(
+                f"rank {own} has been excluded: rank {names[agreement.excluded_by]} and others "
+                "went on without it while it was frozen, late or cut off. Let this process exit.",
+                [own],
+            )
+        # News that a lost rank has certainly ended may yet make a quorum.
+        if not agreement.has_quorum() and waited_s > self.silence_s + 2 * _PING_S:
+            lost = [
+                names[rank] for rank in ranks_in(agreement.note.view.lost & ~agreement.note.ended)
+            ]
+            raise PeerLostError(
+                f"rank {own} cannot shrink the group: it has lost touch with "
+                f"{', '.join(f'rank {rank}' for rank in lost)}, and cannot be sure that they have "
+                "ended. They are enough to go on by themselves, so this side must not. Let this "
+                "process exit, or restart the job.",
+                lost,
+            )
+
+
+def _excluded(group: ProcessGroup, ranks: Iterable[int] | None) -> int:
+    if group.size() > MAX_RANKS:
+        raise ValueError(f"only a group of up to {MAX_RANKS} ranks can be shrunk; restart the job")
+    if not isinstance(ranks, Iterable | None):
+        raise TypeError(f"ranks_to_exclude must be a list of ranks, not {ranks!r}")
+    listed = () if ranks is None else ranks
+    excluded = {arguments.rank("each of ranks_to_exclude", rank, group.size()) for rank in listed}
+    if group.rank() in excluded:
+        raise ValueError(
+            f"rank {group.rank()} is among ranks_to_exclude; only the ranks that go on call this"
+        )
+    return sum(1 << rank for rank in excluded)
+
+
+def shrink_group(
+    ranks_to_exclude: Iterable[int] | None = None,
+    group: ProcessGroup | None = None,
+    shrink_flags: int = 0,
+    pg_options: object = None,
+) -> ProcessGroup:
+    """Replaces a group with one of its survivors, renumbered in order. They all call this.
+
+    The ranks find out by themselves who is dead, frozen or cut off. If the default group is shrunk,
+    the new one becomes the default, and the subgroups are destroyed.
+
+    Args:
+        ranks_to_exclude: Further ranks of the group to leave out.
+        group: By default, the default group.
+        shrink_flags: Ignored, as is `pg_options`.
+
+    Raises:
+        PeerLostError: This rank has been excluded, or is on the smaller side of a partition.
+    """
+    old = world.resolve(group)
+    home = world.world_of(old)
+    survivor = _Survivor(old, _excluded(old, ranks_to_exclude))
+    for subgroup in home.groups[1:] if old is home.groups[0] else ():
+        subgroup._core.retire()  # or a rank that waits in one would never come
+    new, verdict, attempt = None, survivor.agree(has_failed=False), 0
+    try:
+        while True:
+            attempt += 1
+            kept = [rank for rank in range(old.size()) if not verdict.lost >> rank & 1]
+            with contextlib.suppress(PeerLostError, DistTimeoutError):
+                new = home.create_successor(old, kept, attempt, survivor.silence_s)
+            # Creation can succeed on some ranks only, so they agree on that too.
+            expected, verdict = Verdict(verdict.lost), survivor.agree(has_failed=new is None)
+            if new is not None and verdict == expected:
+                break
+            _discard(new)
+            new = None
+            if attempt > 2 * old.size():
+                raise DistError("the survivors answer, but cannot connect; check the network")
+    except BaseException:
+        _discard(new)
+        raise
+    world.replace(old, new)
+    return new
+
+
+def _discard(group: ProcessGroup | None) -> None:
+    if group is not None:
+        with contextlib.suppress(DistError):
+            group._sequencer.close()

@@ -3,6 +3,7 @@
 #include "engine/control.h"
 #include "engine/describe.h"
 #include "engine/health.h"
+#include "engine/lifeline.h"
 
 pyc_status pyc_group_retire(pyc_group *group, pyc_error *failure) {
     PYC_TRY(pyc_check_owner(group));
@@ -46,7 +47,7 @@ void pyc_group_member_state(pyc_group *group, int32_t rank, pyc_member_state *st
     pyc_node_lock(group->node);
     const pyc_member *member = &group->members[rank];
     const pyc_remote *remote = &group->node->peers[member->peer];
-    state->has_ended = member->farewell || remote->has_surely_gone;
+    state->has_ended = member->farewell || pyc_peer_has_surely_gone(group->node, member->peer);
     state->is_unreachable = remote->gone_ns != 0;
     state->answered_ns = member->alive_ns;
     if (member->note)

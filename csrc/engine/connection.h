@@ -13,6 +13,7 @@ typedef enum {
     PYC_CHANNEL_SETUP,   /* lets a new group agree on its transport */
     PYC_CHANNEL_COLLECTIVES,
     PYC_CHANNEL_MAIL,
+    PYC_CHANNEL_LIFELINE,
     PYC_CHANNEL_COUNT,
 } pyc_channel;
 

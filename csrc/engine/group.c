@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "engine/health.h"
+#include "engine/lifeline.h"
 #include "engine/turn.h"
 #include "schedule/selection.h"
 
@@ -163,6 +164,7 @@ pyc_status pyc_group_allocate(pyc_node *node, const pyc_group_options *options,
     pyc_node_lock(node);
     node->references++;
     pyc_health_join(group);
+    pyc_lifelines_connect(group);
     pyc_node_unlock(node);
     *result = group;
     return PYC_OK;

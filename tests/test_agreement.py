@@ -1,0 +1,90 @@
+"""The survivors' agreement, under seeded delays, deaths, false suspicions and partitions."""
+
+import collections
+import itertools
+import random
+
+import pytest
+
+from pyc10d.group.agreement import Agreement, Note, Verdict, ranks_in
+
+
+def play(seed, is_suspicious):
+    """Returns each rank's verdict, if it reached one, and the ranks that died."""
+    rng = random.Random(seed)
+    size = rng.randint(1, 7)
+    ranks = [Agreement(rank, size) for rank in range(size)]
+    wires = {pair: collections.deque() for pair in itertools.permutations(range(size), 2)}
+    side = [rng.random() < 0.5 if is_suspicious and seed % 3 == 0 else True for _ in ranks]
+    told, verdicts, dead = {}, {}, set()
+    for step in range(150 * size * size):
+        own, other = rng.randrange(size), rng.randrange(size)
+        is_stormy = step < 20 * size
+        if own in dead:
+            continue
+        if is_stormy and rng.random() < 0.02:
+            dead.add(own)
+        elif own != other:
+            agreement, wire = ranks[own], wires[other, own]
+            if side[own] != side[other] or (is_suspicious and is_stormy and rng.random() < 0.02):
+                if own not in verdicts:
+                    agreement.give_up(1 << other)
+            elif own not in verdicts and wire:
+                agreement.hear(other, Note.decode(wire.popleft()))
+            elif own not in verdicts and other in dead:
+                agreement.give_up(1 << other, have_ended=True)
+            if told.get((own, other)) != agreement.note:
+                told[own, other] = agreement.note
+                wires[own, other].append(agreement.note.encode())
+        if own not in verdicts and own not in dead and (verdict := ranks[own].decide()):
+            verdicts[own] = verdict
+        if len(verdicts.keys() | dead) == size:
+            break
+    return size, verdicts, dead
+
+
+@pytest.mark.parametrize("block", range(4))
+def test_with_certain_deaths_all_survivors_reach_one_verdict_that_keeps_them(block):
+    for seed in range(250 * block, 250 * (block + 1)):
+        size, verdicts, dead = play(seed, is_suspicious=False)
+        survivors = set(range(size)) - dead
+        assert survivors <= verdicts.keys(), seed
+        assert len({verdicts[rank] for rank in survivors}) <= 1, seed
+        assert all(set(ranks_in(verdict.lost)) <= dead for verdict in verdicts.values()), seed
+
+
+@pytest.mark.parametrize("block", range(4))
+def test_suspicion_and_partition_never_leave_two_groups(block):
+    formed = 0
+    for seed in range(150 * block, 150 * (block + 1)):
+        size, verdicts, dead = play(seed, is_suspicious=True)
+        groups = set()
+        for rank, verdict in verdicts.items():
+            members = set(range(size)) - set(ranks_in(verdict.lost))
+            assert rank in members, seed
+            if members - dead and all(verdicts.get(m) == verdict for m in members - dead):
+                groups.add(verdict)
+        assert len(groups) <= 1, seed
+        formed += len(groups)
+    assert formed > 30
+
+
+@pytest.mark.parametrize(
+    ("rank", "lost", "ended", "has_quorum"),
+    [
+        (0, 0b1100, 0, True),
+        (2, 0b0011, 0, False),
+        (2, 0b0011, 0b0001, True),
+        (3, 0b0111, 0b0111, True),
+        (3, 0b0111, 0b0011, False),
+    ],
+)
+def test_quorum(rank, lost, ended, has_quorum):
+    agreement = Agreement(rank, 4)
+    agreement.give_up(lost)
+    agreement.give_up(ended, have_ended=True)
+    assert agreement.has_quorum() == has_quorum
+
+
+def test_a_rank_that_has_not_begun_seems_to_be_in_round_0():
+    assert Note.decode(bytes(2000)) == Note(0, Verdict(), Verdict(), 0)

@@ -19,8 +19,8 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("source", EXAMPLES)
 def test_example(source, tmp_path):
-    ranks = re.match(r"# pyc10d run -n (\d+)", source)
-    done = run_script(tmp_path, source, pyc10d_run(ranks[1] if ranks else 2))
+    size, *flags = (re.match(r"# pyc10d run -n (.*)", source) or [None, "2"])[1].split()
+    done = run_script(tmp_path, source, pyc10d_run(size) + flags)
     assert done.returncode == 0, done.stderr
 
 

@@ -253,8 +253,8 @@ pyc_error pyc_describe_wait(const pyc_group *group, const pyc_signature *call, c
     static const char *const FINDINGS[] = {
         [SILENT] =
             "did not answer: frozen, or cut off by the network. Check the process and its host.",
-        [LATE] = "answered, but had not reached the call. Look for a call skipped there, or give "
-                 "slow work a longer timeout.",
+        [LATE] = ("answered, but had not reached the call. Look for a call skipped there, or give "
+                  "slow work a longer timeout."),
         [PRESENT] = "answered and had reached the call, but no data moved. Check the network.",
     };
     pyc_error_append(&error, " %s", FINDINGS[worst]);

@@ -8,6 +8,7 @@ find_package(Threads REQUIRED)
 option(BUILD_TESTING "Build the C tests" ON)
 option(PYC10D_WERROR "Treat warnings as errors" OFF)
 set(PYC10D_SANITIZE "" CACHE STRING "A list for -fsanitize=, such as address,undefined or thread")
+set(PYC10D_FUZZ_SECONDS 0 CACHE STRING "How long libFuzzer runs each fuzz target; needs Clang")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
@@ -45,6 +46,12 @@ set_target_properties(pyc10d_core PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(pyc10d_core PRIVATE -fno-semantic-interposition)
 target_include_directories(pyc10d_core PUBLIC csrc)
 target_link_libraries(pyc10d_core PUBLIC Threads::Threads m)
+
+if(PYC10D_FUZZ_SECONDS)
+    # Tracing the comparisons of its sweeps through empty tables would take most of the time.
+    set_source_files_properties(csrc/engine/mail/matching.c PROPERTIES COMPILE_OPTIONS
+                                -fno-sanitize-coverage=trace-cmp)
+endif()
 
 add_library(pyc10d SHARED)
 set_target_properties(pyc10d PROPERTIES SOVERSION 0 PUBLIC_HEADER csrc/include/pyc10d.h)

@@ -5,27 +5,38 @@ target_link_libraries(test_reference PUBLIC m)
 add_library(test_job OBJECT job.c exercise.c)
 target_link_libraries(test_job PUBLIC pyc10d Threads::Threads)
 
+# For tests that run the engine with no other process.
+add_library(test_offline OBJECT offline_group.c exercise.c)
+target_include_directories(test_offline PUBLIC . "${PROJECT_SOURCE_DIR}/csrc"
+                                               "${PROJECT_SOURCE_DIR}/csrc/include")
+
 add_library(test_checker_parts OBJECT checker/arrays.c checker/claims.c checker/layouts.c
                                       checker/progress.c checker/steps.c)
 target_include_directories(test_checker_parts PUBLIC "${PROJECT_SOURCE_DIR}/csrc")
 
 # Builds test_<name>.c. It runs once for each of VARIANTS, which it gets as its argument.
 function(pyc10d_test name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINK;VARIANTS")
+    cmake_parse_arguments(PARSE_ARGV 1 arg "SINGLE_THREADED" "" "LINK;VARIANTS")
     add_executable(test_${name} test_${name}.c)
     target_link_libraries(test_${name} PRIVATE ${arg_LINK})
+    set(tests)
     if(NOT arg_VARIANTS)
         add_test(NAME ${name} COMMAND test_${name})
+        list(APPEND tests ${name})
     endif()
     foreach(variant IN LISTS arg_VARIANTS)
         add_test(NAME ${name}.${variant} COMMAND test_${name} ${variant})
+        list(APPEND tests ${name}.${variant})
     endforeach()
+    if(arg_SINGLE_THREADED)
+        set_tests_properties(${tests} PROPERTIES LABELS single_threaded)
+    endif()
 endfunction()
 
-pyc10d_test(fold_kernels LINK pyc10d_core test_reference)
-pyc10d_test(half_conversion LINK pyc10d_core test_reference)
-pyc10d_test(copy_kernel LINK pyc10d_core)
-pyc10d_test(hmac LINK pyc10d_core)
+pyc10d_test(fold_kernels SINGLE_THREADED LINK pyc10d_core test_reference)
+pyc10d_test(half_conversion SINGLE_THREADED LINK pyc10d_core test_reference)
+pyc10d_test(copy_kernel SINGLE_THREADED LINK pyc10d_core)
+pyc10d_test(hmac SINGLE_THREADED LINK pyc10d_core)
 pyc10d_test(handshake LINK pyc10d_core)
 pyc10d_test(links LINK pyc10d_core VARIANTS shm tcp)
 
@@ -34,9 +45,9 @@ if(NOT PYC10D_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
     # Some 100 million rounds, which take seconds natively but minutes otherwise.
     list(APPEND checked_sizes quadratic_4096)
 endif()
-pyc10d_test(schedules LINK pyc10d_core test_checker_parts VARIANTS ${checked_sizes})
-pyc10d_test(checker LINK pyc10d_core test_checker_parts)
-pyc10d_test(selection LINK pyc10d_core test_checker_parts)
+pyc10d_test(schedules SINGLE_THREADED LINK pyc10d_core test_checker_parts VARIANTS ${checked_sizes})
+pyc10d_test(checker SINGLE_THREADED LINK pyc10d_core test_checker_parts)
+pyc10d_test(selection SINGLE_THREADED LINK pyc10d_core test_checker_parts)
 
 # These link the shared library, so they also show that it exports what the header declares.
 set(layouts shm tcp two_hosts)
@@ -50,6 +61,9 @@ pyc10d_test(group_background LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_transfers LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_subgroups LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_killed_rank LINK test_job VARIANTS ${layouts})
+
+add_subdirectory(fuzz)
+add_subdirectory(simulator)
 
 get_directory_property(all_tests TESTS)
 set_tests_properties(${all_tests} PROPERTIES TIMEOUT 300)

@@ -122,6 +122,10 @@ static void name_case(const exercise *task) {
               task->is_in_place ? ", in place" : "", (uintmax_t)task->seed);
 }
 
+int32_t exercise_root(const exercise *task) {
+    return (int32_t)(noise(~task->seed) % (uint64_t)task->size);
+}
+
 void exercise_prepare(exercise *task) {
     name_case(task);
     pyc_call *call = &task->call;
@@ -130,7 +134,7 @@ void exercise_prepare(exercise *task) {
         return;
     if (is(task, PYC_COLLECTIVE_BROADCAST, PYC_COLLECTIVE_REDUCE) ||
         is(task, PYC_COLLECTIVE_GATHER, PYC_COLLECTIVE_SCATTER))
-        call->root = (int32_t)(noise(~task->seed) % (uint64_t)task->size);
+        call->root = exercise_root(task);
     bool is_root = task->rank == call->root;
 
     if (!input_has_pieces(task) && !works_on_one_array(task))
@@ -164,7 +168,7 @@ static uint32_t result_weight(const exercise *task, int32_t piece) {
     return total_weight(task);
 }
 
-void exercise_finish(exercise *task) {
+void exercise_check(const exercise *task) {
     name_case(task);
     for (int32_t piece = 0; piece < task->data.part_count; piece++)
         check_part(task, task->data.parts[piece], input_has_pieces(task) ? task->rank : 0,
@@ -174,6 +178,10 @@ void exercise_finish(exercise *task) {
         if (!own_is_replaced || piece != task->rank)
             check_part(task, task->input.parts[piece], piece, weight(task->rank));
     }
+}
+
+void exercise_finish(exercise *task) {
+    exercise_check(task);
     exercise_discard(task);
 }
 

@@ -30,9 +30,14 @@ typedef struct {
     exercise_side input, data;
 } exercise;
 
+/* If the collective has one. */
+int32_t exercise_root(const exercise *task);
+
 /* The exercise must stay where it is from here on. */
 void exercise_prepare(exercise *task);
-/* Checks the result, and that all else is unchanged. Frees the arrays. */
+/* Checks the result, and that all else is unchanged. */
+void exercise_check(const exercise *task);
+/* Checks, and frees the arrays. */
 void exercise_finish(exercise *task);
 void exercise_discard(exercise *task);
 

@@ -1,0 +1,37 @@
+#include "offline_group.h"
+
+#include "base/descriptor.h"
+
+pyc_group *offline_group_create(int32_t rank, int32_t size, const int32_t *hosts) {
+    pyc_node *node = malloc(sizeof *node);
+    CHECK(node && size <= JOB_MAX_RANKS);
+    *node = (pyc_node){.id = (uint64_t)rank + 1,
+                       .fork_generation = pyc_fork_generation,
+                       .listeners = {-1, -1},
+                       .self = rank,
+                       .peer_count = size,
+                       .epoll_fd = -1,
+                       .wake_fd = -1,
+                       .references = 1,
+                       .peers = calloc((size_t)size, sizeof *node->peers)};
+    CHECK(node->peers);
+    pthread_mutex_init(&node->lock, NULL);
+    int32_t members[JOB_MAX_RANKS];
+    for (int32_t peer = 0; peer < size; peer++) {
+        members[peer] = peer;
+        node->peers[peer].entry =
+            (pyc_peer){.id = (uint64_t)peer + 1, .host = hosts ? hosts[peer] : 0};
+    }
+    pyc_group_options options = {
+        .id = OFFLINE_GROUP_ID, .members = members, .size = size, .timeout_ns = JOB_TIMEOUT_NS};
+    pyc_group *group;
+    CHECK_OK(pyc_group_allocate(node, &options, &group));
+    group->channel = PYC_CHANNEL_COLLECTIVES;
+    return group;
+}
+
+void offline_group_free(pyc_group *group) {
+    pyc_node *node = group->node;
+    pyc_group_free(group);
+    pyc_node_free(node);
+}

@@ -1,0 +1,6 @@
+add_executable(test_simulator test_simulator.c links.c rank.c scenario.c world.c)
+target_link_libraries(test_simulator PRIVATE pyc10d_core test_offline)
+target_link_options(test_simulator PRIVATE LINKER:--wrap=pyc_group_drive,--wrap=_Exit)
+add_test(NAME simulator COMMAND test_simulator)
+add_test(NAME simulator.replays COMMAND test_simulator replays)
+set_tests_properties(simulator simulator.replays PROPERTIES LABELS single_threaded TIMEOUT 300)

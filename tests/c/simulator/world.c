@@ -1,0 +1,110 @@
+/* The virtual clock, and the choice of which rank runs next. */
+#include "world.h"
+
+#include "base/memory.h"
+
+#define STACK_BYTES (64 * PYC_KIB)
+/* Each rank may time out only after the one before it has. */
+#define LATEST_END_NS ((JOB_MAX_RANKS + 2) * SIMULATED_TIMEOUT_NS)
+
+static world the_world; /* makecontext passes no pointers */
+
+void suspend(simulated_rank *self, int64_t wake_ns, const pyc_need *need) {
+    self->suspended_ns = self->world->now_ns;
+    self->wake_ns = wake_ns;
+    self->need = need;
+    CHECK(swapcontext(&self->context, &self->world->scheduler) == 0);
+    self->need = NULL;
+}
+
+static void enter_rank(void) {
+    simulated_rank *self = the_world.running;
+    run_rank(self);
+    self->has_ended = true;
+}
+
+/* When the rank has a reason to run other than the end of a tick. */
+static int64_t ready_ns(const simulated_rank *rank) {
+    if (!rank->need)
+        return rank->wake_ns;
+    if (rank->need->flag)
+        return *rank->need->flag >= rank->need->flag_value ? 0 : NEVER;
+    return links_ready_ns(rank);
+}
+
+/* Advances the clock to the next rank's turn. NULL once all have ended. */
+static simulated_rank *choose_next(world *self) {
+    int32_t size = self->scenario.size, first = (int32_t)draw_below(&self->draws, (uint64_t)size);
+    simulated_rank *next = NULL;
+    int64_t next_ns = NEVER;
+    bool all_are_stuck = true;
+    for (int32_t i = 0; i < size; i++) {
+        simulated_rank *rank = &self->ranks[(first + i) % size];
+        if (rank->has_ended)
+            continue;
+        int64_t due_ns = ready_ns(rank);
+        all_are_stuck &= due_ns == NEVER;
+        due_ns = PYC_MAX(self->now_ns, PYC_MIN(due_ns, rank->wake_ns));
+        if (due_ns < next_ns) {
+            next = rank;
+            next_ns = due_ns;
+        }
+    }
+    if (!next)
+        return NULL;
+    /* A tick would hide a task that waits for the wrong thing. */
+    CHECK(!all_are_stuck || self->scenario.fault != NO_FAULT);
+    /* Every turn takes time, so a rank that spins runs into the limit too. */
+    self->now_ns = next_ns + 100;
+    CHECK(self->now_ns < LATEST_END_NS);
+    return next;
+}
+
+static void create_rank(world *self, int32_t index) {
+    static _Alignas(16) char stacks[JOB_MAX_RANKS][STACK_BYTES];
+    simulated_rank *rank = &self->ranks[index];
+    rank->world = self;
+    rank->rank = index;
+    rank->group = offline_group_create(index, self->scenario.size, self->scenario.hosts);
+    open_links(rank);
+    CHECK(getcontext(&rank->context) == 0);
+    rank->context.uc_stack = (stack_t){.ss_sp = stacks[index], .ss_size = STACK_BYTES};
+    rank->context.uc_link = &self->scheduler;
+    makecontext(&rank->context, enter_rank, 0);
+}
+
+static void share_segment(world *self) {
+    char *memory = pyc_private_memory_map(pyc_segment_bytes(&self->ranks[0].group->segment));
+    CHECK(memory);
+    for (int32_t rank = 0; rank < self->scenario.size; rank++)
+        self->ranks[rank].group->segment.memory = memory;
+}
+
+static void free_rank(simulated_rank *rank) {
+    if (rank->rank != 0) /* there is only one mapping */
+        rank->group->segment.memory = NULL;
+    free_links(rank);
+    offline_group_free(rank->group);
+}
+
+static void give_turn(world *self) {
+    note_event(self, (uint64_t)self->now_ns * JOB_MAX_RANKS + (uint64_t)self->running->rank);
+    CHECK(swapcontext(&self->scheduler, &self->running->context) == 0);
+}
+
+tally simulate(uint64_t seed) {
+    world *self = &the_world;
+    *self = (world){.draws = noise(seed)};
+    self->scenario = draw_scenario(&self->draws);
+    for (int32_t rank = 0; rank < self->scenario.size; rank++)
+        create_rank(self, rank);
+    if (self->scenario.has_segment)
+        share_segment(self);
+    while ((self->running = choose_next(self)))
+        give_turn(self);
+    for (int32_t rank = 0; rank < self->scenario.size; rank++) {
+        check_arrays_were_left_alone(&self->ranks[rank]);
+        free_rank(&self->ranks[rank]);
+    }
+    return self->tally;
+}

@@ -4,6 +4,9 @@ PYTHON ?= python3
 # ON makes compiler warnings errors.
 WERROR ?= OFF
 JOBS ?= $(shell nproc)
+# For each libFuzzer target.
+FUZZ_SECONDS ?= 120
+CLANG ?= $(firstword $(shell command -v clang) $(wildcard /usr/bin/clang-[0-9]*) clang)
 
 VENV := .venv
 BIN := $(VENV)/bin
@@ -27,6 +30,7 @@ endif
 .NOTPARALLEL:
 .PHONY: help venv build demo test test-python test-c mpirun lint
 .PHONY: check-sanitizers check-deep check-cross cross-tools clean
+.PHONY: check-threads check-fuzz fuzz-tools check-soak check-longevity
 
 help:
 	@echo "make demo              train a digit classifier on two ranks"
@@ -34,7 +38,12 @@ help:
 	@echo "make build             build the package into $(VENV)"
 	@echo "make lint              check style and types"
 	@echo "make check-sanitizers  run the C tests under ASan and UBSan"
-	@echo "make check-deep        run the C tests for $(CROSS_CPU) under qemu-user"
+	@echo "make check-deep        run all of the slow checks:"
+	@echo "     check-cross         the C tests for $(CROSS_CPU) under qemu-user"
+	@echo "     check-threads       the C tests under ThreadSanitizer"
+	@echo "     check-fuzz          the fuzzers, each C target for FUZZ_SECONDS ($(FUZZ_SECONDS))"
+	@echo "     check-soak          real jobs with random faults"
+	@echo "     check-longevity     millions of calls, watching memory and descriptors"
 	@echo "make clean             remove what was built, but not $(VENV)"
 
 venv: $(VENV)/pyvenv.cfg
@@ -68,11 +77,11 @@ mpirun: venv
 	@command -v mpirun > /dev/null || \
 	    { echo "There is no mpirun, so MPICH goes into $(VENV)."; $(PIP_INSTALL) mpich; }
 
-# $(call c_tests,DIRECTORY,CMAKE_OPTIONS)
+# $(call c_tests,DIRECTORY,CMAKE_OPTIONS,CTEST_OPTIONS,BUILD_OPTIONS)
 define c_tests
 $(BIN)/cmake -S . -B build/$(1) -DPYC10D_WERROR=$(WERROR) $(2)
-$(BIN)/cmake --build build/$(1) --parallel $(JOBS) -- --no-print-directory
-$(BIN)/ctest --test-dir build/$(1) --output-on-failure --no-tests=error
+$(BIN)/cmake --build build/$(1) --parallel $(JOBS) $(4) -- --no-print-directory
+$(BIN)/ctest --test-dir build/$(1) --output-on-failure --no-tests=error -j $(JOBS) $(3)
 endef
 
 test-c: $(VENV)/requirements-test.txt
@@ -82,7 +91,29 @@ SANITIZERS := address,undefined
 check-sanitizers: $(VENV)/requirements-test.txt
 	$(call c_tests,sanitizers,-DPYC10D_SANITIZE=$(SANITIZERS))
 
-check-deep: check-cross
+check-deep: check-cross check-threads check-fuzz check-soak check-longevity
+
+check-threads: $(VENV)/requirements-test.txt
+	$(call c_tests,threads,-DPYC10D_SANITIZE=thread,--label-exclude single_threaded)
+
+FUZZ_OPTIONS = -DCMAKE_C_COMPILER=$(CLANG) -DPYC10D_SANITIZE=fuzzer-no-link,$(SANITIZERS) \
+               -DPYC10D_FUZZ_SECONDS=$(FUZZ_SECONDS)
+check-fuzz: fuzz-tools build $(VENV)/requirements-test.txt
+	$(call c_tests,fuzz,$(FUZZ_OPTIONS),--tests-regex '^fuzz',--target fuzz_targets)
+	HYPOTHESIS_PROFILE=deep $(BIN)/python -m pytest tests/test_tcp_store.py \
+	    -k 'parser_gives_back or survives_any_bytes'
+
+fuzz-tools:
+	@echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' | \
+	 $(CLANG) -fsanitize=fuzzer,$(SANITIZERS) -x c - -o /dev/null 2> /dev/null || \
+	 { echo "error: this needs Clang with libFuzzer; name yours with CLANG=." \
+	        "On Debian: apt install clang libclang-rt-dev" >&2; exit 1; }
+
+check-soak: build $(VENV)/requirements-test.txt
+	$(BIN)/python tests/soak
+
+check-longevity: build
+	$(BIN)/python bench/longevity.py
 
 check-cross: cross-tools $(VENV)/requirements-test.txt
 	$(call c_tests,$(CROSS_CPU),--toolchain cmake/$(CROSS_CPU)-linux-gnu.cmake)

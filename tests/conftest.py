@@ -6,7 +6,8 @@ from hypothesis import settings
 pytest.register_assert_rewrite("hosts", "jobs", "samples")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
+settings.register_profile("deep", derandomize=False, deadline=None, max_examples=6000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -265,7 +265,7 @@ _messages = st.builds(encode, st.sampled_from(Code), _fields, _fields)
 _streams = st.lists(_messages | st.binary(max_size=32), max_size=6)
 
 
-@settings(max_examples=500)
+@settings(max_examples=5 * settings().max_examples)
 @given(_streams, st.integers(1, 64))
 def test_the_parser_gives_back_what_was_sent_or_refuses_it(pieces, step):
     table = Table()

@@ -2,11 +2,11 @@
 
 import argparse
 import functools
-import math
 import os
 import shutil
 import sys
 
+from pyc10d.cli import options
 from pyc10d.cli.launcher import Job, launch
 
 
@@ -20,17 +20,22 @@ def register(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") 
         allow_abbrev=False,
     )
     parser.add_argument(
-        "-n", "--ranks", type=_rank_count, required=True, help="how many ranks to start"
+        "-n", "--ranks", type=options.rank_count, required=True, help="how many ranks to start"
     )
     parser.add_argument(
         "-m", "--module", action="store_true", help="run a Python module, as python -m does"
     )
     parser.add_argument(
         "--grace",
-        type=_seconds,
+        type=options.seconds,
         default=5.0,
         metavar="SECONDS",
         help="how long a rank that was told to stop has until it is killed (default: %(default)g)",
+    )
+    parser.add_argument(
+        "--keep-going",
+        action="store_true",
+        help="let the other ranks live on when one dies or fails, so that they can shrink_group()",
     )
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.set_defaults(execute=functools.partial(_execute, parser))
@@ -44,7 +49,7 @@ def _execute(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> 
         start = [sys.executable, "-m", words[0]] if arguments.module else _start_of(words[0])
     except ValueError as error:
         parser.error(str(error))
-    return launch(Job([*start, *words[1:]], arguments.ranks, arguments.grace))
+    return launch(Job([*start, *words[1:]], arguments.ranks, arguments.grace, arguments.keep_going))
 
 
 def _start_of(name: str) -> list[str]:
@@ -65,19 +70,3 @@ def _start_of(name: str) -> list[str]:
     if not os.access(name, os.X_OK):
         raise ValueError(f"{name!r} is not executable: chmod +x it, or name its interpreter first")
     return [os.path.join(os.curdir, name)]
-
-
-def _rank_count(text: str) -> int:
-    if not text.strip().isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
-    return int(text)
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"expected a number of seconds, 0 or more, not {text!r}")
-    return seconds

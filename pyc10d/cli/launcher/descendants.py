@@ -40,6 +40,15 @@ def _is_child(pid: int) -> bool:
     return True
 
 
+def is_frozen(child: int) -> bool:
+    """Stopped by SIGSTOP, and so not by Ctrl-Z."""
+    state = os.waitid(os.P_PID, child, os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    return state is not None and (state.si_code, state.si_status) == (
+        os.CLD_STOPPED,
+        signal.SIGSTOP,
+    )
+
+
 def kill_all(spare: Set[int] = frozenset()) -> None:
     """Kill and reap the descendants, a generation at a time. Needs `adopt_orphans`."""
     spared = set(spare)

@@ -13,6 +13,7 @@ class Job:
     command: list[str]
     world_size: int
     grace_seconds: float
+    keeps_going: bool = False
 
 
 def rank_environments(world_size: int) -> list[dict[str, str]]:

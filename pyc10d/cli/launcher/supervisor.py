@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from pyc10d.cli.launcher import descendants
 from pyc10d.cli.launcher.job import Job, rank_environments
-from pyc10d.cli.launcher.outcome import Failure, blame, shell_status
+from pyc10d.cli.launcher.outcome import Failure, blame, describe_exit, shell_status
 from pyc10d.cli.launcher.output import Output
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -23,6 +23,8 @@ _SURVIVOR_SECONDS = 1.0
 # Helpers such as multiprocessing's resource tracker tidy up only once their rank has gone.
 _HELPER_SECONDS = 1.0
 _LAST_OUTPUT_SECONDS = 1.0
+# Profilers and CPU limiters stop a process for a moment.
+_FROZEN_SECONDS = 1.0
 # Wrappers such as timeout(1) signal both their child and its process group.
 _SAME_SIGNAL_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 3600.0
@@ -45,7 +47,10 @@ class Supervisor:
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._has_children = False
         self._failures: list[Failure] = []
-        self._all_succeeded = True
+        self._has_finisher = False
+        self._survivor_failed = False
+        self._abandoned: set[int] = set()
+        self._abandon_time = math.inf
         self._start_error: OSError | None = None
         self._stop_signal: signal.Signals | None = None
         self._stop_signal_time = math.inf
@@ -111,7 +116,7 @@ class Supervisor:
     def _serve(self, done: Callable[[], bool], seconds: float = math.inf) -> None:
         deadline = time.monotonic() + seconds
         while not done() and (now := time.monotonic()) < deadline:
-            next_time = min(deadline, self._terminate_time, self._kill_time)
+            next_time = min(deadline, self._terminate_time, self._kill_time, self._abandon_time)
             for key, _ in self._selector.select(min(next_time - now, _LONGEST_WAIT_SECONDS)):
                 numbers = os.read(key.fd, 256)
                 if not numbers:
@@ -120,6 +125,8 @@ class Supervisor:
                     self._on_signal(number)
             self._reap()
             self._escalate()
+            if self._job.keeps_going:
+                self._abandon_frozen_ranks()
 
     def _on_signal(self, number: int) -> None:
         now = time.monotonic()
@@ -140,15 +147,38 @@ class Supervisor:
                     os.waitpid(ended.si_pid, 0)
                 elif code := self._running.pop(rank).wait():
                     self._on_failure(Failure(rank, code))
+                else:
+                    self._has_finisher = True
             self._has_children = True
         except ChildProcessError:
             self._has_children = False
 
     def _on_failure(self, failure: Failure) -> None:
-        self._all_succeeded = False
-        if not self._ranks_told_to_stop:
-            self._failures.append(failure)
+        if self._ranks_told_to_stop:
+            self._survivor_failed = True
+            return
+        self._failures.append(failure)
+        if not self._job.keeps_going:
             self._terminate_time = min(self._terminate_time, time.monotonic() + _SURVIVOR_SECONDS)
+        elif failure.rank not in self._abandoned:
+            self._survivor_failed |= self._has_finisher
+            left = f"{len(self._running)} of {self._job.world_size} ranks still running"
+            self._output.say(f"rank {failure.rank} {describe_exit(failure.code)}; {left}")
+
+    def _abandon_frozen_ranks(self) -> None:
+        now, left = time.monotonic(), self._running
+        if not 0 < len(left) < self._job.world_size or not all(
+            descendants.is_frozen(process.pid) for process in left.values()
+        ):
+            self._abandon_time = math.inf
+        elif now < self._abandon_time:
+            self._abandon_time = min(self._abandon_time, now + _FROZEN_SECONDS)
+        else:
+            self._abandon_time = math.inf
+            for rank in sorted(left.keys() - self._abandoned):
+                self._output.say(f"killing rank {rank}: it is stopped, and the others have ended")
+            self._abandoned.update(left)
+            self._signal_ranks(signal.SIGKILL)
 
     def _escalate(self) -> None:
         now = time.monotonic()
@@ -181,12 +211,14 @@ class Supervisor:
             remedy = _START_REMEDIES.get(error.errno or 0, "")
             program = self._job.command[0]
             return _CANNOT_START_STATUS, f"cannot start {program}: {error.strerror}{remedy}"
-        if self._failures:
+        has_survived = self._job.keeps_going and self._has_finisher and not self._survivor_failed
+        if self._failures and not has_survived:
             return blame(self._failures, self._output.stderr_tails())
-        if self._stop_signal and not self._all_succeeded:
+        if self._stop_signal and self._survivor_failed:
             return shell_status(-self._stop_signal), f"stopped by {self._stop_signal.name}"
         if isinstance(self._output.error, BrokenPipeError):
             return shell_status(-signal.SIGPIPE), ""
         if self._output.error:
             return 1, f"cannot write the job's output: {self._output.error.strerror}"
-        return 0, ""
+        lost = ", ".join(f"rank {failure.rank}" for failure in self._failures)
+        return 0, lost and f"the job finished without {lost}"

@@ -7,7 +7,7 @@ import numpy as np
 from pyc10d._native import _core as hot
 from pyc10d._native.arrays import Array, Operand, dtypes_by_type_number, label_for
 from pyc10d._native.group import Board, Group, GroupOptions, Handle, Record, nanoseconds
-from pyc10d._native.node import KEY_BYTES, PROTOCOL_VERSION, TRANSPORTS, Node, Peer
+from pyc10d._native.node import KEY_BYTES, PROTOCOL_VERSION, TRANSPORTS, Node, Peer, isa_name
 from pyc10d._native.requests import (
     ANY_RANK,
     FOR_CUSTOM_OP,
@@ -55,6 +55,7 @@ __all__ = [
     "failure_listeners",
     "finalize_mpi_on_success",
     "hot",
+    "isa_name",
     "label_for",
     "log_stalls_after",
     "may_overlap",

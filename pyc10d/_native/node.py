@@ -15,6 +15,11 @@ TRANSPORTS: dict[str, int] = {
 }
 
 
+def isa_name() -> str:
+    """The instruction set whose reduction kernels this process runs."""
+    return str(ffi.string(lib.pyc_isa_name()).decode())
+
+
 class Peer(NamedTuple):
     id: int
     host: int

@@ -7,9 +7,13 @@ import argparse
 from collections.abc import Sequence
 
 from pyc10d._version import __version__
-from pyc10d.cli import run
+from pyc10d.cli import doctor, run, trace
 
-_SUBCOMMANDS = (run,)
+_SUBCOMMANDS = (
+    run,
+    doctor,
+    trace,
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

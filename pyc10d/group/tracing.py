@@ -3,7 +3,6 @@
 docs/diagnosis.md gives the format.
 """
 
-import collections
 import json
 import logging
 import os
@@ -28,9 +27,7 @@ class _Trace:
     job: Job
     folder: Path
     pid: int = field(default_factory=os.getpid)
-    groups: collections.deque[Group] = field(
-        default_factory=lambda: collections.deque(maxlen=_MOST_GROUPS)
-    )
+    groups: list[Group] = field(default_factory=list)
     errors: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
@@ -61,7 +58,10 @@ def is_on() -> bool:
 
 def follow(job: Job, group: Group) -> None:
     if _folder is not None:
-        _traces.setdefault(job.node.id, _Trace(job, _folder)).groups.append(group)
+        groups = _traces.setdefault(job.node.id, _Trace(job, _folder)).groups
+        groups.append(group)
+        if len(groups) > _MOST_GROUPS:
+            del groups[1]  # the first is the default group, which outlives its subgroups
 
 
 def finish(job: Job) -> None:

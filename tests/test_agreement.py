@@ -88,3 +88,16 @@ def test_quorum(rank, lost, ended, has_quorum):
 
 def test_a_rank_that_has_not_begun_seems_to_be_in_round_0():
     assert Note.decode(bytes(2000)) == Note(0, Verdict(), Verdict(), 0)
+
+
+def test_announcing_a_verdict_is_no_vote_in_the_next_round():
+    quick, slow = Agreement(0, 2), Agreement(1, 2)
+    quick.hear(1, slow.note)
+    slow.hear(0, quick.note)
+    assert quick.decide() == slow.decide() == Verdict()
+    quick.give_up()
+    quick.hear(1, slow.note)
+    assert quick.decide() is None and not quick.has_joined(1)
+    slow.give_up(has_failed=True)
+    quick.hear(1, slow.note)
+    assert quick.decide() == Verdict(has_failed=True)

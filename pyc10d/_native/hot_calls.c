@@ -34,6 +34,8 @@ static void become_main_thread(void) {
 static bool run_signal_handlers(void) {
     if ((unsigned long)pthread_self() != main_thread)
         return false;
+    if (raised_type)
+        return true;
     PyGILState_STATE state = PyGILState_Ensure();
     bool has_raised = PyErr_CheckSignals() != 0;
     if (has_raised)
@@ -44,16 +46,16 @@ static bool run_signal_handlers(void) {
 
 static PyObject *stall_logger;
 
-/* A Ctrl-C that lands inside the logger is passed on to the next interrupt check. */
+/* A Ctrl-C or an exit that lands inside the logger is passed on to the next interrupt check. */
 static void log_stall(const char *text) {
     if (!Py_IsInitialized())
         return;
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *result = PyObject_CallFunction(
         stall_logger, "N", PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace"));
-    if (!result && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
-        PyErr_Clear();
-        PyErr_SetInterrupt();
+    if (!result && (unsigned long)pthread_self() == main_thread && !raised_type &&
+        !PyErr_ExceptionMatches(PyExc_Exception)) {
+        PyErr_Fetch(&raised_type, &raised_value, &raised_traceback);
     } else if (!result) {
         PyErr_WriteUnraisable(stall_logger);
     }

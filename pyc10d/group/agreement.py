@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 MAX_RANKS = 4096
 _SET_BYTES = MAX_RANKS // 8
-_NOTE = struct.Struct(f"<Q??{_SET_BYTES}s{_SET_BYTES}s{_SET_BYTES}s")
+_NOTE = struct.Struct(f"<Q???{_SET_BYTES}s{_SET_BYTES}s{_SET_BYTES}s")
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,23 @@ class Note:
     view: Verdict = Verdict()
     decided: Verdict = Verdict()  # in the round before
     ended: int = 0  # those known for certain to be no more
+    has_voted: bool = False  # until then the note only announces `decided`
 
     def encode(self) -> bytes:
         sets = (
             each.to_bytes(_SET_BYTES) for each in (self.view.lost, self.decided.lost, self.ended)
         )
-        return _NOTE.pack(self.round, self.view.has_failed, self.decided.has_failed, *sets)
+        return _NOTE.pack(
+            self.round, self.has_voted, self.view.has_failed, self.decided.has_failed, *sets
+        )
 
     @staticmethod
     def decode(data: bytes) -> "Note":
-        number, has_failed, had_failed, *sets = _NOTE.unpack_from(data)
+        number, has_voted, has_failed, had_failed, *sets = _NOTE.unpack_from(data)
         lost, decided, ended = map(int.from_bytes, sets)
-        return Note(number, Verdict(lost, has_failed), Verdict(decided, had_failed), ended)
+        return Note(
+            number, Verdict(lost, has_failed), Verdict(decided, had_failed), ended, has_voted
+        )
 
 
 def ranks_in(ranks: int) -> list[int]:
@@ -53,7 +58,7 @@ class Agreement:
     def __init__(self, rank: int, size: int) -> None:
         self._own, self._all = 1 << rank, (1 << size) - 1
         self._heard: dict[int, Note] = {}
-        self.note = Note(round=1)
+        self.note = Note(round=1, has_voted=True)
         self.excluded_by: int | None = None
 
     def remaining(self) -> list[int]:
@@ -61,14 +66,19 @@ class Agreement:
         return ranks_in(self._all & ~self.note.view.lost & ~self._own)
 
     def has_joined(self, rank: int) -> bool:
-        return self._heard.get(rank, Note()).round >= self.note.round
+        heard = self._heard.get(rank, Note())
+        return (heard.round, heard.has_voted) >= (self.note.round, True)
 
     def give_up(
         self, ranks: int = 0, *, have_ended: bool = False, has_failed: bool = False
     ) -> None:
+        """The first use after a decision is this rank's vote in the next round."""
         view = Verdict(self.note.view.lost | ranks, self.note.view.has_failed or has_failed)
         self.note = replace(
-            self.note, view=view, ended=self.note.ended | (ranks if have_ended else 0)
+            self.note,
+            has_voted=True,
+            view=view,
+            ended=self.note.ended | (ranks if have_ended else 0),
         )
 
     def hear(self, rank: int, note: Note) -> None:
@@ -98,7 +108,7 @@ class Agreement:
         verdict = next((note.decided for note in notes if note.round > own.round), None)
         if verdict is None:
             if not self.has_quorum() or any(
-                (n.round, n.view) != (own.round, own.view) for n in notes
+                (n.round, n.view, n.has_voted) != (own.round, own.view, True) for n in notes
             ):
                 return None
             verdict = own.view

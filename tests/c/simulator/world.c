@@ -13,7 +13,10 @@ void suspend(simulated_rank *self, int64_t wake_ns, const pyc_need *need) {
     self->suspended_ns = self->world->now_ns;
     self->wake_ns = wake_ns;
     self->need = need;
+    char own_case[sizeof check_case]; /* the ranks share one thread */
+    memcpy(own_case, check_case, sizeof own_case);
     CHECK(swapcontext(&self->context, &self->world->scheduler) == 0);
+    memcpy(check_case, own_case, sizeof own_case);
     self->need = NULL;
 }
 

@@ -1,0 +1,1 @@
+"""Real jobs under random faults. Run as root: python tests/soak --help."""

@@ -8,6 +8,7 @@
 #include "transport/socket.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
@@ -62,8 +63,20 @@ void pyc_connection_end(pyc_node *node, pyc_connection *connection) {
     connection->state = PYC_ENDED;
 }
 
-static pyc_connection *want(pyc_node *node, pyc_route route, bool is_unix) {
+/* A lifeline that the network has reset can prove nothing, so it makes way for a new one. */
+static pyc_connection *find_usable(pyc_node *node, pyc_route route) {
     pyc_connection *connection = find(node, route);
+    if (connection && connection->state == PYC_ESTABLISHED &&
+        route.channel == PYC_CHANNEL_LIFELINE &&
+        poll(&(struct pollfd){.fd = connection->fd}, 1, 0) == 1) {
+        pyc_connection_end(node, connection);
+        return NULL;
+    }
+    return connection;
+}
+
+static pyc_connection *want(pyc_node *node, pyc_route route, bool is_unix) {
+    pyc_connection *connection = find_usable(node, route);
     if (connection || !node->is_serving || node->peers[route.peer].gone_ns)
         return connection;
     pyc_event_signal(node->wake_fd);
@@ -253,7 +266,7 @@ static void take_request(pyc_node *node, pyc_connection *connection) {
     pyc_answer answer = PYC_DENIED;
     pyc_connection *own = NULL;
     if (request_is_acceptable(node, handshake)) {
-        own = find(node, route);
+        own = find_usable(node, route);
         bool keeps_own = own && (own->state >= PYC_ESTABLISHED || node->self < route.peer);
         /* If only the dialer has seen a reset, writing makes this end see it too. */
         if (own && own->state == PYC_ESTABLISHED && route.channel == PYC_CHANNEL_CONTROL)

@@ -17,8 +17,10 @@ static void flush(pyc_node *node, pyc_remote *remote) {
         return;
     if (remote->outbox_bytes) {
         ssize_t sent = send(connection->fd, remote->outbox, remote->outbox_bytes, MSG_NOSIGNAL);
-        /* An error is left for the reading side to find, after the peer's last messages. */
-        connection->has_failed_to_send |= sent < 0 && errno == ECONNRESET;
+        /* An error is left for the reading side to find, after the peer's last messages. It will
+         * see a plain end, which only EPIPE bears out. */
+        connection->has_failed_to_send |=
+            sent < 0 && !pyc_socket_would_block(sent) && errno != EPIPE;
         if (sent < 0)
             sent = pyc_socket_would_block(sent) ? 0 : (ssize_t)remote->outbox_bytes;
         remote->outbox_bytes -= (size_t)sent;

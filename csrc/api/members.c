@@ -1,18 +1,13 @@
 /* What the members of a broken group can still learn of each other, over the control links. */
 #include "api/checks.h"
 #include "engine/control.h"
-#include "engine/describe.h"
 #include "engine/health.h"
 #include "engine/lifeline.h"
 
 pyc_status pyc_group_retire(pyc_group *group, pyc_error *failure) {
     PYC_TRY(pyc_check_owner(group));
     pyc_node_lock(group->node);
-    pyc_error reason = pyc_describe_own_failure(
-        group, &(pyc_error){.status = PYC_ERROR_PEER_LOST,
-                            .message = "it called shrink_group(). Call that too, to go on."});
-    pyc_health_fail(group, pyc_recorder_calls(&group->recorder), &reason);
-    group->health.was_reported = true;
+    pyc_health_retire(group);
     *failure = group->health.failure.error;
     pyc_node_unlock(group->node);
     return PYC_OK;

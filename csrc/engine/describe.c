@@ -1,6 +1,7 @@
 #include "engine/describe.h"
 
 #include "base/error.h"
+#include "engine/health.h"
 #include "schedule/shape.h"
 
 #include <inttypes.h>
@@ -219,6 +220,14 @@ static attendance attendance_of(const pyc_group *group, int32_t rank, const pyc_
     return member->alive_calls <= call->sequence ? LATE : PRESENT;
 }
 
+static attendance worst_attendance(const pyc_group *group, const pyc_signature *call,
+                                   int64_t probed_ns) {
+    attendance worst = PRESENT;
+    for (int32_t rank = 0; rank < group->size; rank++)
+        worst = PYC_MIN(worst, attendance_of(group, rank, call, probed_ns));
+    return worst;
+}
+
 static void name_link_trouble(pyc_error *error, const pyc_group *group, int32_t rank) {
     const pyc_remote *remote = &group->node->peers[group->members[rank].peer];
     if (remote->dial_errno)
@@ -232,9 +241,14 @@ pyc_error pyc_describe_wait(const pyc_group *group, const pyc_signature *call, c
     pyc_error_append(&error, "%s after %g s in ", outcome, (double)timeout_ns / PYC_SECOND);
     name_numbered_call(&error, group, call);
 
-    attendance worst = PRESENT;
-    for (int32_t rank = 0; rank < group->size; rank++)
-        worst = PYC_MIN(worst, attendance_of(group, rank, call, probed_ns));
+    attendance worst = worst_attendance(group, call, probed_ns);
+    const pyc_group *parent = pyc_health_parent(group);
+    if (worst == LATE && parent && worst_attendance(parent, call, probed_ns) == SILENT) {
+        pyc_error_append(&error, ", whose late ranks may be waiting outside the group");
+        group = parent;
+        worst = SILENT;
+        awaited_rank = PYC_NOBODY;
+    }
     int32_t guilty = 0;
     for (int32_t rank = 0; rank < group->size; rank++) {
         if (worst == PRESENT ? rank != awaited_rank

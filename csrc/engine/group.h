@@ -30,6 +30,7 @@ typedef struct {
     pyc_failure failure;
     int32_t dead_rank; /* the first to die, or PYC_NOBODY */
     int64_t death_ns;
+    pyc_error loss_elsewhere; /* the latest that a call in another group has reported */
 } pyc_health;
 
 /* Calls run one at a time, in the order of their tickets. */

@@ -81,7 +81,33 @@ void pyc_health_fail_node(pyc_node *node, const pyc_error *error) {
         pyc_health_fail_here(group, &cause);
 }
 
+static bool is_loss(const pyc_error *error) {
+    return error->status == PYC_ERROR_PEER_LOST || error->status == PYC_ERROR_TIMEOUT;
+}
+
+void pyc_health_retire(pyc_group *group) {
+    pyc_health *health = &group->health;
+    pyc_error reason = health->loss_elsewhere;
+    if (!is_loss(&reason))
+        reason = pyc_describe_own_failure(
+            group, &(pyc_error){.status = PYC_ERROR_PEER_LOST,
+                                .message = "it called shrink_group(). Call that too, to go on."});
+    pyc_health_fail(group, pyc_recorder_calls(&group->recorder), &reason);
+    health->was_reported = true;
+}
+
+pyc_group *pyc_health_parent(const pyc_group *group) {
+    pyc_group *oldest = group->node->groups;
+    while (oldest && oldest->next)
+        oldest = oldest->next;
+    return oldest && oldest != group && !oldest->health.was_reported ? oldest : NULL;
+}
+
 pyc_status pyc_health_report(pyc_group *group) {
+    if (!group->health.was_reported && is_loss(&group->health.failure.error)) {
+        for (pyc_group *each = group->node->groups; each; each = each->next)
+            each->health.loss_elsewhere = group->health.failure.error;
+    }
     group->health.was_reported = true;
     return pyc_fail_with(&group->health.failure.error);
 }

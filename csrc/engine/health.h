@@ -25,6 +25,12 @@ void pyc_health_fail(pyc_group *group, uint64_t sequence, const pyc_error *error
 /* The same, for an error whose cause is this process. */
 void pyc_health_fail_here(pyc_group *group, const pyc_error *error);
 void pyc_health_fail_node(pyc_node *node, const pyc_error *error);
+/* Breaks the group for a shrink. The others are told of the loss that led to it, if there was one.
+ */
+void pyc_health_retire(pyc_group *group);
+/* The node's first group, from which the others are made. NULL for that group itself, and once the
+ * caller knows it to be broken. */
+pyc_group *pyc_health_parent(const pyc_group *group);
 /* Makes the group's failure this thread's last error. */
 pyc_status pyc_health_report(pyc_group *group);
 

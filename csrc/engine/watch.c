@@ -108,6 +108,18 @@ static void check_losses(const pyc_watch *watch, const pyc_need *need, int64_t s
     }
 }
 
+/* A member for which new_group() has failed in the parent will never come. */
+static void check_creation(const pyc_watch *watch, int64_t idle_ns) {
+    if (watch->signature->collective != PYC_SIGNATURE_CREATE || idle_ns < PYC_GRACE_NS)
+        return;
+    const pyc_group *parent = pyc_health_parent(watch->group);
+    pyc_signature last;
+    if (parent && parent->health.has_failed &&
+        pyc_recorder_find(&parent->recorder, pyc_recorder_calls(&parent->recorder) - 1, &last) &&
+        last.intent == PYC_INTENT_NEW_GROUP)
+        pyc_health_fail(watch->group, 0, &parent->health.failure.error);
+}
+
 static bool all_have_answered(const pyc_group *group, int64_t since_ns) {
     for (int32_t rank = 0; rank < group->size; rank++) {
         if (rank != group->rank && group->members[rank].alive_ns < since_ns)
@@ -116,16 +128,20 @@ static bool all_have_answered(const pyc_group *group, int64_t since_ns) {
     return true;
 }
 
-/* The rank that this one waits for may only be waiting for another, so all are asked. Returns
- * whether the answers are in. */
+/* The rank that this one waits for may only be waiting for another, even outside the group, so all
+ * are asked. Returns whether the answers are in. */
 static bool take_census(pyc_watch *watch, int64_t due_ns, int64_t now_ns) {
-    pyc_group *group = watch->group;
+    pyc_group *group = watch->group, *parent = pyc_health_parent(group);
     /* Answers that came while this process was frozen may not have been read yet. */
     if (watch->census_ns > due_ns && now_ns - watch->census_ns < 4 * CENSUS_NS)
-        return all_have_answered(group, watch->census_ns) || now_ns - watch->census_ns >= CENSUS_NS;
+        return (all_have_answered(group, watch->census_ns) &&
+                (!parent || all_have_answered(parent, watch->census_ns))) ||
+               now_ns - watch->census_ns >= CENSUS_NS;
     watch->census_ns = pyc_now_ns();
     for (int32_t rank = 0; rank < group->size; rank++)
         pyc_health_probe(group, rank);
+    for (int32_t rank = 0; parent && rank < parent->size; rank++)
+        pyc_health_probe(parent, rank);
     return false;
 }
 
@@ -206,6 +222,7 @@ pyc_status pyc_watch_judge(void *context, const pyc_need *need, int64_t since_ns
     if (!group->health.has_failed) {
         check_departures(group, watch->signature);
         check_losses(watch, need, since_ns, now_ns);
+        check_creation(watch, now_ns - since_ns);
         pyc_watch_check_deadline(watch, need->peers[0], since_ns, now_ns);
     }
     pyc_status status = verdict(group, watch->signature, now_ns - since_ns);

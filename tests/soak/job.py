@@ -54,6 +54,11 @@ class Job:
         self.events += news
         return news, ended
 
+    def exit_status(self, rank):
+        wait([self._processes[rank].sentinel], jobs.PATIENCE_S)
+        with _processes_lock:
+            return self._processes[rank].exitcode
+
     def close(self):
         with _processes_lock:
             for process in self._processes:

@@ -10,6 +10,7 @@ from pyc10d._native.requests import _ALGORITHMS
 
 _CALLS_A_LAP = 6
 _COUNTS = (1, 3, 17, 250, 1000, 4099, 20_000, 70_001)
+_WEIGHTS = (3, 3, 3, 3, 3, 3, 2, 1)
 _REDUCTIONS = {"SUM": np.add, "MAX": np.maximum, "MIN": np.minimum}
 # Small integers, whose sums are exact in any order. The period is prime, to show a wrong offset.
 _PATTERN = np.resize(np.random.default_rng(0).integers(-999, 999, 10_007), 7 * max(_COUNTS))
@@ -27,7 +28,7 @@ class _Call:
         self._dice = dice = random.Random(seed)
         self._group, self._rank, self._size = group, group.rank(), group.size()
         self._names = pyc10d.get_process_group_ranks(group)
-        self._count, self._pattern = dice.choice(_COUNTS), dice.choice(_PATTERNS)
+        self._count, self._pattern = dice.choices(_COUNTS, _WEIGHTS)[0], dice.choice(_PATTERNS)
         self._offsets = [dice.randrange(10_007) for _ in self._names]
         self._root, self._op = dice.randrange(self._size), dice.choice(list(_REDUCTIONS))
         self._options = {"group": group, "async_op": dice.random() < 0.4}

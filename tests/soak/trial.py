@@ -66,7 +66,7 @@ class _Trial:
             self._latest[event.rank] = event
             self._judge(event)
         for rank in set(ended) - self._gone:
-            self._fail(WRONG, f"rank {rank} ended by itself")
+            self._fail(WRONG, f"rank {rank} ended, with status {self._job.exit_status(rank)}")
 
     def _await(self, is_done, what):
         deadline = time.monotonic() + _PATIENCE_S

@@ -118,3 +118,24 @@ def test_a_signal_handler_that_destroys_the_group_in_mid_call(transport, tmp_pat
         pyc10d.all_reduce(np.ones(10**6), algorithm="ring")
 
     assert_all_name(attempt(body, 2, transport, stuck=[0]), 0, PeerLostError, "destroyed")
+
+
+def test_a_rank_that_leaves_after_a_death_in_another_group_passes_the_cause_on(transport):
+    def body(rank, size):
+        groups = pyc10d.new_group([0, 1]), pyc10d.new_group([1, 2])
+        pyc10d.barrier()
+        if rank == 2:
+            time.sleep(0.2)
+            die()
+        groups[rank].barrier()
+
+    assert_all_name(attempt(body, 3, transport), 2, PeerLostError, "died")
+
+
+def test_a_chain_of_receives_names_the_rank_at_its_end(transport):
+    def body(rank, size):
+        pyc10d.barrier()
+        time.sleep([0, 0.5, 1000][rank])
+        pyc10d.recv(np.ones(1), rank + 1)
+
+    assert_all_name(attempt(body, 3, transport, timeout=2, stuck=[2]), 2, DistTimeoutError)

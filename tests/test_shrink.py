@@ -146,3 +146,43 @@ def test_ctrl_c_ends_a_shrink():
         pyc10d.shrink_group()
 
     assert isinstance(attempt(body, 2, stuck=[1])[0].error, KeyboardInterrupt)
+
+
+def test_a_rank_that_was_probed_for_long_still_learns_that_it_is_excluded(tmp_path):
+    def body(rank, size):
+        if rank == 2:
+            (tmp_path / "pid").write_text(str(os.getpid()))
+        pyc10d.barrier()
+        if rank == 2:
+            time.sleep(0.2)
+            os.kill(os.getpid(), signal.SIGSTOP)
+            work_until_failure()
+            with pytest.raises(PeerLostError, match="excluded"):
+                pyc10d.shrink_group()
+            return
+        time.sleep(0.5)
+        for _ in range(5000):  # what half an hour of waiting sends
+            pyc10d.group.WORLD._core.ping(2)
+        assert pyc10d.shrink_group().shrunk_from == [0, 1]
+        pyc10d.destroy_process_group()
+        time.sleep(0.3)
+        os.kill(int((tmp_path / "pid").read_text()), signal.SIGCONT)
+
+    run(body, 3, "shm", timeout=2)
+
+
+@pytest.mark.parametrize("pause_s", [0.0002, 0.0005, 0.001, 0.002, 0.003, 0.005])
+def test_a_rank_dies_while_the_new_group_is_created(pause_s):
+    def body(rank, size):
+        if rank == 3:
+            home = pyc10d.group.world.world_of(pyc10d.group.WORLD)
+            create = home.create_successor
+            home.create_successor = lambda *given: (
+                threading.Timer(pause_s, die).start(),
+                create(*given),
+            )[1]
+        while pyc10d.shrink_group().size() > 3:
+            work_until_failure()
+        return sum_of_ranks()
+
+    assert survivors_of(attempt(body, 4, "tcp"), 3) == sums_of_ranks(3)

@@ -42,8 +42,9 @@ void pyc_group_member_state(pyc_group *group, int32_t rank, pyc_member_state *st
     pyc_node_lock(group->node);
     const pyc_member *member = &group->members[rank];
     const pyc_remote *remote = &group->node->peers[member->peer];
-    state->has_ended = member->farewell || pyc_peer_has_surely_gone(group->node, member->peer);
-    state->is_unreachable = remote->gone_ns != 0;
+    state->has_ended = member->farewell ? !member->has_retired
+                                        : pyc_peer_has_surely_gone(group->node, member->peer);
+    state->is_unreachable = remote->gone_ns || member->farewell;
     state->answered_ns = member->alive_ns;
     if (member->note)
         state->note = *member->note;

@@ -10,6 +10,7 @@
 
 /* So that one talkative peer cannot keep the service thread from the others. */
 enum { MESSAGES_A_TURN = 32 };
+enum { MOST_UNANSWERED_PROBES = 16 };
 
 static void flush(pyc_node *node, pyc_remote *remote) {
     pyc_connection *connection = remote->control;
@@ -37,12 +38,11 @@ static void flush(pyc_node *node, pyc_remote *remote) {
 void pyc_control_send(pyc_node *node, int32_t peer, const pyc_message *message) {
     pyc_remote *remote = &node->peers[peer];
     pyc_connection_want_control(node, peer);
-    /* Probes and notes are repeated, and are all that could pile up without bound before a frozen
-     * peer. */
-    bool is_surplus = (message->kind == PYC_MESSAGE_PROBE || message->kind == PYC_MESSAGE_NOTE) &&
-                      remote->outbox_bytes > 16 * sizeof *message;
-    if (!remote->control || is_surplus)
+    /* Probes are repeated, and would fill a frozen peer's socket ahead of the news that matters. */
+    if (!remote->control ||
+        (message->kind == PYC_MESSAGE_PROBE && remote->unanswered_probes >= MOST_UNANSWERED_PROBES))
         return;
+    remote->unanswered_probes += message->kind == PYC_MESSAGE_PROBE;
     /* Without memory the message is lost, and the peer's own deadlines take its place. */
     char *outbox = realloc(remote->outbox, remote->outbox_bytes + sizeof *message);
     if (!outbox)
@@ -60,13 +60,13 @@ static void hang_up(pyc_node *node, pyc_connection *connection, ssize_t result) 
     bool is_reset = (result < 0 || connection->has_failed_to_send) && !connection->is_unix;
     pyc_connection_end(node, connection);
     remote->outbox_bytes = 0;
+    remote->unanswered_probes = 0;
     if (is_reset && !remote->is_closing) {
         remote->was_reset = true;
         pyc_connection_want_control(node, peer);
         return;
     }
-    remote->has_surely_gone =
-        result <= 0 && (remote->will_announce || remote->is_closing || connection->is_unix);
+    remote->has_surely_gone = result <= 0 && (remote->will_announce || connection->is_unix);
     pyc_health_peer_has_gone(node, peer, remote->will_announce);
 }
 
@@ -90,6 +90,8 @@ void pyc_control_open(pyc_node *node, pyc_connection *connection, bool has_diall
 }
 
 static void dispatch(pyc_node *node, int32_t peer, const pyc_message *message) {
+    if (message->kind == PYC_MESSAGE_ALIVE)
+        node->peers[peer].unanswered_probes = 0;
     node->peers[peer].is_closing |= message->kind == PYC_MESSAGE_CLOSING;
     if (message->kind == PYC_MESSAGE_OPENED || message->kind == PYC_MESSAGE_CLOSING)
         node->peers[peer].will_announce = message->kind == PYC_MESSAGE_OPENED;

@@ -195,6 +195,16 @@ pyc_error pyc_describe_loss(const pyc_group *group, const pyc_signature *call, i
              "It has ended, or something between the hosts reset the connection."},
     };
     pyc_error error = {.status = PYC_ERROR_PEER_LOST};
+    const pyc_error *cause = loss == PYC_LOSS_LEFT ? group->members[rank].cause : NULL;
+    if (cause) {
+        error = *cause;
+        error.status = PYC_ERROR_PEER_LOST;
+        pyc_error_append(&error, " After that, rank %d left, and is needed for ",
+                         group->members[rank].name);
+        name_numbered_call(&error, group, call);
+        pyc_error_append(&error, ".");
+        return error;
+    }
     name_rank(&error, group, rank);
     pyc_error_append(&error, " %s, but is needed for ", WORDS[loss].event);
     name_numbered_call(&error, group, call);
@@ -205,8 +215,8 @@ pyc_error pyc_describe_loss(const pyc_group *group, const pyc_signature *call, i
 /* In the order of blame: a late rank may only be waiting for a silent one. */
 typedef enum { SILENT, LATE, PRESENT } attendance;
 
-static attendance attendance_of(const pyc_group *group, int32_t rank, const pyc_signature *call,
-                                int64_t probed_ns) {
+static attendance own_attendance(const pyc_group *group, int32_t rank, const pyc_signature *call,
+                                 int64_t probed_ns) {
     const pyc_member *member = &group->members[rank];
     if (rank == group->rank || member->farewell)
         return PRESENT;
@@ -218,6 +228,28 @@ static attendance attendance_of(const pyc_group *group, int32_t rank, const pyc_
                    ? LATE
                    : PRESENT;
     return member->alive_calls <= call->sequence ? LATE : PRESENT;
+}
+
+/* The end of the chain of transfers in which the rank waits, or itself if there is none. */
+static int32_t holdup_of(const pyc_group *group, int32_t rank) {
+    int32_t last = rank;
+    for (int32_t hops = 0; hops < group->size && last != group->rank; hops++) {
+        if (group->members[last].awaited_rank == last)
+            return last;
+        last = group->members[last].awaited_rank;
+    }
+    return rank;
+}
+
+static attendance attendance_of(const pyc_group *group, int32_t rank, const pyc_signature *call,
+                                int64_t probed_ns) {
+    if (own_attendance(group, rank, call, probed_ns) == SILENT)
+        return SILENT;
+    for (int32_t late = 0; late < group->size; late++) {
+        if (own_attendance(group, late, call, probed_ns) == LATE && holdup_of(group, late) == rank)
+            return LATE;
+    }
+    return PRESENT;
 }
 
 static attendance worst_attendance(const pyc_group *group, const pyc_signature *call,
@@ -238,6 +270,8 @@ static void name_link_trouble(pyc_error *error, const pyc_group *group, int32_t 
 pyc_error pyc_describe_wait(const pyc_group *group, const pyc_signature *call, const char *outcome,
                             int64_t timeout_ns, int32_t awaited_rank, int64_t probed_ns) {
     pyc_error error = {.status = PYC_ERROR_TIMEOUT};
+    if (pyc_signature_is_transfer(call)) /* the others will see this too, and made no such call */
+        pyc_error_append(&error, "on rank %d, ", group->members[group->rank].name);
     pyc_error_append(&error, "%s after %g s in ", outcome, (double)timeout_ns / PYC_SECOND);
     name_numbered_call(&error, group, call);
 

@@ -82,6 +82,7 @@ static void free_memory(pyc_group *group) {
     for (int32_t rank = 0; rank < group->size; rank++) {
         free(group->members[rank].farewell);
         free(group->members[rank].note);
+        free(group->members[rank].cause);
     }
     free(group->journal);
     free(group->members);
@@ -104,6 +105,7 @@ static pyc_status list_members(pyc_group *group, const int32_t *peers, const int
             return pyc_fail(PYC_ERROR_VALUE, "rank %d is listed twice, or is not from 0 to %d",
                             peer, node->peer_count - 1);
         group->members[rank].peer = peer;
+        group->members[rank].awaited_rank = rank;
         group->members[rank].name = names ? names[rank] : peer;
         group->rank_of_peer[peer] = rank;
         group->topology_words[rank] = node->peers[peer].entry.host;

@@ -18,14 +18,19 @@ typedef struct {
     /* With the node's lock. */
     pyc_excerpt *farewell; /* its last calls, once it has left */
     pyc_note *note;        /* its latest */
-    bool owes_answer;      /* it has not answered this rank's farewell */
-    int64_t alive_ns;      /* when it last answered a probe */
-    uint64_t alive_calls;  /* how many calls it had begun then */
+    pyc_error *cause;      /* the loss in another group that came before its farewell */
+    bool has_retired;
+    int32_t awaited_rank; /* in a transfer, when it last answered; else its own */
+    bool owes_answer;     /* it has not answered this rank's farewell */
+    int64_t alive_ns;     /* when it last answered a probe */
+    uint64_t alive_calls; /* how many calls it had begun then */
 } pyc_member;
 
 /* What is known to be wrong. With the node's lock. */
 typedef struct {
-    bool is_closed;
+    bool is_closed, is_retired;
+    int32_t awaited_rank; /* by a stalled transfer, as of `awaited_ns` */
+    int64_t awaited_ns;
     bool has_failed, was_reported;
     pyc_failure failure;
     int32_t dead_rank; /* the first to die, or PYC_NOBODY */

@@ -87,6 +87,7 @@ static bool is_loss(const pyc_error *error) {
 
 void pyc_health_retire(pyc_group *group) {
     pyc_health *health = &group->health;
+    health->is_retired = true;
     pyc_error reason = health->loss_elsewhere;
     if (!is_loss(&reason))
         reason = pyc_describe_own_failure(
@@ -173,6 +174,12 @@ void pyc_health_say_farewell(pyc_group *group) {
             pyc_health_compare(group, rank, member->farewell);
         member->owes_answer = is_neighbour(group, rank);
     }
+    const pyc_health *health = &group->health;
+    if (health->is_retired)
+        tell_neighbours(group, &(pyc_message){.kind = PYC_MESSAGE_RETIRED});
+    else if (!health->has_failed && is_loss(&health->loss_elsewhere))
+        tell_neighbours(group, &(pyc_message){.kind = PYC_MESSAGE_CAUSE,
+                                              .failure.error = health->loss_elsewhere});
     pyc_message farewell = {.kind = PYC_MESSAGE_FAREWELL};
     pyc_recorder_excerpt(&group->recorder, &farewell.excerpt);
     tell_neighbours(group, &farewell);
@@ -264,10 +271,20 @@ static void hear_from_member(pyc_group *group, int32_t rank, const pyc_message *
     case PYC_MESSAGE_ALIVE:
         member->alive_ns = pyc_now_ns();
         member->alive_calls = message->calls;
+        member->awaited_rank = group->rank_of_peer[message->rank] == PYC_NOBODY
+                                   ? rank
+                                   : group->rank_of_peer[message->rank];
         break;
     case PYC_MESSAGE_NOTED:
         member->owes_answer = false;
         wake(group);
+        break;
+    case PYC_MESSAGE_RETIRED:
+        member->has_retired = true;
+        break;
+    case PYC_MESSAGE_CAUSE:
+        if (member->cause || (member->cause = malloc(sizeof *member->cause)))
+            *member->cause = message->failure.error;
         break;
     case PYC_MESSAGE_NOTE:
         if (member->note || (member->note = malloc(sizeof *member->note)))
@@ -292,6 +309,8 @@ void pyc_health_hear(pyc_node *node, int32_t peer, const pyc_message *message) {
         bool is_probe = message->kind == PYC_MESSAGE_PROBE;
         pyc_message answer = {.kind = is_probe ? PYC_MESSAGE_ALIVE : PYC_MESSAGE_NOTED,
                               .group_id = message->group_id};
+        bool awaits = group && pyc_now_ns() - group->health.awaited_ns < 4 * PYC_TICK_NS;
+        answer.rank = awaits ? group->members[group->health.awaited_rank].peer : node->self;
         answer.calls = group ? pyc_recorder_calls(&group->recorder) : 0;
         pyc_control_send(node, peer, &answer);
     }

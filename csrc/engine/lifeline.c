@@ -19,8 +19,17 @@ void pyc_lifelines_connect(pyc_group *group) {
     }
 }
 
+void pyc_lifelines_announce_closing(const pyc_node *node) {
+    for (const pyc_connection *each = node->connections; each; each = each->next) {
+        if (each->state == PYC_ESTABLISHED && each->route.channel == PYC_CHANNEL_LIFELINE)
+            send(each->fd, "", 1, MSG_NOSIGNAL);
+    }
+}
+
 bool pyc_peer_has_surely_gone(const pyc_node *node, int32_t peer) {
     const pyc_remote *remote = &node->peers[peer];
+    if (remote->is_closing)
+        return false;
     if (remote->has_surely_gone || !remote->gone_ns)
         return remote->has_surely_gone;
     if (is_on_this_host(node, peer))

@@ -7,7 +7,10 @@
 #include "engine/group.h"
 
 void pyc_lifelines_connect(pyc_group *group);
-/* False until all that it sent on its control link has been read. */
+/* A process that leaves in order may have finished the job without the other, so it sends a byte.
+ */
+void pyc_lifelines_announce_closing(const pyc_node *node);
+/* False if it is known to have left in order, and until all that it sent has been read. */
 bool pyc_peer_has_surely_gone(const pyc_node *node, int32_t peer);
 
 #endif

@@ -7,7 +7,7 @@ static bool error_is_valid(const pyc_error *error) {
 }
 
 bool pyc_message_is_valid(const pyc_message *message, int32_t peer_count) {
-    if (message->kind == PYC_MESSAGE_FAILURE)
+    if (message->kind == PYC_MESSAGE_FAILURE || message->kind == PYC_MESSAGE_CAUSE)
         return error_is_valid(&message->failure.error);
     return message->kind < PYC_MESSAGE_KIND_COUNT && message->rank >= 0 &&
            message->rank < peer_count;

@@ -10,13 +10,15 @@ typedef enum {
     PYC_MESSAGE_OPENED,  /* the dialer has the verdict, so from now on it will not go unannounced */
     PYC_MESSAGE_CLOSING, /* the end of the link that follows is no death */
     /* The rest are about a group. */
-    PYC_MESSAGE_PROBE,    /* excerpt: the sender is waiting; do our calls agree? */
-    PYC_MESSAGE_ALIVE,    /* calls: the answer to a probe */
+    PYC_MESSAGE_PROBE, /* excerpt: the sender is waiting; do our calls agree? */
+    PYC_MESSAGE_ALIVE, /* calls, and rank unless it is the sender: whom it awaits in a transfer */
     PYC_MESSAGE_FAREWELL, /* excerpt: the sender makes no more calls */
     PYC_MESSAGE_NOTED,    /* the answer to a farewell, after any failure that it brought to light */
     PYC_MESSAGE_DEATH,    /* rank; passed on once by each member */
     PYC_MESSAGE_FAILURE,  /* failure; passed on once by each member */
     PYC_MESSAGE_NOTE,     /* note; kept for a layer above */
+    PYC_MESSAGE_RETIRED,  /* before a farewell: the sender may be going on in another group */
+    PYC_MESSAGE_CAUSE,    /* failure; before a farewell: what it last suffered in another group */
     PYC_MESSAGE_KIND_COUNT,
 } pyc_message_kind;
 

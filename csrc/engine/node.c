@@ -3,6 +3,7 @@
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "engine/connection.h"
+#include "engine/lifeline.h"
 #include "transport/socket.h"
 
 #include <errno.h>
@@ -91,6 +92,7 @@ void pyc_node_close(pyc_node *node) {
         return;
     pyc_service_stop(node);
     pyc_node_lock(node);
+    pyc_lifelines_announce_closing(node);
     pyc_connections_close_all(node);
     for (int i = 0; i < PYC_LISTENER_COUNT; i++)
         pyc_descriptor_close(&node->listeners[i]);

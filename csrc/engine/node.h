@@ -20,6 +20,7 @@ typedef struct {
     int64_t gone_ns;      /* when its control link ended or it refused a connection; else 0 */
     int dial_errno;       /* why the last attempt to connect failed */
     bool has_surely_gone; /* its own host has said so, and no firewall could have */
+    int unanswered_probes;
     bool is_closing;
     bool was_reset;     /* its control link is being connected again */
     bool will_announce; /* an end of the control link without PYC_MESSAGE_CLOSING is a death */

@@ -325,8 +325,9 @@ typedef struct {
 } pyc_note;
 
 typedef struct {
-    bool has_ended;      /* for certain: it left the group, or its host says that it is no more */
-    bool is_unreachable; /* it refuses connections, as a firewall might too */
+    bool has_ended; /* for certain: it left without retiring the group, or its host says that it
+                       died */
+    bool is_unreachable; /* it has left, or refuses connections as a firewall might too */
     int64_t answered_ns; /* CLOCK_MONOTONIC of its latest answer to a ping, or 0 */
     pyc_note note;       /* its latest, or zeros; never older than `has_ended` */
 } pyc_member_state;

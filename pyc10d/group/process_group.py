@@ -36,6 +36,7 @@ class ProcessGroup:
         # For the hot entries, which decline a call while this is None.
         self._address: int | None = core.address
         self._sequencer = Sequencer(core, lambda address: setattr(self, "_address", address))
+        self._exclusion: Exception | None = None
         self.group_desc = ""
         self.shrunk_from: list[int] | None = None
 

@@ -27,22 +27,21 @@ class _Survivor:
         # These have had their timeout already.
         self._overdue = set(cause.ranks) if isinstance(cause, DistTimeoutError) else set()
         self._others = [rank for rank in range(group.size()) if rank != group.rank()]
-        self._told: Note | None = None
+        self._told: dict[int, Note] = {}
 
     def agree(self, has_failed: bool) -> Verdict:
         agreement = self._agreement
         agreement.give_up(has_failed=has_failed)
-        start = pinged = polled = time.monotonic()
-        pause_s, self._told = _FIRST_PAUSE_S, None
+        start = polled = time.monotonic()
+        pause_s, pinged = _FIRST_PAUSE_S, start - _PING_S
         while True:
             now = time.monotonic()
             if now - polled > self.silence_s / 2:
                 start = now  # this process was frozen, so the silence is its own
             polled = now
-            if self._told is None or now - pinged >= _PING_S:
-                pinged, self._told = now, None
-                for rank in self._others:
-                    self._core.ping(rank)
+            if now - pinged >= _PING_S:
+                self._ping(since=pinged)
+                pinged = now
             self._listen(start, now)
             verdict = agreement.decide()
             if verdict is None:
@@ -53,10 +52,22 @@ class _Survivor:
             time.sleep(pause_s)
             pause_s = min(1.5 * pause_s, _LONGEST_PAUSE_S)
 
+    def _ping(self, since: float) -> None:
+        """A note is repeated, in case of a reset, only to those who read: the others need room."""
+        for rank in self._others:
+            if self._core.member_state(rank).answered_at > since:
+                self._told.pop(rank, None)
+            self._core.ping(rank)
+
     def _tell(self) -> None:
-        if self._told != self._agreement.note:
-            self._told = self._agreement.note
-            self._core.post_note(self._others, self._told.encode())
+        note = self._agreement.note
+        # All that a lost rank needs to learn is the verdict.
+        is_news = {rank: self._told.get(rank) != note for rank in self._others}
+        for rank in ranks_in(note.view.lost) if note.has_voted else ():
+            is_news[rank] = rank not in self._told
+        untold = [rank for rank in self._others if is_news[rank]]
+        self._core.post_note(untold, note.encode())
+        self._told |= dict.fromkeys(untold, note)
 
     def _listen(self, start: float, now: float) -> None:
         agreement = self._agreement
@@ -79,11 +90,16 @@ class _Survivor:
             return self.silence_s
         return max(self._group._timeout_s, self.silence_s) + self.silence_s
 
+    def _give_in(self, message: str, ranks: list[int]) -> None:
+        """For good: the others may go on, finish and be gone by a second try."""
+        self._group._exclusion = PeerLostError(message, ranks)
+        raise self._group._exclusion
+
     def _check_hope(self, waited_s: float) -> None:
         agreement, names = self._agreement, self._group._ranks
         own = names[self._group.rank()]
         if agreement.excluded_by is not None:
-            raise PeerLostError(
+            self._give_in(
                 f"rank {own} has been excluded: rank {names[agreement.excluded_by]} and others "
                 "went on without it while it was frozen, late or cut off. Let this process exit.",
                 [own],
@@ -93,7 +109,7 @@ class _Survivor:
             lost = [
                 names[rank] for rank in ranks_in(agreement.note.view.lost & ~agreement.note.ended)
             ]
-            raise PeerLostError(
+            self._give_in(
                 f"rank {own} cannot shrink the group: it has lost touch with "
                 f"{', '.join(f'rank {rank}' for rank in lost)}, and cannot be sure that they have "
                 "ended. They are enough to go on by themselves, so this side must not. Let this "
@@ -137,6 +153,8 @@ def shrink_group(
     """
     old = world.resolve(group)
     home = world.world_of(old)
+    if old._exclusion is not None:
+        raise old._exclusion
     survivor = _Survivor(old, _excluded(old, ranks_to_exclude))
     for subgroup in home.groups[1:] if old is home.groups[0] else ():
         subgroup._core.retire()  # or a rank that waits in one would never come
@@ -165,4 +183,5 @@ def shrink_group(
 def _discard(group: ProcessGroup | None) -> None:
     if group is not None:
         with contextlib.suppress(DistError):
+            group._core.retire()  # so that nobody takes the farewell for this rank's end
             group._sequencer.close()

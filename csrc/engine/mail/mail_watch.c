@@ -108,6 +108,10 @@ static void check_stall(pyc_mail_watch *watch, int64_t since_ns, int64_t now_ns)
     const pyc_letter *letter = watch->letter;
     pyc_signature call = signature_of(group, letter);
     int32_t rank = awaited_rank(watch);
+    if (letter && rank != PYC_ANY_RANK) {
+        group->health.awaited_rank = rank;
+        group->health.awaited_ns = now_ns;
+    }
     if (group->health.dead_rank != PYC_NOBODY &&
         now_ns - PYC_MAX(since_ns, group->health.death_ns) >= PYC_GRACE_NS)
         pyc_watch_fail_for_loss(group, &call, group->health.dead_rank, PYC_LOSS_DIED);

@@ -11,8 +11,8 @@ import pytest
 from soak import campaign, plan
 
 import pyc10d
-from jobs import attempt, await_file, die, require, values_of
-from pyc10d.group import subgroups
+from jobs import attempt, await_file, die, require, run, sum_of_ranks, sums_of_ranks, values_of
+from pyc10d.group import subgroups, world
 
 
 def test_a_few_faults_of_each_kind():
@@ -83,11 +83,13 @@ def test_new_group_ends_when_it_fails_on_another_member(transport, tmp_path):
 
 
 def test_a_reset_is_no_death_and_leaves_a_later_death_certain(network):
+    first = network[0]
+
     def body(rank, size):
         for _ in range(3):
             pyc10d.barrier()
             if rank == 0:
-                network[0].shell("ss -K -tn")
+                first.shell("ss -K -tn")
             with pytest.raises(pyc10d.PeerLostError) as loss:
                 while True:
                     pyc10d.barrier()
@@ -102,3 +104,21 @@ def test_a_reset_is_no_death_and_leaves_a_later_death_certain(network):
         return pyc10d.shrink_group().shrunk_from
 
     assert values_of(network.attempt(body, [0, 1])[1:]) == [[1]]
+
+
+def test_a_shrink_is_tried_again_if_one_rank_is_slow_to_fail(transport):
+    def body(rank, size):
+        create = world.World.create_successor
+
+        def create_and_fail_once(*arguments):
+            world.World.create_successor = create
+            new = create(*arguments)
+            time.sleep(0.5)
+            new._sequencer.close()
+            raise pyc10d.PeerLostError
+
+        if rank == 2:
+            world.World.create_successor = create_and_fail_once
+        return pyc10d.shrink_group().shrunk_from, sum_of_ranks()
+
+    assert run(body, 3, transport) == [([0, 1, 2], each) for each in sums_of_ranks(3)]

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "engine/control.h"
 #include "engine/describe.h"
+#include "engine/lifeline.h"
 
 #include <stdlib.h>
 
@@ -66,6 +67,7 @@ void pyc_health_fail(pyc_group *group, uint64_t sequence, const pyc_error *error
     health->has_failed = true;
     health->failure = (pyc_failure){.sequence = sequence, .error = *error};
     tell_neighbours(group, &(pyc_message){.kind = PYC_MESSAGE_FAILURE, .failure = health->failure});
+    pyc_lifelines_connect(group); /* the cause may have reset them, and a shrink will need them */
     raise_alarm(group);
 }
 
@@ -254,6 +256,7 @@ void pyc_health_repeat_news(pyc_node *node, int32_t peer) {
     for (pyc_group *group = node->groups; group; group = group->next) {
         if (group->rank_of_peer[peer] != PYC_NOBODY)
             repeat_news(group, peer);
+        pyc_lifelines_connect(group);
     }
 }
 

@@ -244,20 +244,20 @@ def _adopt(future: Any) -> Future[Any]:
 
 
 def collect_all(futures: Iterable[Any]) -> Future[list[Future[Any]]]:
-    """A future for the list of `futures`, once all are done. It fails if one of them has."""
+    """A future for the list of `futures`, once all are done. It fails as soon as one does."""
     members = [_adopt(future) for future in futures]
     collected: Future[list[Future[Any]]] = Future()
     collected._parents = tuple(members)
     pending, lock = len(members), threading.Lock()
 
-    def count(_: Future[Any]) -> object:
+    def count(member: Future[Any]) -> object:
         nonlocal pending
         with lock:
-            pending -= 1
-            if pending:
+            is_settled = pending == 0
+            pending = 0 if is_settled or member._error is not None else pending - 1
+            if is_settled or pending:
                 return _NOT_YET
-        for member in members:
-            member.value()
+        member.value()
         return members
 
     if not members:
@@ -268,5 +268,5 @@ def collect_all(futures: Iterable[Any]) -> Future[list[Future[Any]]]:
 
 
 def wait_all(futures: Iterable[Any]) -> list[Any]:
-    """Waits for all, and returns their values or raises the first exception in the list."""
+    """Waits for all, and returns their values or raises the first exception to come."""
     return [future.value() for future in collect_all(futures).wait()]

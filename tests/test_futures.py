@@ -161,14 +161,14 @@ def test_before_blocking_is_called_only_by_a_wait_that_blocks(monkeypatch):
     assert blocked.wait() == blocked.wait() == 1
 
 
-def test_collect_all_waits_for_all_and_raises_the_first_in_the_list():
+def test_collect_all_fails_as_soon_as_a_member_does():
     members = [Future() for _ in range(3)]
     collected = collect_all(iter(members))
     members[2].set_exception(KeyError())
+    assert collected.done()
     members[1].set_exception(IndexError())
-    assert not collected.done()
     members[0].set_result(0)
-    with pytest.raises(IndexError):
+    with pytest.raises(KeyError):
         collected.wait()
     assert collect_all(members[:1]).wait() == members[:1]
     assert wait_all([]) == []

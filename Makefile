@@ -114,6 +114,7 @@ check-soak: build $(VENV)/requirements-test.txt
 
 check-longevity: build
 	$(BIN)/python bench/longevity.py
+	$(BIN)/pyc10d run -n 2 bench/remote_calls.py --leaks 1000000
 
 check-cross: cross-tools $(VENV)/requirements-test.txt
 	$(call c_tests,$(CROSS_CPU),--toolchain cmake/$(CROSS_CPU)-linux-gnu.cmake)

@@ -1,6 +1,7 @@
 """Objects as a pickle and, beside it, the memory of their large arrays, uncopied."""
 
 import copyreg
+import functools
 import importlib
 import io
 import pickle
@@ -20,7 +21,9 @@ _SMALLEST_APART_BYTES = 32 << 10
 
 
 def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
-    """Pickle would hand a read-only flag on to the copy."""
+    """Pickle would keep a strided array inside, and hand a read-only flag on to the copy."""
+    if not array.flags.forc:
+        array = array.copy()
     if not array.flags.writeable and array.size and not array.dtype.hasobject:
         face = array.__array_interface__
         face = face | {
@@ -49,28 +52,31 @@ def _reduce_tensor(tensor: Any) -> Any:
     return _rebuild_tensor, (memory, _torch.dtype_name(tensor), tensor.requires_grad)
 
 
-def _pack_with(pickler_type: type[pickle.Pickler], value: object) -> list[Bytes]:
-    stream, apart = io.BytesIO(), list[Bytes]()
+@functools.lru_cache(maxsize=4)
+def _pickler_type(base: Any, tensor_type: type | None) -> type[pickle.Pickler]:
+    reducers: dict[type, Any] = {np.ndarray: _reduce_array}
+    if tensor_type is not None:
+        reducers[tensor_type] = _reduce_tensor
+    inherited: Any = base.dispatch_table if base is not pickle.Pickler else copyreg.dispatch_table
+    return type("Pickler", (base,), {"dispatch_table": ChainMap(reducers, inherited)})
 
-    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+
+def _pack_with(base: Any, value: object) -> list[Any]:
+    stream, parts = io.BytesIO(), [b""]
+
+    def stays_inside(buffer: Any) -> bool:
         memory = buffer.raw()
         if memory.nbytes >= _SMALLEST_APART_BYTES:
-            apart.append(np.frombuffer(memory, np.uint8))
-        return memory.nbytes < _SMALLEST_APART_BYTES
+            parts.append(memory)
+        return bool(memory.nbytes < _SMALLEST_APART_BYTES)
 
-    reducers = getattr(pickler_type, "dispatch_table", None)
-    reducers = reducers if isinstance(reducers, ChainMap) else copyreg.dispatch_table
-    reducers = {**reducers, np.ndarray: _reduce_array}
-    if tensor_type := getattr(sys.modules.get("torch"), "Tensor", None):
-        reducers[tensor_type] = _reduce_tensor
-    pickler = pickler_type(stream, protocol=5, buffer_callback=stays_inside)
-    # Through the base class, since cloudpickle hides the attribute with a table of its own.
-    vars(pickle.Pickler)["dispatch_table"].__set__(pickler, reducers)
-    pickler.dump(value)
-    return [np.frombuffer(stream.getbuffer(), np.uint8), *apart]
+    pickler_type = _pickler_type(base, getattr(sys.modules.get("torch"), "Tensor", None))
+    pickler_type(stream, 5, buffer_callback=stays_inside).dump(value)
+    parts[0] = stream.getvalue()
+    return parts
 
 
-def pack(value: object) -> list[Bytes]:
+def pack_buffers(value: object) -> list[Any]:
     """The pickle, and then the arrays' memory. Only what has no name goes through cloudpickle."""
     try:
         return _pack_with(pickle.Pickler, value)
@@ -78,6 +84,10 @@ def pack(value: object) -> list[Bytes]:
         import cloudpickle
 
         return _pack_with(cloudpickle.Pickler, value)
+
+
+def pack(value: object) -> list[Bytes]:
+    return [np.frombuffer(part, np.uint8) for part in pack_buffers(value)]
 
 
 def unpack(parts: list[Bytes]) -> Any:

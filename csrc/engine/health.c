@@ -22,7 +22,14 @@ static void wake(const pyc_group *group) {
         pyc_event_signal(group->mailbox.wake_fd);
 }
 
+static void tell_courier(pyc_node *node) {
+    atomic_fetch_add(&node->news, 1);
+    if (node->news_fd >= 0)
+        pyc_event_signal(node->news_fd);
+}
+
 void pyc_health_wake(pyc_node *node, uint64_t group_id) {
+    tell_courier(node);
     pyc_group *group = find_group(node, group_id);
     if (group)
         atomic_fetch_add(&group->mailbox.connections, 1);
@@ -129,6 +136,7 @@ static void note_death(pyc_group *group, int32_t peer) {
 void pyc_health_peer_has_gone(pyc_node *node, int32_t peer, bool has_died) {
     if (!node->peers[peer].gone_ns)
         node->peers[peer].gone_ns = pyc_now_ns();
+    tell_courier(node);
     for (pyc_group *group = node->groups; group; group = group->next) {
         if (has_died)
             note_death(group, peer);

@@ -13,7 +13,8 @@ pyc_status pyc_node_create(pyc_node **result) {
     pyc_node *node = malloc(sizeof *node);
     if (!node)
         return pyc_fail_errno("allocate a node");
-    *node = (pyc_node){.listeners = {-1, -1}, .epoll_fd = -1, .wake_fd = -1, .references = 1};
+    *node = (pyc_node){
+        .listeners = {-1, -1}, .epoll_fd = -1, .wake_fd = -1, .news_fd = -1, .references = 1};
     pyc_random_bytes(&node->id, sizeof node->id);
     pyc_address address = pyc_unix_address(node->id);
     node->listeners[PYC_UNIX_LISTENER] = pyc_socket_listen(&address);

@@ -45,6 +45,9 @@ struct pyc_node {
     pyc_remote *peers;
     pyc_connection *connections;
     pyc_group *groups;
+    /* For the courier: raised, and signalled, when a connection is parked or a peer has gone. */
+    _Atomic uint64_t news;
+    int news_fd;
 };
 
 static inline void pyc_node_lock(pyc_node *node) {

@@ -16,14 +16,16 @@ void pyc_set_interrupt_check(bool (*check)(void)) {
     interrupt_check = check;
 }
 
-bool pyc_turn_should_stop(pyc_group *group) {
+bool pyc_should_stop(void) {
     bool (*check)(void) = interrupt_check;
-    if (!check)
-        return false;
+    return check && check();
+}
+
+bool pyc_turn_should_stop(pyc_group *group) {
     interruption this_one = {group, innermost};
     innermost = &this_one;
     group->turns.interruptions++;
-    bool should_stop = check();
+    bool should_stop = pyc_should_stop();
     group->turns.interruptions--;
     innermost = this_one.outer;
     /* A handler that forked has left this copy of the call without sockets or shared memory. */

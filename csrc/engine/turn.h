@@ -5,7 +5,9 @@
 #include "base/error.h"
 #include "engine/group.h"
 
-/* Runs the interrupt check for a thread that holds or awaits a turn. */
+/* Runs the interrupt check, if there is one. */
+bool pyc_should_stop(void);
+/* Runs it for a thread that holds or awaits a turn. */
 bool pyc_turn_should_stop(pyc_group *group);
 
 /* The ticket is not being served yet. On PYC_OK it is; otherwise its turn has been passed on. */

@@ -337,6 +337,56 @@ void pyc_group_post_note(pyc_group *group, int32_t rank, const pyc_note *note);
 void pyc_group_ping(pyc_group *group, int32_t rank);
 void pyc_group_member_state(pyc_group *group, int32_t rank, pyc_member_state *state);
 
+/* ---- Parcels: messages of any size between the peers of a node, outside any group ---- */
+
+typedef struct pyc_courier pyc_courier;
+
+typedef enum {
+    PYC_TRAY_REQUESTS, /* past a limit, its senders are slowed */
+    PYC_TRAY_REPLIES,  /* one whose id a call is waiting for goes to that call instead */
+    PYC_TRAY_COUNT,
+} pyc_tray;
+
+/* Kinds that the courier makes itself, for PYC_TRAY_REPLIES. The others mean nothing to it. */
+enum {
+    PYC_PARCEL_LOST, /* the last from that peer; its id counts the earlier ones that were marked */
+    PYC_PARCEL_TOO_LARGE, /* added to the kind of one that there was no memory for; it has no parts
+                           */
+    PYC_PARCEL_MARKED,    /* a bit that a sender may add */
+    PYC_PARCEL_FIRST_KIND = 4,
+};
+
+typedef struct {
+    int32_t peer;
+    pyc_tray tray;
+    uint32_t kind;
+    uint32_t part_count;
+    uint64_t id;
+    pyc_part *parts; /* counts are bytes. Those of a received parcel may be taken for free(). */
+} pyc_parcel;
+
+/* One a node. `shares_memory` is equal on all peers. A peer that is lost harms no other. */
+pyc_status pyc_courier_create(pyc_node *node, bool shares_memory, pyc_courier **courier);
+/* Ends all waits, after trying for that long to deliver what has been sent. */
+void pyc_courier_close(pyc_courier *courier, int64_t timeout_ns);
+/* No thread may still be using it. */
+void pyc_courier_free(pyc_courier *courier);
+/* Sees to it that the peer's loss is noticed, as it is for any that has been sent to. */
+void pyc_courier_watch(pyc_courier *courier, int32_t peer);
+
+/* Returns once the parts are no longer needed. On an error nothing was sent, or the peer is lost. A
+ * timeout of 0 gives PYC_ERROR_TIMEOUT unless the parcel is small and there is room. */
+pyc_status pyc_courier_send(pyc_courier *courier, const pyc_parcel *parcel, int64_t timeout_ns);
+/* Sends, and waits for the reply with the parcel's id. *was_sent is set whatever the outcome. */
+pyc_status pyc_courier_call(pyc_courier *courier, const pyc_parcel *parcel, int64_t timeout_ns,
+                            bool *was_sent, pyc_parcel **reply);
+/* *parcel is NULL after the timeout. Parcels move only while some thread is in the courier. */
+pyc_status pyc_courier_take(pyc_courier *courier, pyc_tray tray, int64_t timeout_ns,
+                            pyc_parcel **parcel);
+/* Says that this thread will not be back soon, so that another need not wait to find that out. */
+void pyc_courier_hand_over(pyc_courier *courier);
+void pyc_parcel_free(pyc_parcel *parcel);
+
 /* cdef: end */
 
 #pragma GCC visibility pop

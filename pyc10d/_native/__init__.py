@@ -60,13 +60,14 @@ __all__ = [
     "log_stalls_after",
     "may_overlap",
     "nanoseconds",
+    "raise_last_error",
 ]
 
 abort_job_on_failure = hot.lib.pyc_python_abort_job_on_failure
 fail_at_exit = hot.lib.pyc_python_fail_at_exit
 finalize_mpi_on_success = hot.lib.pyc_python_finalize_mpi_on_success
 
-if hot.lib.pyc_python_install(id(hot)) != 0:
+if hot.lib.pyc_python_install(id(hot)) or hot.lib.pyc_python_install_parcels(id(hot)):
     raise ImportError("out of memory while loading pyc10d's C core")
 hot.configure(
     np.ndarray,

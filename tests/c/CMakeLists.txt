@@ -61,6 +61,7 @@ pyc10d_test(group_background LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_transfers LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_subgroups LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_killed_rank LINK test_job VARIANTS ${layouts})
+pyc10d_test(courier LINK test_job VARIANTS ${layouts})
 
 add_subdirectory(fuzz)
 add_subdirectory(simulator)

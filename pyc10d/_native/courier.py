@@ -1,0 +1,41 @@
+"""The core's messages between the peers of a node. See pyc_courier."""
+
+import functools
+
+from pyc10d._native import _core
+from pyc10d._native._core import ffi, lib
+from pyc10d._native.group import nanoseconds
+from pyc10d._native.node import Node
+from pyc10d._native.status import check
+
+REQUESTS: int = lib.PYC_TRAY_REQUESTS
+REPLIES: int = lib.PYC_TRAY_REPLIES
+LOST: int = lib.PYC_PARCEL_LOST
+TOO_LARGE: int = lib.PYC_PARCEL_TOO_LARGE
+MARKED: int = lib.PYC_PARCEL_MARKED
+FIRST_KIND: int = lib.PYC_PARCEL_FIRST_KIND
+PEER_LOST: int = lib.PYC_ERROR_PEER_LOST
+TIMEOUT: int = lib.PYC_ERROR_TIMEOUT
+INTERRUPTED: int = lib.PYC_ERROR_INTERRUPTED
+FOREVER_NS = 1 << 61
+
+
+class Courier:
+    """`send`, `call` and `take` are the entries of parcels.c, without their first argument."""
+
+    def __init__(self, node: Node, shares_memory: bool) -> None:
+        created = ffi.new("pyc_courier **")
+        check(lib.pyc_courier_create(node.pointer, shares_memory, created))
+        self._pointer = ffi.gc(created[0], lib.pyc_courier_free)
+        address = int(ffi.cast("uintptr_t", self._pointer))
+        self.send = functools.partial(_core.send_parcel, address)
+        self.call = functools.partial(_core.call_with_parcel, address)
+        self.take = functools.partial(_core.take_parcel, address)
+        self.hand_over = functools.partial(_core.hand_over, address)
+
+    def watch(self, peer: int) -> None:
+        lib.pyc_courier_watch(self._pointer, peer)
+
+    def close(self, timeout_s: float) -> None:
+        lib.pyc_courier_close(self._pointer, nanoseconds(timeout_s))
+        _core.raise_interruption()

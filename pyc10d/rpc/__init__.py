@@ -1,0 +1,29 @@
+"""Remote calls and remote references, with the API of torch.distributed.rpc."""
+
+from pyc10d.rpc import functions
+from pyc10d.rpc.failures import RemoteError
+from pyc10d.rpc.lifetime import get_worker_info, init_rpc, is_available, shutdown
+from pyc10d.rpc.options import (
+    BackendType,
+    RpcBackendOptions,
+    TensorPipeRpcBackendOptions,
+    WorkerInfo,
+)
+from pyc10d.rpc.rref import RRef, remote, rpc_async, rpc_sync
+
+__all__ = [
+    "BackendType",
+    "RRef",
+    "RemoteError",
+    "RpcBackendOptions",
+    "TensorPipeRpcBackendOptions",
+    "WorkerInfo",
+    "functions",
+    "get_worker_info",
+    "init_rpc",
+    "is_available",
+    "remote",
+    "rpc_async",
+    "rpc_sync",
+    "shutdown",
+]

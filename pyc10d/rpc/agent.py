@@ -1,0 +1,380 @@
+"""One worker: its calls to others, and what it does with each parcel.
+
+A blocking call reads its own reply. One thread takes the other replies and the reference counts.
+It runs no function of the user's, so nothing that those do can hold them up.
+"""
+
+import collections
+import functools
+import itertools
+import logging
+import math
+import pickle
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pyc10d import futures
+from pyc10d._native import courier as core
+from pyc10d._native import raise_last_error
+from pyc10d._native.courier import FOREVER_NS, MARKED, REPLIES, REQUESTS, TOO_LARGE, Courier
+from pyc10d.errors import DistError, DistTimeoutError, PeerLostError
+from pyc10d.rendezvous.join import Job
+from pyc10d.rpc import failures, invocation, wire
+from pyc10d.rpc.failures import Failure, RemoteError
+from pyc10d.rpc.options import WorkerInfo
+from pyc10d.rpc.ownership import Ticket
+from pyc10d.rpc.pending import PendingCall, PendingCalls, RpcFuture
+from pyc10d.rpc.pool import Pool
+from pyc10d.rpc.references import References
+from pyc10d.rpc.termination import Termination
+
+# Reference counts are sent in batches this far apart, unless somebody waits for one.
+_BATCH_S = 0.002
+_LAST_WORDS_S = 1.0
+
+_log = logging.getLogger("pyc10d.rpc")
+
+
+def _nanoseconds(timeout_s: float) -> int:
+    return FOREVER_NS if timeout_s == math.inf else int(timeout_s * 1e9) + 1
+
+
+class Agent:
+    def __init__(
+        self,
+        job: Job,
+        shares_memory: bool,
+        names: list[str],
+        timeout_s: float,
+        threads: int,
+        make_reference: Callable[["Agent", Ticket], Any],
+    ) -> None:
+        self.job, self.rank, self.timeout_s = job, job.rank, timeout_s
+        self.workers = [WorkerInfo(name, rank) for rank, name in enumerate(names)]
+        self.ranks = {name: rank for rank, name in enumerate(names)}
+        self.references = References(self.rank, len(names), self._nudge, self._lost_error)
+        self._courier, self._make_reference = Courier(job.node, shares_memory), make_reference
+        self._pool = Pool(self._courier, REQUESTS, threads, self._handle_request)
+        self._reply_thread = threading.Thread(
+            target=self._take_replies, name="pyc10d replies", daemon=True
+        )
+        self._termination, self._pending = Termination(self.rank, len(names)), PendingCalls()
+        # 0 is the id of the parcels that answer no call.
+        self._call_ids, self._latest_id = itertools.count(1), 0
+        self._busy: set[object] = set()  # blocking calls, and tasks, that keep a shutdown waiting
+        self._tasks: collections.deque[Callable[[], object]] = collections.deque()
+        self._flush_at, self._is_urgent = math.inf, False
+        self._lost: list[int] = []
+        self._has_said_bye: set[int] = set()
+
+    def start(self) -> None:
+        self._reply_thread.start()
+        self._pool.start()
+
+    # ---- Errors ----
+
+    def name(self, rank: int) -> str:
+        return f"worker {self.workers[rank].name!r} (rank {rank}, {self.job.peers[rank].label})"
+
+    def _lost_error(self, rank: int) -> PeerLostError:
+        return PeerLostError(
+            f"{self.name(rank)} has died or shut down. Its output may say why.", [rank]
+        )
+
+    def _timeout_error(self, rank: int, function: object, timeout_s: float) -> DistTimeoutError:
+        called = getattr(function, "__qualname__", function)
+        return DistTimeoutError(
+            f"{self.name(rank)} did not answer the call of {called} within {timeout_s:g} s. "
+            "It may still run there. For slow functions, pass a longer timeout.",
+            [rank],
+        )
+
+    def _error_for(self, status: int, rank: int, function: object, timeout_s: float) -> Exception:
+        if status == core.PEER_LOST:
+            return self._lost_error(rank)
+        if status == core.TIMEOUT:
+            return self._timeout_error(rank, function, timeout_s)
+        raise_last_error()
+
+    # ---- Parcels out and in ----
+
+    def _seal(
+        self, peer: int, kind: int, value: object, first: list[Any]
+    ) -> tuple[int, list[Any], list[Ticket]]:
+        parts = wire.pack(value, first)
+        if not first:
+            return kind, parts, []
+        tickets = self.references.share([each._fork_in(self) for each in first], peer)
+        return kind | MARKED, [*parts, pickle.dumps(list(map(tuple, tickets)))], tickets
+
+    def _admit(self, peer: int, kind: int, parts: list[Any]) -> list[Any]:
+        """Takes the tickets off a marked parcel, and returns their references."""
+        tickets = [Ticket(*each) for each in pickle.loads(parts.pop())] if parts else []
+        self.references.arrive(tickets, peer, kind & wire.KIND_BITS == wire.CREATE)
+        return [self._make_reference(self, ticket) for ticket in tickets]
+
+    def _open(self, peer: int, kind: int, parts: list[Any], references: list[Any]) -> Any:
+        if kind & TOO_LARGE:
+            raise MemoryError(
+                f"{self.name(self.rank)} has no memory for a message from {self.name(peer)}"
+            )
+        try:
+            return wire.unpack(parts, references)
+        except Exception as error:
+            raise RemoteError(
+                f"{self.name(self.rank)} cannot unpickle a message from {self.name(peer)}: "
+                f"{error!r}. Functions and classes go by name, so both must be able to import them."
+            ) from error
+
+    def _result_of(self, peer: int, kind: int, _: int, parts: list[Any]) -> Any:
+        value = self._open(
+            peer, kind, parts, self._admit(peer, kind, parts) if kind & MARKED else []
+        )
+        if kind & wire.KIND_BITS == wire.FAILURE:
+            raise value.rebuild()
+        return value
+
+    def _tell(self, peer: int, kind: int, *parts: bytes) -> None:
+        self._courier.send(peer, REPLIES, kind, 0, list(parts), FOREVER_NS)
+
+    def _nudge(self) -> None:
+        self._courier.send(self.rank, REPLIES, wire.NUDGE, 0, [], 0)
+
+    # ---- Calls to others ----
+
+    def call(self, peer: int, request: tuple[Any, Any, Any], timeout_s: float) -> Any:
+        kind, parts, tickets = self._seal(peer, wire.CALL, request, [])
+        if before_blocking := getattr(futures._thread, "before_blocking", None):
+            before_blocking()
+        call_id = self._latest_id = next(self._call_ids)
+        self._busy.add(call_id)
+        try:
+            reply = self._courier.call(
+                peer, REQUESTS, kind, call_id, parts, _nanoseconds(timeout_s)
+            )
+            if isinstance(reply, tuple):
+                return self._result_of(*reply)
+            if reply < 0 and tickets:
+                self.references.withdraw(tickets)
+            raise self._error_for(abs(reply), peer, request[0], timeout_s)
+        finally:
+            self._busy.discard(call_id)
+
+    def start_call(
+        self, peer: int, request: tuple[Any, Any, Any], timeout_s: float, creates: object = None
+    ) -> RpcFuture:
+        first = [] if creates is None else [creates]
+        kind, parts, tickets = self._seal(peer, wire.CREATE if first else wire.CALL, request, first)
+        future, pending, deadline = RpcFuture(), self._pending, time.monotonic() + timeout_s
+        call_id = self._latest_id = next(self._call_ids)
+        pending.calls[call_id] = PendingCall(future, peer, deadline, timeout_s, request[0])
+        status = self._courier.send(peer, REQUESTS, kind, call_id, parts, _nanoseconds(timeout_s))
+        if status:
+            is_unanswered = pending.calls.pop(call_id, None)
+            error = self._error_for(status, peer, request[0], timeout_s)
+            self.references.withdraw(tickets)
+            if is_unanswered:
+                future.set_exception(error)
+        elif deadline < pending.next_check:
+            pending.next_check = deadline
+            self._nudge()
+        if not first:
+            self._courier.hand_over()
+        return future
+
+    # ---- The pool's threads ----
+
+    def run_in_pool(self, task: Callable[[], object]) -> None:
+        self._busy.add(task)
+        self._tasks.append(task)
+        self._courier.send(self.rank, REQUESTS, wire.TASK, 0, [], 0)
+
+    def _handle_request(self, peer: int, kind: int, call_id: int, parts: list[Any]) -> None:
+        if kind == wire.TASK:
+            task = self._tasks.popleft()
+            try:
+                task()
+            finally:
+                self._busy.discard(task)
+            return
+        references = self._admit(peer, kind, parts) if kind & MARKED else []
+        outcome = functools.partial(self._reply, peer, call_id)
+        if references and kind & wire.KIND_BITS == wire.CREATE:
+            outcome = functools.partial(self._store, references[0], outcome)
+        if references and (
+            awaited := self.references.confirmations([each._fork_in(self) for each in references])
+        ):
+            # As in torch, a function sees only references that their owners have confirmed.
+            futures.collect_all(awaited).add_done_callback(
+                lambda _: self._run(peer, kind, parts, references, outcome)
+            )
+            self._is_urgent = True
+            self._nudge()
+        else:
+            self._run(peer, kind, parts, references, outcome)
+
+    def _run(
+        self,
+        peer: int,
+        kind: int,
+        parts: list[Any],
+        references: list[Any],
+        outcome: invocation.Outcome,
+    ) -> None:
+        try:
+            result = invocation.call(*self._open(peer, kind, parts, references))
+        except BaseException as error:
+            outcome(None, error)
+        else:
+            invocation.deliver(result, outcome)
+
+    def failure_of(self, error: BaseException) -> Failure:
+        return (
+            error.failure
+            if isinstance(error, failures.Relayed)
+            else failures.describe(error, self.name(self.rank))
+        )
+
+    def _store(
+        self, reference: Any, reply: invocation.Outcome, result: Any, error: BaseException | None
+    ) -> None:
+        failure = None if error is None else self.failure_of(error)
+        self.settle(reference._value(), result if failure is None else failure, None)
+        reply(None, None if failure is None else failures.Relayed(failure))
+
+    def _reply(self, peer: int, call_id: int, result: Any, error: BaseException | None) -> None:
+        if error is None:
+            try:
+                kind, parts, tickets = self._seal(peer, wire.RESULT, result, [])
+            except Exception as unpicklable:
+                error = unpicklable
+        if error is not None:
+            kind, parts, tickets = self._seal(peer, wire.FAILURE, self.failure_of(error), [])
+        if self._courier.send(peer, REPLIES, kind, call_id, parts, FOREVER_NS) and tickets:
+            self.references.withdraw(tickets)
+
+    # ---- The reply thread ----
+
+    def settle(self, future: futures.Future[Any], value: Any, error: BaseException | None) -> None:
+        """Wakes the waiters now, and leaves the callbacks to the pool."""
+        if reactions := future._settle(value, error):
+            self.run_in_pool(functools.partial(futures._run, future, reactions))
+
+    def _complete(self, peer: int, kind: int, call_id: int, parts: list[Any]) -> None:
+        self._busy.add(call_id)
+        call, value, error = self._pending.calls.pop(call_id, None), None, None
+        try:
+            if call is None and kind & MARKED:  # too late, but its references must be let go
+                self._admit(peer, kind, parts)
+            elif call is not None:
+                try:
+                    value = self._result_of(peer, kind, call_id, parts)
+                except Exception as raised:
+                    error = raised.with_traceback(None)
+                if not call.future.done():
+                    self.settle(call.future, value, error)
+        finally:
+            self._busy.discard(call_id)
+
+    def _lose(self, peer: int, marked: int) -> None:
+        self.references.lose(peer, marked)
+        for call in self._pending.take_where(lambda call: call.peer == peer):
+            self.settle(call.future, None, self._lost_error(peer))
+        if peer not in self._has_said_bye:
+            self._lost.append(peer)
+        self._termination.lose(peer)
+
+    def _handle_reply(self, peer: int, kind: int, call_id: int, parts: list[Any]) -> None:
+        if call_id and kind != core.LOST:
+            self._complete(peer, kind, call_id, parts)
+        elif kind == wire.NUDGE:
+            if self._is_urgent:
+                self._flush()
+        elif kind == wire.LEDGER:
+            self.references.receive(peer, parts[0])
+            self._flush()
+        elif kind == wire.WAVE:
+            self._termination.hear(peer, *pickle.loads(parts[0]))
+        elif kind == wire.BYE:
+            self._has_said_bye.add(peer)
+            self._termination.end()
+        elif kind == core.LOST:
+            self._lose(peer, call_id)
+            self._flush()
+
+    def _flush(self) -> None:
+        self._flush_at, self._is_urgent = math.inf, False
+        send = lambda peer, batch: self._tell(peer, wire.LEDGER, batch)  # noqa: E731
+        for task in self.references.flush(send, self._courier.watch):
+            self.run_in_pool(task)
+
+    def _tend(self) -> int:
+        """Does what is due, and returns the nanoseconds until more is."""
+        now = time.monotonic()
+        if now >= self._flush_at:
+            self._flush()
+        if self.references.needs_flush and self._flush_at == math.inf:
+            self._flush_at = now + _BATCH_S
+        if now >= self._pending.next_check:
+            for call in self._pending.take_expired():
+                self.settle(
+                    call.future, None, self._timeout_error(call.peer, call.function, call.timeout_s)
+                )
+        return _nanoseconds(max(min(self._flush_at, self._pending.next_check) - now, 0))
+
+    def _take_replies(self) -> None:
+        while True:
+            try:
+                parcel = self._courier.take(REPLIES, self._tend())
+                if isinstance(parcel, tuple):
+                    self._handle_reply(*parcel)
+                elif parcel:
+                    return
+                del parcel
+            except Exception:
+                _log.exception("an RPC reply could not be handled")
+
+    # ---- The end ----
+
+    def _begun_if_idle(self) -> int | None:
+        begun = self._latest_id
+        is_busy = self._pending.calls or self._busy or self._pending.calls
+        return None if is_busy or begun != self._latest_id else begun
+
+    def _tell_all(self, kind: int, *parts: bytes) -> None:
+        for worker in self.workers:
+            if worker.id != self.rank:
+                self._tell(worker.id, kind, *parts)
+
+    def await_all(self, timeout_s: float) -> None:
+        """Serves until no worker has anything left to do."""
+        missing = self._termination.run(
+            self._begun_if_idle,
+            lambda *numbers: self._tell_all(wire.WAVE, pickle.dumps(numbers)),
+            time.monotonic() + timeout_s,
+        )
+        for rank in self._lost:
+            _log.warning("%s died or shut down abruptly; shutting down without it", self.name(rank))
+        if missing:
+            raise DistTimeoutError(
+                f"shutdown timed out after {timeout_s:g} s: {', '.join(map(self.name, missing))} "
+                "had not called it, or still had calls in progress.",
+                missing,
+            )
+        self._tell_all(wire.BYE)
+
+    def close(self) -> None:
+        try:
+            self._courier.close(_LAST_WORDS_S)
+        finally:
+            self.job.node.close()
+            if self._reply_thread is not threading.current_thread():
+                self._reply_thread.join()
+            for call in self._pending.take_where(lambda _: True):
+                if not call.future.done():
+                    call.future.set_exception(DistError("RPC was shut down before the reply came"))
+            self._pool.join(_LAST_WORDS_S)
+            invocation.loop.stop(_LAST_WORDS_S)
+            self.references.clear()

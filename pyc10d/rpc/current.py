@@ -1,0 +1,53 @@
+"""This process's agent, and the checks of what calls on it are given."""
+
+import math
+from datetime import timedelta
+from typing import Any
+
+from pyc10d._timeouts import to_seconds
+from pyc10d.rpc.agent import Agent
+from pyc10d.rpc.options import WorkerInfo
+
+agent: Agent | None = None
+
+
+def require() -> Agent:
+    if agent is None:
+        raise RuntimeError("RPC is not running in this process; call pyc10d.rpc.init_rpc() first")
+    return agent
+
+
+class UnknownWorkerError(ValueError, RuntimeError):
+    """A bad argument, which torch reports as a RuntimeError."""
+
+
+def rank_of(agent: Agent, worker: Any) -> int:
+    if isinstance(worker, str):
+        rank = agent.ranks.get(worker)
+    elif isinstance(worker, WorkerInfo):
+        rank = agent.ranks.get(worker.name)
+    elif hasattr(worker, "__index__") and not isinstance(worker, bool):
+        rank = int(worker) if 0 <= worker < len(agent.workers) else None
+    else:
+        raise TypeError(f"a worker is given by its name, rank or WorkerInfo, not by {worker!r}")
+    if rank is None:
+        names = ", ".join(list(agent.ranks)[:16]) + ", ..." * (len(agent.ranks) > 16)
+        raise UnknownWorkerError(f"there is no worker {worker!r}; there are {names}")
+    return rank
+
+
+def seconds(timeout: Any, default_s: float) -> float:
+    """As in torch, -1 means the default and 0 no limit."""
+    if timeout is None or timeout == -1:
+        return default_s
+    return math.inf if timeout in (0, timedelta(0)) else to_seconds(timeout)
+
+
+def request(func: Any, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
+    if not callable(func):
+        raise TypeError(f"func must be callable, not {func!r}")
+    if not (args is None or isinstance(args, tuple | list)):
+        raise TypeError(f"args must be a tuple, not {type(args).__name__}; for one, write (value,)")
+    if not (kwargs is None or isinstance(kwargs, dict)):
+        raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}")
+    return func, args or (), kwargs or {}

@@ -1,0 +1,97 @@
+"""Calls a function for a remote caller, whichever way it gives its result."""
+
+import threading
+from collections.abc import Callable, Coroutine
+from types import CoroutineType
+from typing import Any
+
+from pyc10d import futures
+from pyc10d.rpc.failures import RemoteError
+
+Outcome = Callable[[Any, BaseException | None], None]
+
+
+class Later:
+    """A result that comes with a future. `then` makes the real one from the future's value."""
+
+    def __init__(
+        self, future: futures.Future[Any], then: Callable[[Any], Any] | None = None
+    ) -> None:
+        self.future, self.then = future, then
+
+
+class _Loop:
+    """Runs the `async def` functions. Its thread starts with the first."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: tuple[Any, threading.Thread] | None = None
+
+    def submit(self, coroutine: Coroutine[Any, Any, Any]) -> futures.Future[Any]:
+        import asyncio
+
+        with self._lock:
+            if self._running is None:
+                loop = asyncio.new_event_loop()
+                thread = threading.Thread(
+                    target=loop.run_forever, name="pyc10d asyncio", daemon=True
+                )
+                thread.start()
+                self._running = loop, thread
+            loop = self._running[0]
+        return futures._adopt(asyncio.run_coroutine_threadsafe(_guarded(coroutine), loop))
+
+    def stop(self, timeout_s: float) -> None:
+        running, self._running = self._running, None
+        if running:
+            loop, thread = running
+            loop.call_soon_threadsafe(loop.stop)
+            if thread is not threading.current_thread():
+                thread.join(timeout_s)
+            if not thread.is_alive():
+                loop.close()
+
+
+async def _guarded(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """asyncio would let these two end the loop."""
+    try:
+        return await coroutine
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise RemoteError(f"the function raised {error!r}") from error
+
+
+loop = _Loop()
+
+
+def call(function: Any, args: Any, kwargs: Any) -> Any:
+    """The result, or a Later."""
+    result = function(*args, **kwargs)
+    if type(result) is CoroutineType:
+        return Later(loop.submit(result))
+    if getattr(getattr(function, "func", function), "_returns_future", False) is not True:
+        return result
+    try:
+        return Later(futures._adopt(result))
+    except TypeError:
+        raise RemoteError(
+            f"{getattr(function, '__qualname__', function)} is decorated with async_execution, so "
+            f"it must return a Future, not {type(result).__name__}"
+        ) from None
+
+
+def deliver(result: Any, outcome: Outcome) -> None:
+    """Holds no thread while a Later is pending."""
+    if type(result) is not Later:
+        outcome(result, None)
+        return
+    then = result.then
+
+    def resume(done: futures.Future[Any]) -> None:
+        try:
+            value = done.value() if then is None else then(done.value())
+        except BaseException as error:
+            outcome(None, error)
+        else:
+            deliver(value, outcome)
+
+    result.future.add_done_callback(resume)

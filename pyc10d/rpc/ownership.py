@@ -1,0 +1,195 @@
+"""Who holds each remote reference, as one worker sees it. There is no I/O and no lock here.
+
+Every handle is a fork, with an id of its own, and the owner keeps a value while it knows of any. A
+worker that passes a handle on pins its own fork until the owner has confirmed the new one. Nothing
+depends on the order in which messages arrive.
+
+When a worker dies, forks that it passed on may not have reached their owners yet. So its forks, and
+the pins for it, stay until every live worker has said that it has none unconfirmed from the dead.
+"""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+ADD, CONFIRM, RELEASE, DROP, CLEAR = range(5)
+
+Message = tuple[Any, ...]
+
+
+class Ticket(NamedTuple):
+    """Travels with a handle."""
+
+    owner: int
+    reference: int
+    fork: int
+
+
+@dataclass(slots=True)
+class _Fork:
+    owner: int
+    reference: int
+    parent: int | None  # the worker whose pin keeps the value until this is confirmed
+    is_confirmed: bool
+    is_dropped: bool = False
+    pins: int = 0
+
+
+class Ledger:
+    """After each call, its user empties `outbox`, `freed`, `confirmed` and `watched`."""
+
+    def __init__(self, rank: int, size: int) -> None:
+        self._rank, self._size = rank, size
+        self._ids = itertools.count(rank, size)
+        self._forks: dict[int, _Fork] = {}
+        self._pins: dict[int, tuple[int, int]] = {}  # by child fork: its holder, and the own fork
+        self._holders: dict[int, dict[int, int]] = {}  # by owned reference and fork
+        self._dead: set[int] = set()
+        self._uncleared: set[int] = set()
+        self._clears: dict[int, set[int]] = {}  # by dead worker: who is clear of it
+        self.outbox: list[tuple[int, Message]] = []
+        self.freed: list[int] = []
+        self.confirmed: list[int] = []
+        self.watched: set[int] = set()  # whose death must be reported through `lose`
+
+    def creator_of(self, reference: int) -> int:
+        return reference % self._size
+
+    def is_confirmed(self, fork: int) -> bool:
+        return self._forks[fork].is_confirmed
+
+    def is_held(self, reference: int) -> bool:
+        return reference in self._holders
+
+    def counts(self) -> tuple[int, int, int]:
+        return len(self._holders), len(self._forks), len(self._pins)
+
+    def create(self, owner: int) -> Ticket:
+        """The first fork has the reference's own id. It goes with the call that makes the value."""
+        reference = next(self._ids)
+        ticket = Ticket(owner, reference, reference)
+        self._hold(ticket, None)
+        return ticket
+
+    def begin(self, reference: int) -> None:
+        """On the owner, when that call arrives. Nothing pins the first fork until its ADD."""
+        self._holders.setdefault(reference, {})[reference] = self.creator_of(reference)
+
+    def share(self, fork: int, receiver: int) -> Ticket:
+        own = self._forks[fork]
+        ticket = Ticket(own.owner, own.reference, next(self._ids))
+        self.watched.add(receiver)
+        if own.owner == self._rank and receiver != self._rank:
+            self._holders[own.reference][ticket.fork] = receiver
+        else:
+            own.pins += 1
+            self._pins[ticket.fork] = receiver, fork
+        if receiver in self._dead:
+            self.withdraw(ticket)
+        return ticket
+
+    def withdraw(self, ticket: Ticket) -> None:
+        """For a ticket that was never sent."""
+        self._unpin(ticket.fork)
+        self._forget(ticket.reference, ticket.fork)
+
+    def arrive(self, ticket: Ticket, sender: int) -> None:
+        if sender == ticket.owner != self._rank:
+            self._forks[ticket.fork] = _Fork(ticket.owner, ticket.reference, None, True)
+        else:
+            self._hold(ticket, sender)
+
+    def drop(self, fork: int) -> None:
+        self._forks[fork].is_dropped = True
+        self._retire(fork)
+
+    def receive(self, sender: int, message: Message) -> None:
+        kind, *ids = message
+        if kind == ADD:
+            self._holders.setdefault(ids[0], {})[ids[1]] = sender
+            self._send(sender, CONFIRM, ids[1])
+        elif kind == CONFIRM:
+            self._confirm(ids[0])
+        elif kind == RELEASE:
+            self._unpin(ids[0])
+        elif kind == DROP:
+            self._forget(*ids)
+        else:
+            self._clears.setdefault(ids[0], set()).add(sender)
+            self.watched.add(ids[0])
+            self._settle()
+
+    def lose(self, worker: int) -> None:
+        """Everything from that worker has arrived, and nothing more will."""
+        self._dead.add(worker)
+        self._uncleared.add(worker)
+        for fork in [fork for fork, own in self._forks.items() if own.owner == worker]:
+            self._confirm(fork)  # there is no value left to keep
+        self._announce_clears()
+
+    def _send(self, worker: int, *message: int) -> None:
+        if worker not in self._dead:
+            self.outbox.append((worker, message))
+
+    def _hold(self, ticket: Ticket, parent: int | None) -> None:
+        self._forks[ticket.fork] = _Fork(ticket.owner, ticket.reference, parent, False)
+        if ticket.owner == self._rank:
+            self._holders.setdefault(ticket.reference, {})[ticket.fork] = self._rank
+        if ticket.owner == self._rank or ticket.owner in self._dead:
+            self._confirm(ticket.fork)
+        else:
+            self._send(ticket.owner, ADD, ticket.reference, ticket.fork)
+
+    def _confirm(self, fork: int) -> None:
+        own = self._forks.get(fork)
+        if own is None or own.is_confirmed:
+            return
+        own.is_confirmed = True
+        self.confirmed.append(fork)
+        if own.parent == self._rank:
+            self._unpin(fork)
+        elif own.parent is not None:
+            self._send(own.parent, RELEASE, fork)
+        self._retire(fork)
+        if own.parent in self._uncleared:
+            self._announce_clears()
+
+    def _unpin(self, child: int) -> None:
+        if pin := self._pins.pop(child, None):
+            self._forks[pin[1]].pins -= 1
+            self._retire(pin[1])
+
+    def _retire(self, fork: int) -> None:
+        own = self._forks.get(fork)
+        if own and own.is_dropped and own.is_confirmed and not own.pins:
+            del self._forks[fork]
+            if own.owner == self._rank:
+                self._forget(own.reference, fork)
+            else:
+                self._send(own.owner, DROP, own.reference, fork)
+
+    def _forget(self, reference: int, fork: int) -> None:
+        holders = self._holders.get(reference)
+        if holders and holders.pop(fork, None) is not None and not holders:
+            del self._holders[reference]
+            self.freed.append(reference)
+
+    def _announce_clears(self) -> None:
+        waiting = {own.parent for own in self._forks.values() if not own.is_confirmed}
+        for dead in self._uncleared - waiting:
+            self._uncleared.remove(dead)
+            self._clears.setdefault(dead, set()).add(self._rank)
+            for worker in range(self._size):
+                if worker != self._rank:
+                    self._send(worker, CLEAR, dead)
+        self._settle()
+
+    def _settle(self) -> None:
+        live = set(range(self._size)) - self._dead
+        if not self._dead or any(live - self._clears.get(dead, set()) for dead in self._dead):
+            return
+        for child in [child for child, pin in self._pins.items() if pin[0] in self._dead]:
+            self._unpin(child)
+        for reference, holders in list(self._holders.items()):
+            for fork in [fork for fork, holder in holders.items() if holder in self._dead]:
+                self._forget(reference, fork)

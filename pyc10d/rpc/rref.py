@@ -1,0 +1,227 @@
+"""References to values that live on a worker."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, cast
+
+from pyc10d._timeouts import Timeout
+from pyc10d.futures import Future
+from pyc10d.rpc import current, invocation, wire
+from pyc10d.rpc.agent import Agent
+from pyc10d.rpc.failures import Failure, Relayed
+from pyc10d.rpc.options import WorkerInfo
+from pyc10d.rpc.ownership import Ticket
+from pyc10d.rpc.references import Value
+
+T = TypeVar("T")
+
+
+class RRef(Generic[T]):
+    """A reference to a value on its owner, which keeps it as long as any worker holds one.
+
+    `RRef(value)` makes one that this worker owns, and `remote` one that another does. It can be
+    passed anywhere inside an argument or a result.
+    """
+
+    _ticket: Ticket | None = None
+    _creation: Future[Any] | None = None
+    _type: type | None = None
+
+    def __init__(self, value: T, type_hint: object = None) -> None:
+        self._agent = current.require()
+        self._ticket = self._agent.references.create(self._agent.rank)
+        self._value().set_result(value)
+
+    @staticmethod
+    def _held(agent: Agent, ticket: Ticket) -> "RRef[Any]":
+        reference: RRef[Any] = RRef.__new__(RRef)
+        reference._agent, reference._ticket = agent, ticket
+        return reference
+
+    def __del__(self) -> None:
+        if self._ticket is not None:
+            self._agent.references.drop(self._ticket.fork)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return wire.reduce_reference(self)
+
+    def __copy__(self) -> "RRef[T]":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "RRef[T]":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<RRef {self._live_ticket(self._agent).reference} on {self.owner_name()!r}>"
+
+    def _live_ticket(self, agent: Agent) -> Ticket:
+        if agent is not self._agent or self._ticket is None:
+            raise RuntimeError(
+                "this RRef is from before the last shutdown(), and refers to nothing"
+            )
+        return self._ticket
+
+    def _fork_in(self, agent: Agent) -> int:
+        return self._live_ticket(agent).fork
+
+    def _value(self) -> Value:
+        return self._agent.references.value_of(self._live_ticket(self._agent).reference)
+
+    def owner(self) -> WorkerInfo:
+        """The worker that has the value."""
+        return self._agent.workers[self._live_ticket(self._agent).owner]
+
+    def owner_name(self) -> str:
+        """That worker's name."""
+        return self.owner().name
+
+    def is_owner(self) -> bool:
+        """Whether that is this worker."""
+        return self.owner().id == self._agent.rank
+
+    def confirmed_by_owner(self) -> bool:
+        """Whether the owner knows of this reference yet."""
+        is_confirmed = self._agent.references.is_confirmed(self._fork_in(self._agent))
+        return is_confirmed or (
+            self._creation is not None and self._creation.done() and self._creation._error is None
+        )
+
+    def _check_creation(self) -> None:
+        if self._creation is not None and self._creation.done():
+            self._creation.value()
+
+    def _wait_here(self, timeout: Timeout | None) -> T:
+        agent = current.require()
+        self._live_ticket(agent)
+        self._check_creation()
+        timeout_s = current.seconds(timeout, agent.timeout_s)
+        value = self._value().wait(None if timeout_s == math.inf else timeout_s)
+        if type(value) is Failure:
+            raise value.rebuild()
+        return cast(T, value)
+
+    def local_value(self) -> T:
+        """The value itself, once it exists. Only the owner can ask."""
+        if not self.is_owner():
+            raise RuntimeError(
+                f"the value is on {self.owner_name()!r}, not here; to_here() fetches a copy"
+            )
+        return self._wait_here(None)
+
+    def to_here(self, timeout: Timeout = -1.0) -> T:
+        """A copy of the value, once it exists; on the owner, the value itself."""
+        if self.is_owner():
+            return self._wait_here(timeout)
+        value: T = self._ask(rpc_sync, timeout, _fetch)
+        return value
+
+    def _ask(self, how: Callable[..., Any], timeout: Timeout, function: Any, *args: Any) -> Any:
+        if how is rpc_sync:
+            self._check_creation()
+        return how(self.owner().id, function, (self, *args), None, timeout)
+
+    def _get_type(self, timeout: Timeout = -1.0, blocking: bool = True) -> Any:
+        """The value's type, or unless `blocking` a future for it."""
+        if not blocking:
+            return self._ask(rpc_async, timeout, _type_of)
+        if self._type is None:
+            self._type = (
+                type(self._wait_here(timeout))
+                if self.is_owner()
+                else self._ask(rpc_sync, timeout, _type_of)
+            )
+        return self._type
+
+    def _get_future(self) -> Future[Any]:
+        """Done once the value exists."""
+        return self._creation or self._ask(rpc_async, -1.0, _await_value)
+
+    def rpc_sync(self, timeout: Timeout = -1.0) -> Any:
+        """A proxy: `rref.rpc_sync().method(...)` calls the value's method on its owner."""
+        return _Proxy(self, rpc_sync, timeout)
+
+    def rpc_async(self, timeout: Timeout = -1.0) -> Any:
+        """A proxy whose calls return futures. They never block."""
+        return _Proxy(self, rpc_async, timeout)
+
+    def remote(self, timeout: Timeout = -1.0) -> Any:
+        """A proxy whose calls return references. They never block."""
+        return _Proxy(self, remote, timeout)
+
+
+class _Proxy:
+    def __init__(self, reference: RRef[Any], how: Callable[..., Any], timeout: Timeout) -> None:
+        self.__ask = functools.partial(reference._ask, how, timeout, _call_method)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_Proxy__"):
+            raise AttributeError(name)
+        return lambda *args, **kwargs: self.__ask(name, args, kwargs)
+
+
+def _when_ready(reference: RRef[Any], use: Callable[[Any], Any]) -> Any:
+    def checked(value: Any, reference: RRef[Any] = reference) -> Any:
+        if type(value) is Failure:
+            raise Relayed(value)
+        return use(value)
+
+    value = reference._value()
+    return checked(value.value()) if value.done() else invocation.Later(value, checked)
+
+
+def _fetch(reference: RRef[Any]) -> Any:
+    return _when_ready(reference, lambda value: value)
+
+
+def _type_of(reference: RRef[Any]) -> Any:
+    return _when_ready(reference, type)
+
+
+def _await_value(reference: RRef[Any]) -> Any:
+    return _when_ready(reference, lambda _: None)
+
+
+def _call_method(reference: RRef[Any], name: str, args: Any, kwargs: Any) -> Any:
+    return _when_ready(reference, lambda value: invocation.call(getattr(value, name), args, kwargs))
+
+
+def rpc_sync(
+    to: Any, func: Callable[..., Any], args: Any = None, kwargs: Any = None, timeout: Timeout = -1.0
+) -> Any:
+    """Runs `func(*args, **kwargs)` on a worker, and returns its result or raises its exception.
+
+    Args:
+        to: The worker's name, rank or `WorkerInfo`.
+        timeout: Seconds; -1 for the default of `init_rpc`, and 0 for none.
+    """
+    agent = current.require()
+    return agent.call(
+        current.rank_of(agent, to),
+        current.request(func, args, kwargs),
+        current.seconds(timeout, agent.timeout_s),
+    )
+
+
+def rpc_async(
+    to: Any, func: Callable[..., Any], args: Any = None, kwargs: Any = None, timeout: Timeout = -1.0
+) -> Future[Any]:
+    """Like `rpc_sync`, but returns a future. The arguments may be changed once it has returned."""
+    agent = current.require()
+    return agent.start_call(
+        current.rank_of(agent, to),
+        current.request(func, args, kwargs),
+        current.seconds(timeout, agent.timeout_s),
+    )
+
+
+def remote(
+    to: Any, func: Callable[..., Any], args: Any = None, kwargs: Any = None, timeout: Timeout = -1.0
+) -> RRef[Any]:
+    """Like `rpc_async`, but the result stays on that worker. Returns a reference to it."""
+    agent = current.require()
+    owner, request = current.rank_of(agent, to), current.request(func, args, kwargs)
+    timeout_s = current.seconds(timeout, agent.timeout_s)
+    reference = RRef._held(agent, agent.references.create(owner))
+    reference._creation = agent.start_call(owner, request, timeout_s, creates=reference)
+    return reference

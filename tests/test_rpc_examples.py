@@ -1,0 +1,46 @@
+import importlib.util
+import re
+import subprocess
+from pathlib import Path
+
+from jobs import PATIENCE_S, pyc10d_run, require, run_script
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def output_of(name):
+    return subprocess.check_output([*pyc10d_run(3), EXAMPLES / name], text=True, timeout=PATIENCE_S)
+
+
+def test_parameter_server():
+    assert float(re.search(r"accuracy (.*)%", output_of("parameter_server.py"))[1]) >= 95
+
+
+def test_agent_and_observers():
+    assert "best lever 2" in output_of("agent_and_observers.py")
+
+
+def test_torchs_tensors_and_futures(tmp_path):
+    require(importlib.util.find_spec("torch"), "torch is not installed")
+    program = """
+        import os, torch
+        from pyc10d import rpc
+
+        @rpc.functions.async_execution
+        def later(x):
+            future = torch.futures.Future()
+            rpc.rpc_async("w0", torch.neg, (x,)).then(lambda done: future.set_result(done.value()))
+            return future
+
+        def storage_bytes(x):
+            return x.untyped_storage().nbytes()
+
+        rpc.init_rpc(f"w{os.environ['RANK']}")
+        whole = torch.arange(10**6).reshape(1000, -1)
+        for x in (whole, whole[:, 3], whole[5:50].T, whole.bfloat16(), torch.tensor(1.5)):
+            assert torch.equal(rpc.rpc_sync("w1", later, (x,)), -x)
+            assert rpc.rpc_sync("w1", storage_bytes, (x,)) == x.nbytes
+        rpc.shutdown()
+    """
+    done = run_script(tmp_path, program, pyc10d_run(2))
+    assert done.returncode == 0, done.stderr

@@ -67,11 +67,11 @@ class Job:
         elif self.in_flight:
             sender, rank, message = self.in_flight.pop(self.random.randrange(len(self.in_flight)))
             if rank in self.ledgers and isinstance(message, Ticket):
-                self.ledgers[rank].arrive(message, sender)
-                self.handles.append((rank, message))
                 if isinstance(message, Creation):
                     self.ledgers[rank].begin(message.reference)
                     self.made.add(message.reference)
+                self.ledgers[rank].arrive(message, sender)
+                self.handles.append((rank, message))
             elif rank in self.ledgers:
                 self.ledgers[rank].receive(sender, message)
         else:

@@ -72,7 +72,7 @@ class Ledger:
         return ticket
 
     def begin(self, reference: int) -> None:
-        """On the owner, when that call arrives. Nothing pins the first fork until its ADD."""
+        """On the owner, before that call arrives. Nothing pins the first fork until its ADD."""
         self._holders.setdefault(reference, {})[reference] = self.creator_of(reference)
 
     def share(self, fork: int, receiver: int) -> Ticket:

@@ -66,11 +66,11 @@ class References:
     def arrive(self, tickets: Sequence[Ticket], sender: int, creates_first: bool) -> None:
         """Once for each marked parcel."""
         with self._lock:
-            for ticket in tickets:
-                self._ledger.arrive(ticket, sender)
             if creates_first and tickets:
                 self._ledger.begin(tickets[0].reference)
                 self.value_of(tickets[0].reference).is_begun = True
+            for ticket in tickets:
+                self._ledger.arrive(ticket, sender)
             self._marked_seen[sender] += 1
         self._changed()
 

@@ -232,6 +232,9 @@ def _adopt(future: Any) -> Future[Any]:
     adopted: Future[Any] = Future()
 
     def follow(finished: Any) -> None:
+        if getter == "result" and not finished.cancelled() and finished.exception() is not None:
+            adopted.set_exception(finished.exception())  # raising it would make a cycle
+            return
         try:
             value = getattr(finished, getter)()
         except BaseException as error:

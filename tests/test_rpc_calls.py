@@ -157,7 +157,9 @@ def test_an_exception_keeps_its_type_and_says_where_it_was_raised(call):
             (raise_it, (ValueError, "the cause"), ValueError, "ValueError: the cause"),
             (raise_it, (KeyError, "key"), KeyError, "KeyError: 'key'\nTraceback"),
             (raise_it, (PickyError, 1, 2), PickyError, "PickyError: 1 and 2"),
-            (raise_it, (MuteError,), rpc.RemoteError, "MuteError: mute"),
+            (raise_it, (MuteError,), MuteError, "MuteError: mute"),
+            (raise_it, (UnicodeDecodeError, "ascii", b"x", 0, 1, "why"), UnicodeDecodeError, "why"),
+            (raise_it, (OSError, 2, "gone", "name"), FileNotFoundError, "gone"),
             (raise_it, (SystemExit, 3), rpc.RemoteError, "SystemExit: 3"),
             (raise_nameless, (), rpc.RemoteError, "NamelessError: the cause"),
         ]:
@@ -167,6 +169,10 @@ def test_an_exception_keeps_its_type_and_says_where_it_was_raised(call):
                 part in str(caught.value) for part in (words, "'w1'", f"in {function.__name__}")
             )
             assert kind is not PickyError or caught.value.right == 2
+            assert kind is not FileNotFoundError or (caught.value.errno, caught.value.filename) == (
+                2,
+                "name",
+            )
         with pytest.raises(TypeError, match="pickle"):
             call("w1", threading.Lock)
         with pytest.raises(TypeError, match="pickle"):
@@ -468,3 +474,66 @@ def test_ten_thousand_pending_calls_hold_no_thread(transport):
         assert wait_all(futures) == list(range(10_000))
 
     drive(body, 2, transport, num_worker_threads=2)
+
+
+def test_calls_that_waited_for_their_object_run_side_by_side():
+    def body():
+        barrier = rpc.remote("w1", lambda: time.sleep(0.2) or threading.Barrier(4))
+        return sorted(wait_all([barrier.rpc_async().wait() for _ in range(4)]))
+
+    assert drive(body) == [0, 1, 2, 3]
+
+
+_flood_gate = threading.Event()
+
+
+def echo_after_the_gate(value):
+    _flood_gate.wait()
+    return value
+
+
+def open_the_gate_in(seconds):
+    threading.Timer(seconds, _flood_gate.set).start()
+
+
+def test_two_workers_that_flood_each_other_both_finish():
+    def body(rank):
+        open_the_gate_in(2)
+        array = np.ones(2**19)
+        futures = [
+            rpc.rpc_async(1 - rank, echo_after_the_gate, (array,)).then(
+                lambda done: done.value().size
+            )
+            for _ in range(90)
+        ]
+        return set(wait_all(futures))
+
+    assert values_of(attempt(body, num_worker_threads=2)) == [{2**19}] * 2
+
+
+def test_a_frozen_worker_holds_up_no_other_reply():
+    def body():
+        reference, pid = rpc.remote("w1", int), rpc.rpc_sync("w1", os.getpid)
+        os.kill(pid, signal.SIGSTOP)
+        stuck = rpc.rpc_async("w1", len, (np.ones(2**22),), timeout=0.5)
+        rpc.rpc_async("w2", time.sleep, (1000,), timeout=0.2).set_result("completed by its user")
+        del reference
+        with pytest.raises(DistTimeoutError):
+            stuck.wait()
+        assert rpc.rpc_async("w2", int).wait() == 0
+        os.kill(pid, signal.SIGCONT)
+
+    drive(body, 3)
+
+
+def ask_worker_1():
+    return rpc.rpc_async("w1", echo, (7,)).wait()
+
+
+class Inquisitive:
+    def __reduce__(self):
+        return ask_worker_1, ()
+
+
+def test_unpickling_a_result_may_make_calls():
+    assert drive(lambda: rpc.rpc_async("w1", Inquisitive).wait()) == 7

@@ -1,3 +1,5 @@
+import contextlib
+import gc
 import pickle
 import time
 import weakref
@@ -109,8 +111,20 @@ class Unloadable:
         return int, ("not a number",)
 
 
+async def raise_later(reference):
+    raise ValueError
+
+
 def test_failed_calls_leak_no_reference():
     def body():
+        for worker in ("w0", "w1"):
+            rpc.rpc_sync(worker, gc.disable)
+        for function in (raise_later, lambda reference: (reference, (n for n in ()))):
+            with contextlib.suppress(ValueError, TypeError):
+                rpc.rpc_sync("w1", function, (rpc.RRef(1),))
+        await_no_references("w0", "w1")
+        for worker in ("w0", "w1"):
+            rpc.rpc_sync(worker, gc.enable)
         with pytest.raises(rpc.RemoteError, match="cannot unpickle"):
             rpc.rpc_sync("w1", echo, ([Unloadable(), rpc.RRef(1)],))
         with pytest.raises(rpc.RemoteError, match="cannot unpickle"):
@@ -119,6 +133,8 @@ def test_failed_calls_leak_no_reference():
             rpc.rpc_sync("w0", rpc.RRef.to_here, (rpc.remote("w1", divmod, (1, 0)),))
         with pytest.raises(TypeError):
             rpc.remote("w1", echo, ([rpc.RRef(1), (n for n in ())],))
+        for worker in ("w0", "w1"):
+            rpc.rpc_sync(worker, gc.collect)  # what pytest keeps of an exception is in a cycle
         await_no_references("w0", "w1")
 
     drive(body)

@@ -1,6 +1,5 @@
 """Runs a function in a job of RPC workers named w0, w1, ..."""
 
-import gc
 import time
 
 from jobs import PATIENCE_S, launch, values_of
@@ -33,7 +32,6 @@ def echo(value):
 
 
 def reference_counts():
-    gc.collect()
     return current.agent.references.counts()
 
 

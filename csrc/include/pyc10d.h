@@ -374,10 +374,12 @@ void pyc_courier_free(pyc_courier *courier);
 /* Sees to it that the peer's loss is noticed, as it is for any that has been sent to. */
 void pyc_courier_watch(pyc_courier *courier, int32_t peer);
 
-/* Returns once the parts are no longer needed. On an error nothing was sent, or the peer is lost. A
- * timeout of 0 gives PYC_ERROR_TIMEOUT unless the parcel is small and there is room. */
-pyc_status pyc_courier_send(pyc_courier *courier, const pyc_parcel *parcel, int64_t timeout_ns);
-/* Sends, and waits for the reply with the parcel's id. *was_sent is set whatever the outcome. */
+/* Returns once the parts are no longer needed, and sets *was_sent whatever the outcome. A request
+ * waits for room; a reply never does, or two busy peers could wait for each other. A timeout of 0
+ * gives PYC_ERROR_TIMEOUT unless the parcel is small and need not wait. */
+pyc_status pyc_courier_send(pyc_courier *courier, const pyc_parcel *parcel, int64_t timeout_ns,
+                            bool *was_sent);
+/* Sends, and waits for the reply with the parcel's id. */
 pyc_status pyc_courier_call(pyc_courier *courier, const pyc_parcel *parcel, int64_t timeout_ns,
                             bool *was_sent, pyc_parcel **reply);
 /* *parcel is NULL after the timeout. Parcels move only while some thread is in the courier. */

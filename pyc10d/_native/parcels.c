@@ -106,19 +106,20 @@ static bool wrap(PyObject *const *arguments, Py_ssize_t count, outgoing *sent) {
 #define ENTRY(name)                                                                                \
     static PyObject *name(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
 
-/* Gives the status. */
+/* Gives the status, negated if nothing was sent. */
 ENTRY(send_parcel) {
     outgoing sent;
     if (!wrap(arguments, count, &sent))
         return NULL;
-    pyc_status status = pyc_courier_send(sent.courier, &sent.parcel, 0);
+    bool was_sent;
+    pyc_status status = pyc_courier_send(sent.courier, &sent.parcel, 0, &was_sent);
     if (status == PYC_ERROR_TIMEOUT) {
         PyThreadState *thread = PyEval_SaveThread();
-        status = pyc_courier_send(sent.courier, &sent.parcel, sent.timeout_ns);
+        status = pyc_courier_send(sent.courier, &sent.parcel, sent.timeout_ns, &was_sent);
         PyEval_RestoreThread(thread);
     }
     release(&sent);
-    return PyLong_FromLong(status);
+    return PyLong_FromLong(was_sent ? (long)status : -(long)status);
 }
 
 /* Gives the reply, or else the status, negated if nothing was sent. */

@@ -1,7 +1,7 @@
 """One worker: its calls to others, and what it does with each parcel.
 
 A blocking call reads its own reply. One thread takes the other replies and the reference counts.
-It runs no function of the user's, so nothing that those do can hold them up.
+It leaves functions and callbacks to the pool, and is replaced if unpickling waits for a future.
 """
 
 import collections
@@ -12,6 +12,7 @@ import math
 import pickle
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -27,11 +28,11 @@ from pyc10d.rpc.options import WorkerInfo
 from pyc10d.rpc.ownership import Ticket
 from pyc10d.rpc.pending import PendingCall, PendingCalls, RpcFuture
 from pyc10d.rpc.pool import Pool
-from pyc10d.rpc.references import References
+from pyc10d.rpc.references import References, Value
 from pyc10d.rpc.termination import Termination
 
 # Reference counts are sent in batches this far apart, unless somebody waits for one.
-_BATCH_S = 0.002
+_BATCH_S = 0.005
 _LAST_WORDS_S = 1.0
 
 _log = logging.getLogger("pyc10d.rpc")
@@ -57,20 +58,19 @@ class Agent:
         self.references = References(self.rank, len(names), self._nudge, self._lost_error)
         self._courier, self._make_reference = Courier(job.node, shares_memory), make_reference
         self._pool = Pool(self._courier, REQUESTS, threads, self._handle_request)
-        self._reply_thread = threading.Thread(
-            target=self._take_replies, name="pyc10d replies", daemon=True
-        )
         self._termination, self._pending = Termination(self.rank, len(names)), PendingCalls()
         # 0 is the id of the parcels that answer no call.
         self._call_ids, self._latest_id = itertools.count(1), 0
         self._busy: set[object] = set()  # blocking calls, and tasks, that keep a shutdown waiting
         self._tasks: collections.deque[Callable[[], object]] = collections.deque()
         self._flush_at, self._is_urgent = math.inf, False
+        # Creations that succeeded. Their answers go in batches, since few callers wait for one.
+        self._created: collections.deque[tuple[int, int]] = collections.deque()
         self._lost: list[int] = []
         self._has_said_bye: set[int] = set()
 
     def start(self) -> None:
-        self._reply_thread.start()
+        self._replace_reply_thread()
         self._pool.start()
 
     # ---- Errors ----
@@ -171,14 +171,13 @@ class Agent:
         call_id = self._latest_id = next(self._call_ids)
         pending.calls[call_id] = PendingCall(future, peer, deadline, timeout_s, request[0])
         status = self._courier.send(peer, REQUESTS, kind, call_id, parts, _nanoseconds(timeout_s))
-        if status:
-            is_unanswered = pending.calls.pop(call_id, None)
-            error = self._error_for(status, peer, request[0], timeout_s)
+        if status < 0:
             self.references.withdraw(tickets)
-            if is_unanswered:
-                future.set_exception(error)
+        if status and (status < 0 or status == core.INTERRUPTED):
+            pending.calls.pop(call_id, None)
+            self.settle(future, None, self._error_for(abs(status), peer, request[0], timeout_s))
         elif deadline < pending.next_check:
-            pending.next_check = deadline
+            pending.check_by(deadline)
             self._nudge()
         if not first:
             self._courier.hand_over()
@@ -200,9 +199,9 @@ class Agent:
                 self._busy.discard(task)
             return
         references = self._admit(peer, kind, parts) if kind & MARKED else []
-        outcome = functools.partial(self._reply, peer, call_id)
+        outcome: invocation.Outcome = functools.partial(self._reply, peer, call_id)
         if references and kind & wire.KIND_BITS == wire.CREATE:
-            outcome = functools.partial(self._store, references[0], outcome)
+            outcome = functools.partial(self._store, references[0], peer, call_id)
         if references and (
             awaited := self.references.confirmations([each._fork_in(self) for each in references])
         ):
@@ -230,37 +229,50 @@ class Agent:
         else:
             invocation.deliver(result, outcome)
 
-    def failure_of(self, error: BaseException) -> Failure:
-        return (
-            error.failure
-            if isinstance(error, failures.Relayed)
-            else failures.describe(error, self.name(self.rank))
-        )
+    def _failure_of(self, error: BaseException) -> Failure:
+        if isinstance(error, failures.Relayed):
+            return error.failure
+        failure = failures.describe(error, self.name(self.rank))
+        traceback.clear_frames(error.__traceback__)  # or a cycle keeps the arguments alive
+        _log.warning("a call failed %s", failure.text)  # its caller may never look
+        return failure
 
     def _store(
-        self, reference: Any, reply: invocation.Outcome, result: Any, error: BaseException | None
+        self, reference: Any, peer: int, call_id: int, result: Any, error: BaseException | None
     ) -> None:
-        failure = None if error is None else self.failure_of(error)
-        self.settle(reference._value(), result if failure is None else failure, None)
-        reply(None, None if failure is None else failures.Relayed(failure))
+        if error is None:
+            self.settle(reference._value(), result, None)
+            self._created.append((peer, call_id))
+            self.references.note_change()
+        else:
+            failure = self._failure_of(error)
+            self.settle(reference._value(), failure, None)
+            self._reply(peer, call_id, None, failures.Relayed(failure))
 
     def _reply(self, peer: int, call_id: int, result: Any, error: BaseException | None) -> None:
-        if error is None:
+        failure = None if error is None else self._failure_of(error)
+        if failure is None:
             try:
                 kind, parts, tickets = self._seal(peer, wire.RESULT, result, [])
             except Exception as unpicklable:
-                error = unpicklable
-        if error is not None:
-            kind, parts, tickets = self._seal(peer, wire.FAILURE, self.failure_of(error), [])
-        if self._courier.send(peer, REPLIES, kind, call_id, parts, FOREVER_NS) and tickets:
+                failure = self._failure_of(unpicklable)
+        if failure is not None:
+            kind, parts, tickets = self._seal(peer, wire.FAILURE, failure, [])
+        if self._courier.send(peer, REPLIES, kind, call_id, parts, FOREVER_NS) < 0 and tickets:
             self.references.withdraw(tickets)
 
     # ---- The reply thread ----
 
     def settle(self, future: futures.Future[Any], value: Any, error: BaseException | None) -> None:
         """Wakes the waiters now, and leaves the callbacks to the pool."""
-        if reactions := future._settle(value, error):
-            self.run_in_pool(functools.partial(futures._run, future, reactions))
+        try:
+            reactions = future._settle(value, error)
+        except RuntimeError:
+            return  # its user has completed it
+        # The calls that waited for a value are as independent as any others.
+        for batch in [[each] for each in reactions] if type(future) is Value else [reactions]:
+            if batch:
+                self.run_in_pool(functools.partial(futures._run, future, batch))
 
     def _complete(self, peer: int, kind: int, call_id: int, parts: list[Any]) -> None:
         self._busy.add(call_id)
@@ -271,12 +283,18 @@ class Agent:
             elif call is not None:
                 try:
                     value = self._result_of(peer, kind, call_id, parts)
-                except Exception as raised:
+                except BaseException as raised:
                     error = raised.with_traceback(None)
-                if not call.future.done():
-                    self.settle(call.future, value, error)
+                self.settle(call.future, value, error)
         finally:
             self._busy.discard(call_id)
+
+    def _confirm_creations(self, call_ids: list[int]) -> None:
+        self._busy.add(0)
+        for call_id in call_ids:
+            if call := self._pending.calls.pop(call_id, None):
+                self.settle(call.future, None, None)
+        self._busy.discard(0)
 
     def _lose(self, peer: int, marked: int) -> None:
         self.references.lose(peer, marked)
@@ -293,8 +311,10 @@ class Agent:
             if self._is_urgent:
                 self._flush()
         elif kind == wire.LEDGER:
-            self.references.receive(peer, parts[0])
-            self._flush()
+            if self.references.receive(peer, parts[0]):
+                self._flush()
+        elif kind == wire.CREATED:
+            self._confirm_creations(pickle.loads(parts[0]))
         elif kind == wire.WAVE:
             self._termination.hear(peer, *pickle.loads(parts[0]))
         elif kind == wire.BYE:
@@ -309,6 +329,12 @@ class Agent:
         send = lambda peer, batch: self._tell(peer, wire.LEDGER, batch)  # noqa: E731
         for task in self.references.flush(send, self._courier.watch):
             self.run_in_pool(task)
+        created = collections.defaultdict(list)
+        while self._created:
+            peer, call_id = self._created.popleft()
+            created[peer].append(call_id)
+        for peer, call_ids in created.items():
+            self._tell(peer, wire.CREATED, pickle.dumps(call_ids))
 
     def _tend(self) -> int:
         """Does what is due, and returns the nanoseconds until more is."""
@@ -324,8 +350,18 @@ class Agent:
                 )
         return _nanoseconds(max(min(self._flush_at, self._pending.next_check) - now, 0))
 
+    def _replace_reply_thread(self) -> None:
+        thread = threading.Thread(target=self._take_replies, name="pyc10d replies", daemon=True)
+        thread.start()
+        self._reply_thread = thread
+
     def _take_replies(self) -> None:
-        while True:
+        def step_aside() -> None:
+            futures._thread.before_blocking = None
+            self._replace_reply_thread()
+
+        futures._thread.before_blocking = step_aside
+        while futures._thread.before_blocking:
             try:
                 parcel = self._courier.take(REPLIES, self._tend())
                 if isinstance(parcel, tuple):
@@ -371,7 +407,7 @@ class Agent:
         finally:
             self.job.node.close()
             if self._reply_thread is not threading.current_thread():
-                self._reply_thread.join()
+                self._reply_thread.join(_LAST_WORDS_S)
             for call in self._pending.take_where(lambda _: True):
                 if not call.future.done():
                     call.future.set_exception(DistError("RPC was shut down before the reply came"))

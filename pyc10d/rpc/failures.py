@@ -18,20 +18,40 @@ class Failure(NamedTuple):
 
     text: str
     kind: bytes | None
-    attributes: bytes | None
+    state: bytes | None  # what the exception's own pickle would give its type
 
     def rebuild(self) -> Exception:
-        """The same type where that can show the whole text."""
+        """The same type if that can show the whole text, and else a subclass that does."""
         with contextlib.suppress(Exception):
             kind = pickle.loads(self.kind or b"")
-            for make in (kind, functools.partial(kind.__new__, kind)):
-                with contextlib.suppress(Exception):
-                    error: Exception = make(_Verbatim(self.text))
-                    with contextlib.suppress(Exception):
-                        vars(error).update(pickle.loads(self.attributes or b""))
-                    if isinstance(error, Exception) and self.text in str(error):
-                        return error
+            if issubclass(kind, Exception):
+                error = self._of_kind(kind)
+                return error if self.text in str(error) else self._of_kind(_outspoken(kind))
         return RemoteError(self.text)
+
+    def _of_kind(self, kind: Any) -> Exception:
+        arguments, attributes = (), {}
+        with contextlib.suppress(Exception):
+            arguments, attributes = pickle.loads(self.state or b"")
+        try:
+            error: Exception = kind(*arguments)
+        except Exception:
+            error = kind.__new__(kind)
+        vars(error).update(attributes)
+        error.args = (_Verbatim(self.text),)
+        if isinstance(error, OSError) and error.strerror is not None:
+            error.strerror = self.text
+        return error
+
+
+def _variant(kind: Any, *bases: type, **members: object) -> type[Exception]:
+    members |= {"_stands_for": getattr(kind, "_stands_for", kind), "__module__": kind.__module__}
+    return type(kind.__name__, (kind, *bases), members)
+
+
+@functools.lru_cache(maxsize=256)
+def _outspoken(kind: Any) -> type[Exception]:
+    return _variant(kind, __str__=BaseException.__str__)
 
 
 class _Verbatim(str):
@@ -50,15 +70,18 @@ def _pickled(value: object) -> bytes | None:
 
 def describe(error: BaseException, worker: str) -> Failure:
     kind = getattr(type(error), "_stands_for", type(error))
+    is_os_error = isinstance(error, OSError)  # keeps its file name outside `args`
+    arguments = OSError.__reduce__(error)[1] if is_os_error else error.args
     summary = traceback.format_exception_only(error)[-1].strip()
     trace = "".join(traceback.format_exception(error)).rstrip()
-    return Failure(f"on {worker}: {summary}\n{trace}", _pickled(kind), _pickled(vars(error)))
+    return Failure(
+        f"on {worker}: {summary}\n{trace}", _pickled(kind), _pickled((arguments, vars(error)))
+    )
 
 
 @functools.lru_cache(maxsize=256)
 def _also_runtime_error(kind: Any) -> type[Exception]:
-    members = {"_stands_for": kind, "__module__": kind.__module__}
-    return type(kind.__name__, (kind, RuntimeError), members)
+    return _variant(kind, RuntimeError)
 
 
 def as_runtime_error(error: Exception) -> Exception:

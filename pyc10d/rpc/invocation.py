@@ -87,6 +87,9 @@ def deliver(result: Any, outcome: Outcome) -> None:
     then = result.then
 
     def resume(done: futures.Future[Any]) -> None:
+        if done._error is not None:  # raising it would tie this frame into its traceback
+            outcome(None, done._error)
+            return
         try:
             value = done.value() if then is None else then(done.value())
         except BaseException as error:

@@ -1,6 +1,7 @@
 """The calls whose futures wait for a reply, and their deadlines."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -44,15 +45,20 @@ class PendingCalls:
 
     def __init__(self) -> None:
         self.calls: dict[int, PendingCall] = {}
-        self.next_check = math.inf
+        self.next_check, self._lock = math.inf, threading.Lock()
+
+    def check_by(self, deadline: float) -> None:
+        with self._lock:
+            self.next_check = min(self.next_check, deadline)
 
     def take_where(self, is_wanted: Callable[[PendingCall], bool]) -> list[PendingCall]:
         wanted = [key for key, call in self.calls.copy().items() if is_wanted(call)]
         return [call for key in wanted if (call := self.calls.pop(key, None))]
 
     def take_expired(self) -> list[PendingCall]:
-        now, self.next_check = time.monotonic(), math.inf
+        with self._lock:
+            now, self.next_check = time.monotonic(), math.inf
         expired = self.take_where(lambda call: call.deadline <= now)
         soonest = min((call.deadline for call in self.calls.copy().values()), default=math.inf)
-        self.next_check = min(self.next_check, max(soonest, now + _LEAST_PAUSE_S))
+        self.check_by(max(soonest, now + _LEAST_PAUSE_S))
         return expired

@@ -35,7 +35,7 @@ class References:
         self._dead: set[int] = set()
         self.needs_flush = False
 
-    def _changed(self) -> None:
+    def note_change(self) -> None:
         if not self.needs_flush:
             self.needs_flush = True
             self._nudge()
@@ -43,25 +43,25 @@ class References:
     def create(self, owner: int) -> Ticket:
         with self._lock:
             ticket = self._ledger.create(owner)
-        self._changed()
+        self.note_change()
         return ticket
 
     def drop(self, fork: int) -> None:
         """Takes no lock, since the collector may call it anywhere."""
         self._dropped.append(fork)
-        self._changed()
+        self.note_change()
 
     def share(self, forks: Sequence[int], receiver: int) -> list[Ticket]:
         with self._lock:
             tickets = [self._ledger.share(fork, receiver) for fork in forks]
-        self._changed()
+        self.note_change()
         return tickets
 
     def withdraw(self, tickets: Sequence[Ticket]) -> None:
         with self._lock:
             for ticket in tickets:
                 self._ledger.withdraw(ticket)
-        self._changed()
+        self.note_change()
 
     def arrive(self, tickets: Sequence[Ticket], sender: int, creates_first: bool) -> None:
         """Once for each marked parcel."""
@@ -72,7 +72,7 @@ class References:
             for ticket in tickets:
                 self._ledger.arrive(ticket, sender)
             self._marked_seen[sender] += 1
-        self._changed()
+        self.note_change()
 
     def is_confirmed(self, fork: int) -> bool:
         with self._lock:
@@ -93,10 +93,18 @@ class References:
                     value.set_exception(self._lost_error(creator))
             return value
 
-    def receive(self, sender: int, batch: Any) -> None:
+    def made_value(self, reference: int) -> Value | None:
+        value = self._values.get(reference)
+        return value if value is not None and value.done() else None
+
+    def receive(self, sender: int, batch: Any) -> bool:
+        """Returns whether somebody is waiting, here or there, for what a flush would do."""
+        is_urgent, messages = pickle.loads(batch)
         with self._lock:
-            for message in pickle.loads(batch):
+            for message in messages:
                 self._ledger.receive(sender, message)
+        self.needs_flush = True
+        return bool(is_urgent or self._confirmations)
 
     def lose(self, worker: int, marked: int) -> None:
         self._marked_sent[worker] = marked
@@ -130,7 +138,7 @@ class References:
         for worker, message in outbox:
             batches[worker].append(message)
         for worker, messages in batches.items():
-            send(worker, pickle.dumps(messages))
+            send(worker, pickle.dumps((bool(self._confirmations), messages)))
         for worker in watched:
             watch(worker)
         tasks += [functools.partial(each.set_result, None) for each in confirmed if each]

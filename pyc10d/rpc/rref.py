@@ -113,8 +113,14 @@ class RRef(Generic[T]):
         """A copy of the value, once it exists; on the owner, the value itself."""
         if self.is_owner():
             return self._wait_here(timeout)
-        value: T = self._ask(rpc_sync, timeout, _fetch)
-        return value
+        agent = current.require()
+        owner, reference, _ = self._live_ticket(agent)
+        self._check_creation()
+        # A value that exists needs no fork to keep it, since this handle does.
+        found = agent.call(
+            owner, (_fetch_if_made, (reference,), {}), current.seconds(timeout, agent.timeout_s)
+        )
+        return cast(T, found[0] if found else self._ask(rpc_sync, timeout, _fetch))
 
     def _ask(self, how: Callable[..., Any], timeout: Timeout, function: Any, *args: Any) -> Any:
         if how is rpc_sync:
@@ -168,6 +174,11 @@ def _when_ready(reference: RRef[Any], use: Callable[[Any], Any]) -> Any:
 
     value = reference._value()
     return checked(value.value()) if value.done() else invocation.Later(value, checked)
+
+
+def _fetch_if_made(reference: int) -> tuple[Any, ...]:
+    value = current.require().references.made_value(reference)
+    return () if value is None or type(value.value()) is Failure else (value.value(),)
 
 
 def _fetch(reference: RRef[Any]) -> Any:

@@ -12,8 +12,8 @@ from pyc10d import _pickling
 from pyc10d._native.courier import FIRST_KIND
 
 # The two low bits are the courier's.
-CALL, CREATE, TASK, RESULT, FAILURE, LEDGER, NUDGE, WAVE, BYE = range(
-    FIRST_KIND, 10 * FIRST_KIND, FIRST_KIND
+CALL, CREATE, TASK, RESULT, FAILURE, LEDGER, CREATED, NUDGE, WAVE, BYE = range(
+    FIRST_KIND, 11 * FIRST_KIND, FIRST_KIND
 )
 KIND_BITS = -FIRST_KIND
 

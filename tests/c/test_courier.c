@@ -20,7 +20,7 @@ static void *echo(void *argument) {
     while (pyc_courier_take(own->courier, PYC_TRAY_REQUESTS, PATIENCE_NS, &parcel) == PYC_OK) {
         CHECK(parcel);
         parcel->tray = PYC_TRAY_REPLIES;
-        pyc_status status = pyc_courier_send(own->courier, parcel, PATIENCE_NS);
+        pyc_status status = pyc_courier_send(own->courier, parcel, PATIENCE_NS, &(bool){0});
         CHECK(status == PYC_OK || status == PYC_ERROR_STATE);
         pyc_parcel_free(parcel);
     }
@@ -61,7 +61,7 @@ static void expect_loss_of_rank_0(pyc_courier *courier) {
     CHECK_OK(pyc_courier_take(courier, PYC_TRAY_REPLIES, PATIENCE_NS, &notice));
     CHECK(notice && notice->kind == PYC_PARCEL_LOST && notice->peer == 0);
     pyc_parcel_free(notice);
-    CHECK_STATUS(pyc_courier_send(courier, &request, PATIENCE_NS), PYC_ERROR_PEER_LOST);
+    CHECK_STATUS(pyc_courier_send(courier, &request, PATIENCE_NS, &(bool){0}), PYC_ERROR_PEER_LOST);
 }
 
 static void run_rank(const job_rank *self) {

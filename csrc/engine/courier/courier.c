@@ -253,10 +253,11 @@ static pyc_status send(pyc_courier *courier, pyc_waiter *waiter, const pyc_parce
     pyc_unsent unsent = {.left_bytes = sizeof head, .sender = waiter};
     for (uint32_t i = 0; i < parcel->part_count; i++)
         unsent.left_bytes += parcel->parts[i].count + (i ? sizeof head.next_bytes : 0);
-    if (timeout_ns == 0 &&
-        (unsent.left_bytes > SMALL_BYTES || route->owned_bytes >= PYC_UNSENT_MAX_BYTES))
+    bool needs_room =
+        parcel->tray == PYC_TRAY_REQUESTS && route->owned_bytes >= PYC_UNSENT_MAX_BYTES;
+    if (timeout_ns == 0 && (unsent.left_bytes > SMALL_BYTES || needs_room))
         return PYC_ERROR_TIMEOUT;
-    if (route->owned_bytes >= PYC_UNSENT_MAX_BYTES) {
+    if (needs_room) {
         waiter->awaits_room = true;
         pyc_status status = pyc_waiter_wait(courier, waiter, deadline_after(timeout_ns));
         waiter->awaits_room = false;
@@ -301,13 +302,14 @@ static pyc_status worded(pyc_status status) {
     return status == PYC_ERROR_TIMEOUT ? pyc_fail(status, "timed out") : status;
 }
 
-pyc_status pyc_courier_send(pyc_courier *courier, const pyc_parcel *parcel, int64_t timeout_ns) {
+pyc_status pyc_courier_send(pyc_courier *courier, const pyc_parcel *parcel, int64_t timeout_ns,
+                            bool *was_sent) {
+    *was_sent = false;
     PYC_TRY(check(courier, parcel));
     PYC_TRY(lock(courier));
     pyc_waiter waiter = {.tray = PYC_TRAY_COUNT, .peer = parcel->peer};
     pyc_waiter_enter(courier, &waiter);
-    bool was_sent = false;
-    pyc_status status = send(courier, &waiter, parcel, timeout_ns, &was_sent);
+    pyc_status status = send(courier, &waiter, parcel, timeout_ns, was_sent);
     leave(courier, &waiter);
     return worded(status);
 }
@@ -350,6 +352,8 @@ pyc_status pyc_courier_take(pyc_courier *courier, pyc_tray tray, int64_t timeout
         courier->trays[tray].first = arrival->next;
         courier->trays[tray].bytes -= arrival->bytes;
         *parcel = &arrival->parcel;
+        if (tray == PYC_TRAY_REQUESTS)
+            courier->serving_thread = pthread_self();
     }
     leave(courier, &waiter);
     return status == PYC_ERROR_TIMEOUT ? PYC_OK : status;

@@ -8,7 +8,7 @@
 #include "transport/link.h"
 
 #define PYC_MAX_PARCEL_PARTS (1u << 20)
-/* Past these, requests are left unread, and senders to that peer wait. */
+/* Past these, requests are left unread, and further requests to that peer wait. */
 #define PYC_REQUESTS_MAX_BYTES (256 * PYC_MIB)
 #define PYC_UNSENT_MAX_BYTES (16 * PYC_MIB)
 
@@ -88,6 +88,7 @@ struct pyc_courier {
     pyc_waiter *poller, *standby;
     pthread_t busy_thread; /* moved parcels lately, and is expected back until then */
     int64_t busy_until_ns;
+    pthread_t serving_thread; /* took the latest request */
 };
 
 /* ---- With the lock; routes.c ---- */

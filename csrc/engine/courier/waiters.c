@@ -137,7 +137,10 @@ static bool is_interrupted(pyc_courier *courier) {
 pyc_status pyc_waiter_wait(pyc_courier *courier, pyc_waiter *waiter, int64_t deadline_ns) {
     bool is_caller = waiter->tray == PYC_TRAY_COUNT;
     int64_t now_ns = pyc_now_ns(), checked_ns = now_ns;
-    int64_t alert_until_ns = now_ns + (waiter->tray == PYC_TRAY_REPLIES ? 0 : ALERT_NS);
+    /* Two threads that took requests in turn would only fight over the GIL. */
+    bool is_serving =
+        waiter->tray == PYC_TRAY_REQUESTS && pthread_equal(courier->serving_thread, pthread_self());
+    int64_t alert_until_ns = now_ns + (is_caller || is_serving ? ALERT_NS : 0);
     for (bool has_tried = false;; has_tried = true, now_ns = pyc_now_ns()) {
         if (courier->is_closed)
             return pyc_fail(PYC_ERROR_STATE, "RPC has been shut down");
@@ -155,9 +158,11 @@ pyc_status pyc_waiter_wait(pyc_courier *courier, pyc_waiter *waiter, int64_t dea
         }
 
         int64_t until_ns = is_caller ? PYC_MIN(deadline_ns, now_ns + PYC_TICK_NS) : deadline_ns;
-        bool is_alert = now_ns < alert_until_ns || !has_tried, is_midway = false;
+        bool is_alert = now_ns < alert_until_ns || (!has_tried && (is_caller || is_serving)),
+             is_midway = false;
         if (!is_alert && is_left_to_another(courier, now_ns)) {
-            doze(courier, waiter, until_ns);
+            if (now_ns < deadline_ns)
+                doze(courier, waiter, until_ns);
             continue;
         }
         bool has_moved = pyc_courier_pump(courier, &is_midway);

@@ -7,6 +7,7 @@ import pytest
 
 import pyc10d
 import pyc10d.rpc
+import pyc10d.tensor
 from jobs import pyc10d_run, run_script
 
 ROOT = Path(__file__).parent.parent
@@ -34,7 +35,10 @@ def test_links_lead_somewhere(page):
 def test_every_public_name_and_variable_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
     sources = "".join(path.read_text() for path in (ROOT / "pyc10d").rglob("*.py"))
-    names = {*pyc10d.__all__, *pyc10d.rpc.__all__, *re.findall(r"PYC10D_[A-Z_]+", sources)} - {
-        "__version__"
-    }
+    names = {
+        *pyc10d.__all__,
+        *pyc10d.rpc.__all__,
+        *pyc10d.tensor.__all__,
+        *re.findall(r"PYC10D_[A-Z_]+", sources),
+    } - {"__version__"}
     assert not {name for name in names if not re.search(rf"\b{name}\b", manual)}

@@ -8,7 +8,7 @@ ROOT = Path(__file__).parent.parent
 C_LAYERS = ["include", "base", "reduce", "schedule", "transport", "host", "engine", "api"]
 PYTHON_LAYERS = [
     *("_version", "errors", "_timeouts", "_torch", "_pickling", "reduce_op", "futures", "_native"),
-    *("_net", "store", "rendezvous", "group", "rpc"),
+    *("_net", "store", "rendezvous", "group", "rpc", "tensor", "autograd", "optim", "nn"),
     *("__init__", "cli", "__main__"),
 ]
 

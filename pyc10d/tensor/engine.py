@@ -1,0 +1,74 @@
+"""The backward pass. It keeps its state to itself, so threads may run it on one graph at once."""
+
+import collections
+from collections.abc import Sequence
+
+import numpy as np
+
+from pyc10d.tensor import fusion
+from pyc10d.tensor.graph import Array, Leaf, Node, Vertex
+
+
+def _count_uses(roots: Sequence[Vertex]) -> collections.Counter[Vertex]:
+    uses = collections.Counter(roots)
+    unvisited = list(uses)
+    while unvisited:
+        vertex = unvisited.pop()
+        for _, each in vertex.edges if isinstance(vertex, Node) else ():
+            uses[each] += 1
+            if uses[each] == 1:
+                unvisited.append(each)
+    return uses
+
+
+def _undo_broadcasting(gradient: Array, vertex: Vertex, node: Node) -> Array:
+    shape, extra = vertex.shape, gradient.ndim - len(vertex.shape)
+    if gradient.shape == shape:
+        return gradient
+    if extra < 0 or any(
+        n not in (1, m) for n, m in zip(shape, gradient.shape[extra:], strict=True)
+    ):
+        raise ValueError(
+            f"{node!r} gave a gradient of shape {gradient.shape} for an input of {shape}"
+        )
+    axes = (*range(extra), *(extra + axis for axis, length in enumerate(shape) if length == 1))
+    return np.asarray(gradient.sum(axes)).reshape(shape)
+
+
+def leaf_gradients(
+    seeds: Sequence[tuple[Vertex, Array]], retain_graph: bool, fuses: bool = True
+) -> dict[Leaf, Array]:
+    """The results may share memory with each other, and may be read-only."""
+    uses = _count_uses([vertex for vertex, _ in seeds])
+    awaited, totals = dict(uses), dict[Vertex, Array]()
+    ready: list[Vertex] = []
+    found: dict[Leaf, Array] = {}
+
+    def add(vertex: Vertex, gradient: Array) -> None:
+        totals[vertex] = np.asarray(totals[vertex] + gradient) if vertex in totals else gradient
+        awaited[vertex] -= 1
+        if not awaited[vertex]:
+            ready.append(vertex)
+
+    for vertex, gradient in seeds:
+        add(vertex, gradient)
+    while ready:
+        vertex = ready.pop()
+        gradient = totals.pop(vertex)
+        for hook in vertex.hooks:
+            gradient = hook(gradient)
+        if isinstance(vertex, Leaf):
+            found[vertex] = gradient
+            continue
+        assert isinstance(vertex, Node)
+        chain = fusion.chain_from(vertex, uses) if fuses else [vertex]
+        parts = (
+            fusion.run(chain, gradient)
+            if chain[1:]
+            else vertex.gradients(gradient, vertex.checked_saved())
+        )
+        for (_, each), part in zip(chain[-1].edges, parts, strict=True):
+            add(each, _undo_broadcasting(part, each, chain[-1]))
+        for node in () if retain_graph else chain:
+            node.release()
+    return found

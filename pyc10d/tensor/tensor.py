@@ -1,0 +1,388 @@
+"""An array that records how it was computed."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pyc10d.tensor import engine
+from pyc10d.tensor.graph import Array, Leaf, Node, Op, Version, Vertex, is_grad_enabled, no_grad
+from pyc10d.tensor.table import OPS
+
+# Guards every `.grad` and list of hooks.
+_lock = threading.RLock()
+
+
+def _plain(value: Any) -> Any:
+    """Python's numbers stay as they are, so that they do not widen a dtype."""
+    if isinstance(value, Tensor):
+        return value._array
+    return value if isinstance(value, int | float) else np.asarray(value)
+
+
+def _shape(values: tuple[Any, ...]) -> tuple[int, ...]:
+    return tuple(values[0]) if len(values) == 1 and np.ndim(values[0]) else values
+
+
+def apply(op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Tensor:
+    arrays = [_plain(each) for each in inputs]
+    result = Tensor(op.forward(*arrays, **options))
+    tensors = [each for each in inputs if isinstance(each, Tensor)]
+    for each in tensors:
+        if np.may_share_memory(result._array, each._array):
+            result._version = each._version
+    edges = [
+        (index, each._vertex)
+        for index, each in enumerate(inputs)
+        if isinstance(each, Tensor) and each._vertex is not None and op.rule_for(index)
+    ]
+    if edges and is_grad_enabled() and result.dtype.kind == "f":
+        named = dict(zip(("x", "y"), inputs, strict=False)) | {"out": result}
+        saved = {name: arrays if name == "inputs" else _plain(named[name]) for name in op.saves}
+        kept = [*tensors, result] if "inputs" in op.saves else [named[name] for name in op.saves]
+        versions = [each._version for each in kept if isinstance(each, Tensor)]
+        options = options | {"shapes": [np.shape(array) for array in arrays]}
+        result._vertex = op.node_type(result._array, edges, saved, options, versions)
+    return result
+
+
+class HookHandle:
+    """`remove()` takes a hook off again."""
+
+    def __init__(self, remove: Callable[[], None]) -> None:
+        self.remove = remove
+
+
+class Tensor:
+    """A NumPy array, which is not copied, with torch's methods and reverse-mode gradients."""
+
+    __slots__ = ("__weakref__", "_array", "_version", "_vertex")
+    __array_ufunc__ = None  # so that `array * tensor` comes here, and is recorded
+
+    def __init__(self, array: Any, requires_grad: bool = False) -> None:
+        self._array: Array = np.asarray(array)
+        if self._array.dtype.kind not in "biuf":
+            raise TypeError(f"a Tensor holds real numbers or bools, not {self._array.dtype}")
+        self._version: Version = array._version if isinstance(array, Tensor) else Version()
+        self._vertex: Vertex | None = None
+        if requires_grad:
+            self.requires_grad_()
+
+    if TYPE_CHECKING:  # the methods that are generated below
+
+        def __getattr__(self, name: str) -> Callable[..., Tensor]: ...
+
+    # ---- The array ----
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape: tuple[int, ...] = self._array.shape
+        return shape
+
+    @property
+    def ndim(self) -> int:
+        return self._array.ndim
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._array.dtype
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def numel(self) -> int:
+        return self._array.size
+
+    def item(self) -> Any:
+        return self._array.item()
+
+    def tolist(self) -> Any:
+        return self._array.tolist()
+
+    def numpy(self) -> Array:
+        """The array itself. Writes to it are not noticed."""
+        return self._array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._array.__dlpack_device__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self._array, self.requires_grad)
+
+    def __repr__(self) -> str:
+        origin = (
+            f", grad_fn={self.grad_fn!r}"
+            if self.grad_fn
+            else ", requires_grad=True" * self.requires_grad
+        )
+        return f"Tensor({np.array2string(self._array, separator=', ', prefix='Tensor(')}{origin})"
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self._array)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    # ---- Gradients ----
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._vertex is not None
+
+    @requires_grad.setter
+    def requires_grad(self, is_wanted: bool) -> None:
+        self.requires_grad_(is_wanted)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        if requires_grad and self.dtype.kind != "f":
+            raise TypeError(f"only floats can have a gradient, not {self.dtype}; convert first")
+        if not requires_grad and not self.is_leaf:
+            raise RuntimeError("only a leaf can stop needing a gradient; use detach()")
+        self._vertex = (self._vertex or Leaf(self._array)) if requires_grad else None
+        return self
+
+    @property
+    def grad_fn(self) -> Node | None:
+        return self._vertex if isinstance(self._vertex, Node) else None
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.grad_fn is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        """What backward passes have added up for this leaf. Set it to None to start again."""
+        return self._vertex.grad if isinstance(self._vertex, Leaf) else None
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        if isinstance(self._vertex, Leaf):
+            self._vertex.grad = None if gradient is None else Tensor(self._fitting(gradient))
+        elif gradient is not None:
+            raise RuntimeError("only a leaf that requires a gradient has a .grad")
+
+    def _fitting(self, gradient: Any) -> Array:
+        if np.shape(gradient) != self.shape:
+            raise ValueError(
+                f"the gradient must have the shape {self.shape}, not {np.shape(gradient)}"
+            )
+        return np.asarray(gradient, self.dtype)
+
+    def _recorded(self) -> Vertex:
+        if self._vertex is None:
+            raise RuntimeError(
+                "this tensor has no gradient: it was not computed from one with "
+                "requires_grad=True, or was computed under no_grad()"
+            )
+        return self._vertex
+
+    def detach(self) -> Tensor:
+        """The same memory, outside the graph."""
+        return Tensor(self)
+
+    def register_hook(self, hook: Callable[[Tensor], Any]) -> HookHandle:
+        """Calls `hook(gradient)` once a pass. A result other than None replaces the gradient."""
+        vertex, like = self._recorded(), Tensor(np.broadcast_to(self.dtype.type(0), self.shape))
+
+        def on_array(gradient: Array) -> Array:
+            shown = gradient.view()
+            shown.flags.writeable = False  # other tensors' gradients may be the same memory
+            replacement = hook(Tensor(shown))
+            return gradient if replacement is None else like._fitting(replacement)
+
+        def remove() -> None:
+            with _lock:
+                vertex.hooks = tuple(each for each in vertex.hooks if each is not on_array)
+
+        with _lock:
+            vertex.hooks += (on_array,)
+        return HookHandle(remove)
+
+    def backward(self, gradient: Any = None, retain_graph: bool | None = None) -> None:
+        """Adds this tensor's gradient to the `.grad` of each leaf that it was computed from."""
+        vertex = self._recorded()
+        if gradient is None and self.numel() != 1:
+            raise ValueError(
+                f"a tensor of shape {self.shape} needs a gradient to start from; "
+                "pass one, or sum() first"
+            )
+        seed = np.ones(self.shape, self.dtype) if gradient is None else self._fitting(gradient)
+        with no_grad():
+            found = engine.leaf_gradients([(vertex, seed)], bool(retain_graph))
+        with _lock:
+            for leaf, part in found.items():
+                if leaf.grad is None:
+                    leaf.grad = Tensor(part.copy())
+                else:
+                    leaf.grad.add_(part)
+
+    # ---- In place ----
+
+    def _writable(self, other: Any = None) -> Array:
+        if is_grad_enabled() and (self.requires_grad or getattr(other, "requires_grad", False)):
+            raise RuntimeError(
+                "a change in place is not recorded; make it under no_grad(), or make a new tensor"
+            )
+        self._version.writes += 1
+        return self._array
+
+    def _update(self, ufunc: np.ufunc, other: Any) -> Tensor:
+        ufunc(self._array, _plain(other), out=self._writable(other))
+        return self
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._writable(value)[_key(key)] = _plain(value)
+
+    def copy_(self, source: Any) -> Tensor:
+        self[...] = source
+        return self
+
+    def zero_(self) -> Tensor:
+        return self.copy_(0)
+
+    # ---- Ops whose arguments differ from the table's ----
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return apply(OPS["index"], [self], {"key": _key(key)})
+
+    def gather(self, dim: int, index: Any) -> Tensor:
+        return apply(OPS["gather"], [self, index], {"dim": dim})
+
+    def where(self, condition: Any, other: Any) -> Tensor:
+        return apply(OPS["where"], [condition, self, other], {})
+
+    def masked_fill(self, mask: Any, value: float) -> Tensor:
+        return apply(OPS["where"], [mask, self.dtype.type(value), self], {})
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return apply(OPS["reshape"], [self], {"shape": _shape(shape)})
+
+    view = reshape
+
+    def permute(self, *dims: Any) -> Tensor:
+        return apply(OPS["permute"], [self], {"dims": _shape(dims)})
+
+    def transpose(self, dim0: int, dim1: int) -> Tensor:
+        dims = list(range(self.ndim))
+        dims[dim0], dims[dim1] = dims[dim1], dims[dim0]
+        return self.permute(dims)
+
+    @property
+    def T(self) -> Tensor:
+        return self.permute(range(self.ndim)[::-1])
+
+    def unsqueeze(self, dim: int) -> Tensor:
+        return self.reshape(np.expand_dims(self._array, dim).shape)
+
+    def squeeze(self, dim: int | None = None) -> Tensor:
+        return (
+            self
+            if dim is not None and self.shape[dim] != 1
+            else self.reshape(self._array.squeeze(dim).shape)
+        )
+
+    def flatten(self, start_dim: int = 0) -> Tensor:
+        return self.reshape(*self.shape[:start_dim], math.prod(self.shape[start_dim:]))
+
+    def var(self, dim: Any = None, *, correction: int = 1, keepdim: bool = False) -> Tensor:
+        centred = self.sub(self.mean(dim, keepdim=True))
+        total = centred.mul(centred).sum(dim, keepdim)
+        return total.div(self.numel() / total.numel() - correction)
+
+    def argmax(self, dim: int | None = None) -> Tensor:
+        return Tensor(self._array.argmax(dim))
+
+
+def _key(key: Any) -> tuple[Any, ...]:
+    """Index arrays are copied, since the backward pass needs them as they were."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return tuple(
+        np.array(each) if isinstance(each, Tensor | list | np.ndarray) else each for each in parts
+    )
+
+
+def _method_for(op: Op, input_count: int) -> Callable[..., Tensor]:
+    """Takes that many inputs, and then the options of `op.forward`, by position or by name."""
+    parameters = (
+        []
+        if isinstance(op.forward, np.ufunc)
+        else list(inspect.signature(op.forward).parameters.values())
+    )
+    signature = inspect.Signature(parameters[input_count:])
+
+    def function(*given: Any, **named: Any) -> Tensor:
+        if len(given) < input_count:
+            raise TypeError(f"{op.name}() takes {input_count} inputs, not {len(given)}")
+        if len(given) == input_count and not named and not signature.parameters:
+            return apply(op, given, {})
+        options = signature.bind(*given[input_count:], **named)
+        options.apply_defaults()
+        return apply(op, given[:input_count], dict(options.arguments))
+
+    function.__name__ = function.__qualname__ = op.name
+    return function
+
+
+def _add_operator(symbol: str, name: str, ufunc: np.ufunc) -> None:
+    def augmented(self: Tensor, other: Any) -> Tensor:
+        """In a recorded computation, `x += y` is `x = x + y`."""
+        is_recorded = self.grad_fn or (
+            getattr(other, "requires_grad", False) and not self.requires_grad
+        )
+        return (
+            apply(OPS[name], [self, other], {})
+            if is_recorded and is_grad_enabled()
+            else self._update(ufunc, other)
+        )
+
+    setattr(Tensor, f"__{symbol}__", getattr(Tensor, name))
+    setattr(Tensor, f"__r{symbol}__", lambda self, other: apply(OPS[name], [other, self], {}))
+    if name != "matmul":
+        setattr(Tensor, f"__i{symbol}__", augmented)
+        setattr(Tensor, f"{name}_", lambda self, other: self._update(ufunc, other))
+
+
+def _add_comparison(symbol: str) -> None:
+    method = f"__{symbol}__"
+    setattr(Tensor, method, lambda self, other: Tensor(getattr(self._array, method)(_plain(other))))
+
+
+def _generate_methods() -> None:
+    for name, op in OPS.items():
+        if name not in ("index", "cat") and name not in vars(Tensor):
+            count = op.forward.nin if isinstance(op.forward, np.ufunc) else 1
+            setattr(Tensor, name, _method_for(op, count))
+    for name in ("add", "sub", "mul", "div", "pow", "matmul"):
+        ufunc = OPS[name].forward
+        assert isinstance(ufunc, np.ufunc)
+        _add_operator("truediv" if name == "div" else name, name, ufunc)
+    for symbol in ("eq", "ne", "lt", "le", "gt", "ge"):
+        _add_comparison(symbol)
+    for name in ("neg", "abs"):
+        setattr(Tensor, f"__{name}__", getattr(Tensor, name))
+
+
+_generate_methods()

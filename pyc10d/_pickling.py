@@ -7,6 +7,7 @@ import io
 import pickle
 import sys
 from collections import ChainMap
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +16,8 @@ import numpy as np
 from pyc10d import _torch
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+# Sees each object first, as Pickler.reducer_override does.
+Override = Callable[[object], Any]
 
 # Copying less than this costs less than a transfer of its own.
 _SMALLEST_APART_BYTES = 32 << 10
@@ -52,16 +55,25 @@ def _reduce_tensor(tensor: Any) -> Any:
     return _rebuild_tensor, (memory, _torch.dtype_name(tensor), tensor.requires_grad)
 
 
-@functools.lru_cache(maxsize=4)
-def _pickler_type(base: Any, tensor_type: type | None) -> type[pickle.Pickler]:
+@functools.lru_cache(maxsize=8)
+def _pickler_type(base: Any, tensor_type: type | None, is_overridden: bool) -> Any:
     reducers: dict[type, Any] = {np.ndarray: _reduce_array}
     if tensor_type is not None:
         reducers[tensor_type] = _reduce_tensor
     inherited: Any = base.dispatch_table if base is not pickle.Pickler else copyreg.dispatch_table
-    return type("Pickler", (base,), {"dispatch_table": ChainMap(reducers, inherited)})
+    members: dict[str, Any] = {"dispatch_table": ChainMap(reducers, inherited)}
+    fallback = getattr(base, "reducer_override", None)
+
+    def reducer_override(pickler: Any, value: object) -> Any:
+        reduced = pickler.override(value)
+        return fallback(pickler, value) if fallback and reduced is NotImplemented else reduced
+
+    if is_overridden:
+        members["reducer_override"] = reducer_override
+    return type("Pickler", (base,), members)
 
 
-def _pack_with(base: Any, value: object) -> list[Any]:
+def _pack_with(base: Any, value: object, override: Override | None) -> list[Any]:
     stream, parts = io.BytesIO(), [b""]
 
     def stays_inside(buffer: Any) -> bool:
@@ -70,20 +82,23 @@ def _pack_with(base: Any, value: object) -> list[Any]:
             parts.append(memory)
         return bool(memory.nbytes < _SMALLEST_APART_BYTES)
 
-    pickler_type = _pickler_type(base, getattr(sys.modules.get("torch"), "Tensor", None))
-    pickler_type(stream, 5, buffer_callback=stays_inside).dump(value)
+    tensor_type = getattr(sys.modules.get("torch"), "Tensor", None)
+    pickler_type = _pickler_type(base, tensor_type, override is not None)
+    pickler = pickler_type(stream, 5, buffer_callback=stays_inside)
+    pickler.override = override
+    pickler.dump(value)
     parts[0] = stream.getvalue()
     return parts
 
 
-def pack_buffers(value: object) -> list[Any]:
+def pack_buffers(value: object, override: Override | None = None) -> list[Any]:
     """The pickle, and then the arrays' memory. Only what has no name goes through cloudpickle."""
     try:
-        return _pack_with(pickle.Pickler, value)
+        return _pack_with(pickle.Pickler, value, override)
     except (pickle.PicklingError, AttributeError):
         import cloudpickle
 
-        return _pack_with(cloudpickle.Pickler, value)
+        return _pack_with(cloudpickle.Pickler, value, override)
 
 
 def pack(value: object) -> list[Bytes]:

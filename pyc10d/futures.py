@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import functools
 import logging
 import sys
 import threading
@@ -140,7 +142,9 @@ class Future(Generic[T]):
     def _react(self, callback: Callable[[Any], Any], child: Future[Any] | None) -> None:
         if not callable(callback):
             raise TypeError(f"callback must be a function that takes the future, not {callback!r}")
-        reaction = (callback, child)
+        # As in asyncio, it sees the context variables of the code that added it.
+        run: Callable[..., Any] = contextvars.copy_context().run
+        reaction = (functools.partial(run, callback), child)
         with self._lock:
             if not self._done:
                 self._reactions.append(reaction)

@@ -22,7 +22,7 @@ from pyc10d._native import raise_last_error
 from pyc10d._native.courier import FOREVER_NS, MARKED, REPLIES, REQUESTS, TOO_LARGE, Courier
 from pyc10d.errors import DistError, DistTimeoutError, PeerLostError
 from pyc10d.rendezvous.join import Job
-from pyc10d.rpc import failures, invocation, wire
+from pyc10d.rpc import escort, failures, invocation, wire
 from pyc10d.rpc.failures import Failure, RemoteError
 from pyc10d.rpc.options import WorkerInfo
 from pyc10d.rpc.ownership import Ticket
@@ -68,6 +68,9 @@ class Agent:
         self._created: collections.deque[tuple[int, int]] = collections.deque()
         self._lost: list[int] = []
         self._has_said_bye: set[int] = set()
+        # The state of the layers above. Each has `lose(rank, error)`, for a worker that is gone.
+        self.extensions: dict[str, Any] = {}
+        self.watch = self._courier.watch
 
     def start(self) -> None:
         self._replace_reply_thread()
@@ -101,9 +104,14 @@ class Agent:
     # ---- Parcels out and in ----
 
     def _seal(
-        self, peer: int, kind: int, value: object, first: list[Any]
+        self, peer: int, kind: int, value: Any, first: list[Any]
     ) -> tuple[int, list[Any], list[Ticket]]:
-        parts = wire.pack(value, first)
+        override = None
+        if (along := escort.current.get()) is not None and kind != wire.FAILURE:
+            override = functools.partial(along.reduce, peer)
+            if kind != wire.RESULT and along.leave_for(peer):
+                value = (*value, along)
+        parts = wire.pack(value, first, override)
         if not first:
             return kind, parts, []
         tickets = self.references.share([each._fork_in(self) for each in first], peer)
@@ -222,12 +230,20 @@ class Agent:
         references: list[Any],
         outcome: invocation.Outcome,
     ) -> None:
+        token = None
         try:
-            result = invocation.call(*self._open(peer, kind, parts, references))
+            request = self._open(peer, kind, parts, references)
+            if len(request) > 3:
+                token, request = escort.current.set(request[3]), request[:3]
+            result = invocation.call(*request)
         except BaseException as error:
             outcome(None, error)
         else:
+            del request
             invocation.deliver(result, outcome)
+        finally:
+            if token is not None:
+                escort.current.reset(token)
 
     def _failure_of(self, error: BaseException) -> Failure:
         if isinstance(error, failures.Relayed):
@@ -303,6 +319,8 @@ class Agent:
         if peer not in self._has_said_bye:
             self._lost.append(peer)
         self._termination.lose(peer)
+        for each in list(self.extensions.values()):
+            self.run_in_pool(functools.partial(each.lose, peer, self._lost_error(peer)))
 
     def _handle_reply(self, peer: int, kind: int, call_id: int, parts: list[Any]) -> None:
         if call_id and kind != core.LOST:
@@ -411,6 +429,8 @@ class Agent:
             for call in self._pending.take_where(lambda _: True):
                 if not call.future.done():
                     call.future.set_exception(DistError("RPC was shut down before the reply came"))
+            for each, worker in itertools.product(list(self.extensions.values()), self.workers):
+                each.lose(worker.id, DistError("RPC was shut down"))
             self._pool.join(_LAST_WORDS_S)
             invocation.loop.stop(_LAST_WORDS_S)
             self.references.clear()

@@ -1,6 +1,7 @@
 """References to values that live on a worker."""
 
 import functools
+import importlib
 import math
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
@@ -142,6 +143,11 @@ class RRef(Generic[T]):
     def _get_future(self) -> Future[Any]:
         """Done once the value exists."""
         return self._creation or self._ask(rpc_async, -1.0, _await_value)
+
+    def backward(self, dist_autograd_ctx_id: int = -1, retain_graph: bool = False) -> None:
+        """`pyc10d.autograd.backward` from the value. Without a context, the owner's local one."""
+        autograd = importlib.import_module("pyc10d.autograd.functions")  # a layer above this one
+        autograd.backward_from(self, dist_autograd_ctx_id, retain_graph)
 
     def rpc_sync(self, timeout: Timeout = -1.0) -> Any:
         """A proxy: `rref.rpc_sync().method(...)` calls the value's method on its owner."""

@@ -41,11 +41,11 @@ def reduce_reference(reference: object) -> tuple[Any, ...]:
     return _arrived, (len(_scope.leaving) - 1,)
 
 
-def pack(value: object, references: list[Any]) -> list[Any]:
+def pack(value: object, references: list[Any], override: _pickling.Override | None) -> list[Any]:
     """Adds the references that it finds."""
     outer, _scope.leaving = _scope.leaving, references
     try:
-        return _pickling.pack_buffers(value)
+        return _pickling.pack_buffers(value, override)
     finally:
         _scope.leaving = outer
 

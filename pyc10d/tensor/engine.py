@@ -1,12 +1,15 @@
 """The backward pass. It keeps its state to itself, so threads may run it on one graph at once."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from pyc10d.tensor import fusion
 from pyc10d.tensor.graph import Array, Leaf, Node, Vertex
+
+# A function for the gradient is called only when all that the earlier seeds allow has run.
+Seed = tuple[Vertex, Array | Callable[[], Array]]
 
 
 def _count_uses(roots: Sequence[Vertex]) -> collections.Counter[Vertex]:
@@ -36,7 +39,7 @@ def _undo_broadcasting(gradient: Array, vertex: Vertex, node: Node) -> Array:
 
 
 def leaf_gradients(
-    seeds: Sequence[tuple[Vertex, Array]], retain_graph: bool, fuses: bool = True
+    seeds: Sequence[Seed], retain_graph: bool, fuses: bool = True
 ) -> dict[Leaf, Array]:
     """The results may share memory with each other, and may be read-only."""
     uses = _count_uses([vertex for vertex, _ in seeds])
@@ -50,9 +53,12 @@ def leaf_gradients(
         if not awaited[vertex]:
             ready.append(vertex)
 
-    for vertex, gradient in seeds:
-        add(vertex, gradient)
-    while ready:
+    unsown = list(reversed(seeds))
+    while ready or unsown:
+        if not ready:
+            vertex, seed = unsown.pop()
+            add(vertex, seed() if callable(seed) else seed)
+            continue
         vertex = ready.pop()
         gradient = totals.pop(vertex)
         for hook in vertex.hooks:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -94,12 +95,13 @@ class Vertex:
 
 
 class Leaf(Vertex):
-    """Holds `.grad`, so that the graph need not refer back to the tensor."""
+    """Holds `.grad`, so that the graph need not keep the tensor alive."""
 
-    __slots__ = ("grad",)
+    __slots__ = ("grad", "tensor")
 
-    def __init__(self, array: Array) -> None:
-        super().__init__(array)
+    def __init__(self, tensor: Any) -> None:
+        super().__init__(tensor._array)
+        self.tensor = weakref.ref(tensor)
         self.grad: Any = None
 
 

@@ -161,7 +161,7 @@ class Tensor:
             raise TypeError(f"only floats can have a gradient, not {self.dtype}; convert first")
         if not requires_grad and not self.is_leaf:
             raise RuntimeError("only a leaf can stop needing a gradient; use detach()")
-        self._vertex = (self._vertex or Leaf(self._array)) if requires_grad else None
+        self._vertex = (self._vertex or Leaf(self)) if requires_grad else None
         return self
 
     @property

@@ -1,0 +1,207 @@
+"""What a context owns on one worker, how it spreads with calls, and how it is freed."""
+
+import math
+import operator
+import threading
+from typing import Any, NamedTuple
+
+from pyc10d import futures
+from pyc10d.autograd.kinds import LocalGraph, Origin, kind_of
+from pyc10d.errors import PeerLostError
+from pyc10d.rpc import current, escort
+from pyc10d.rpc.agent import Agent
+from pyc10d.rpc.functions import async_execution
+
+# An id is its creator's rank, and below that a serial number.
+_SERIAL_BITS = 48
+
+# What a creator had open at one moment: how many contexts it had left, the next id, and the open
+# ids. So a request that a release has overtaken cannot bring a context back, and yet nothing is
+# kept for each context that has ended.
+Census = tuple[float, float, frozenset[int]]
+_NOTHING_ENDED: Census = (0, 0, frozenset())
+_ALL_ENDED: Census = (math.inf, math.inf, frozenset())
+
+
+class Send(NamedTuple):
+    node: Any
+    receiver: int
+
+
+class Context:
+    """Is the escort of the calls that are made in it."""
+
+    def __init__(self, registry: "Registry", context_id: int, is_open: bool = True) -> None:
+        self.registry, self.id, self.is_open = registry, context_id, is_open
+        self.callees: set[int] = set()
+        self.sends: dict[int, Send] = {}
+        self.gradients: dict[Any, Any] = {}
+        self.passes: dict[tuple[int, int], Any] = {}  # by their leader's rank and time
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _join, (self.id,)
+
+    def leave_for(self, peer: int) -> bool:
+        with self.registry.lock:
+            self.callees.add(peer)
+            return self.is_open
+
+    def reduce(self, peer: int, value: Any) -> Any:
+        if (kind := kind_of(value)) is None or not value.requires_grad or not self.is_open:
+            return NotImplemented
+        time = self.registry.tick()
+        if (node := kind.send_node(value, time)) is None:
+            return NotImplemented
+        with self.registry.lock:
+            if self.is_open:
+                self.sends[time] = Send(node, peer)
+        return _receive, (kind, value.detach(), (self.id, self.registry.agent.rank, time))
+
+    def copy_of_gradients(self) -> dict[Any, Any]:
+        return self.gradients.copy()
+
+    def ended_error(self) -> RuntimeError:
+        return RuntimeError(
+            f"autograd context {self.id} has ended; stay inside its block until backward() returns"
+        )
+
+    def free(self) -> None:
+        """Once it is no longer open. Not under the lock, since this may run finalizers."""
+        for running in list(self.passes.values()):
+            running.fail(self.ended_error())
+        self.sends, self.gradients, self.passes = {}, {}, {}
+
+
+class Registry:
+    """One worker's contexts, and its logical clock."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.lock = agent, threading.RLock()
+        self.contexts: dict[int, Context] = {}
+        self._censuses: dict[int, Census] = {}
+        self._next_id, self._left, self._own = agent.rank << _SERIAL_BITS, 0, set[int]()
+        self._time = 0
+
+    def tick(self, seen: int = 0) -> int:
+        """Later than every send that has been made or received here."""
+        with self.lock:
+            time = self._time = max(self._time, seen) + 1
+        return time
+
+    def open(self) -> Context:
+        with self.lock:
+            context_id, self._next_id = self._next_id, self._next_id + 1
+            self._own.add(context_id)
+            opened = self.contexts[context_id] = Context(self, context_id)
+        return opened
+
+    def join(self, context_id: int) -> Context:
+        creator = context_id >> _SERIAL_BITS
+        with self.lock:
+            if (known := self.contexts.get(context_id)) is not None:
+                return known
+            if (census := self._censuses.get(creator)) is None:
+                census = self._censuses[creator] = _NOTHING_ENDED
+                self.agent.watch(creator)
+            joined = Context(self, context_id, context_id >= census[1] or context_id in census[2])
+            if joined.is_open:
+                self.contexts[context_id] = joined
+        return joined
+
+    def require(self, context_id: Any) -> Context:
+        try:
+            found = self.contexts.get(operator.index(context_id))
+        except TypeError:
+            raise TypeError(
+                f"context_id must be the int that autograd.context() gave, not {context_id!r}"
+            ) from None
+        if found is None:
+            raise RuntimeError(
+                f"{self.agent.name(self.agent.rank)} has no autograd context {context_id}: its "
+                "block has been left, or no call from inside it has come here"
+            )
+        return found
+
+    def leave(self, own: Context) -> None:
+        with self.lock:
+            self._own.discard(own.id)
+            self._left += 1
+            census = (self._left, self._next_id, frozenset(self._own))
+        self.release(own.id, census, self.agent.rank)
+
+    def _end(self, context_id: int) -> set[int]:
+        with self.lock:
+            if (ended := self.contexts.pop(context_id, None)) is None:
+                return set()
+            ended.is_open, callees = False, ended.callees.copy()
+        ended.free()
+        return callees
+
+    def release(self, context_id: int, census: Census, sender: int) -> list[futures.Future[Any]]:
+        """Frees the context here, and tells those whom this worker called in it."""
+        creator = context_id >> _SERIAL_BITS
+        with self.lock:
+            if census[0] > self._censuses.get(creator, _NOTHING_ENDED)[0]:
+                self._censuses[creator] = census
+        callees = self._end(context_id) - {self.agent.rank, sender}
+        request: Any = (_release, (context_id, census, self.agent.rank), {})
+
+        def tell_all_if_lost(told: futures.Future[Any]) -> None:
+            # Nobody else knows whom the lost worker called.
+            if isinstance(told._error, PeerLostError):
+                for worker in self.agent.workers:
+                    self._tell(worker.id, request)
+
+        told = [self._tell(callee, request) for callee in callees if current.agent is self.agent]
+        for each in told:
+            each.add_done_callback(tell_all_if_lost)
+        return told
+
+    def _tell(self, peer: int, request: tuple[Any, Any, Any]) -> futures.Future[Any]:
+        token = escort.current.set(None)
+        try:
+            return self.agent.start_call(peer, request, self.agent.timeout_s)
+        finally:
+            escort.current.reset(token)
+
+    def lose(self, worker: int, error: Exception) -> None:
+        """Every worker that has a context watches its creator, so none need be told."""
+        with self.lock:
+            self._censuses[worker] = _ALL_ENDED
+            known = list(self.contexts.values())
+        for each in known:
+            is_orphan = each.id >> _SERIAL_BITS == worker
+            for (leader, _), running in list(each.passes.items()):
+                if is_orphan or leader == worker:
+                    running.fail(error)
+            if is_orphan:
+                self._end(each.id)
+
+
+def registry() -> Registry:
+    agent = current.require()
+    found: Registry = agent.extensions.get(__name__) or agent.extensions.setdefault(
+        __name__, Registry(agent)
+    )
+    return found
+
+
+def gradients_here(context_id: int) -> dict[Any, Any]:
+    """Empty if the context has not come to this worker."""
+    found = registry().contexts.get(context_id)
+    return {} if found is None else found.copy_of_gradients()
+
+
+def _join(context_id: int) -> Context:
+    return registry().join(context_id)
+
+
+def _receive(kind: type[LocalGraph], detached: Any, origin: Origin) -> Any:
+    registry().tick(origin[2])
+    return kind.under_receive_node(detached, origin)
+
+
+@async_execution
+def _release(context_id: int, census: Census, sender: int) -> futures.Future[None]:
+    """Answers only when its own callees have, so that dying in between shows as a failed call."""
+    return futures.collect_all(registry().release(context_id, census, sender)).then(lambda _: None)

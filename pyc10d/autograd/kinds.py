@@ -1,0 +1,65 @@
+"""All that the protocol knows of tensors. There is one implementation for each kind of them."""
+
+import functools
+import importlib
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from pyc10d import _torch
+from pyc10d.tensor import Tensor
+
+# Names a send node: its context, its worker, and that worker's logical time when it was made.
+Origin = tuple[int, int, int]
+
+OUTSIDE_A_PASS = (
+    "this tensor came through RPC in an autograd context, so a local backward() cannot reach its "
+    "sources. Call pyc10d.autograd.backward(context_id, [loss]), or detach() what was received."
+)
+
+
+class Exchange(Protocol):
+    """How gradients enter and leave one worker's part of a backward pass."""
+
+    def take(self, time: int) -> Any:
+        """Waits for the gradient of the send node that was made at that time."""
+
+    def give(self, origin: Origin, gradient: Any) -> None:
+        """Passes on the gradient of a receive node."""
+
+    def flush(self) -> None:
+        """Says that nothing more will be given."""
+
+
+class LocalGraph(Protocol):
+    """The part of one worker's graph that one backward pass reaches."""
+
+    @staticmethod
+    def send_node(tensor: Any, time: int) -> Any:
+        """Holds on to where the tensor's gradient goes now. None if nothing is being recorded."""
+
+    @staticmethod
+    def under_receive_node(detached: Any, origin: Origin) -> Any: ...
+
+    def add_roots(self, roots: Sequence[Any]) -> list[Origin]:
+        """Returns the origins of the receive nodes that were not reached before."""
+
+    def add_sends(self, nodes: dict[int, Any]) -> list[Origin]:
+        """Likewise, for send nodes by their time."""
+
+    def run(self, exchange: Exchange, retain_graph: bool, gradients: dict[Any, Any]) -> None:
+        """Runs each node once, and adds to the leaves' `gradients`.
+
+        It takes the sends' gradients newest first, and each only when no other node can run.
+        """
+
+
+@functools.cache
+def _implementation(module: str) -> type[LocalGraph]:
+    kind: type[LocalGraph] = importlib.import_module(f"pyc10d.autograd.{module}").Graph
+    return kind
+
+
+def kind_of(value: object) -> type[LocalGraph] | None:
+    if isinstance(value, Tensor):
+        return _implementation("numpy_graph")
+    return _implementation("torch_graph") if _torch.is_tensor(value) else None

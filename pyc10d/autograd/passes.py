@@ -1,0 +1,199 @@
+"""The protocol of a backward pass. docs/autograd-design.md says why it ends, and is right.
+
+The leader first has every worker mark what the loss reaches. Then gradients go straight from
+worker to worker. The first to come starts a worker's part, and its call is answered when that part
+and all that it started have finished.
+"""
+
+import collections
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from pyc10d import futures
+from pyc10d.autograd import contexts
+from pyc10d.autograd.contexts import Context
+from pyc10d.autograd.kinds import LocalGraph, Origin
+from pyc10d.errors import DistError, DistTimeoutError
+
+# The context's id, and the leader's rank and logical time.
+PassId = tuple[int, int, int]
+
+
+class Part:
+    """One worker's part of one pass. It is the Exchange of its graph."""
+
+    def __init__(
+        self, context: Context, pass_id: PassId, kind: type[LocalGraph], retain: bool
+    ) -> None:
+        self._context, self._id, self._retains = context, pass_id, retain
+        self._agent = context.registry.agent
+        self.graph, self.lock = kind(), threading.Lock()
+        self.is_started = False
+        self._receivers: dict[int, int] = {}  # by the time of the send
+        self._arrived: dict[int, Any] = {}
+        self._outbox: dict[int, dict[int, Any]] = {}
+        self._unanswered = 0
+        self._error: BaseException | None = None
+        self._news: futures.Future[None] | None = None  # while the part's thread waits
+
+    def checked(self, origins: list[Origin]) -> list[Origin]:
+        for context_id, sender, _ in origins:
+            if context_id != self._context.id:
+                raise RuntimeError(
+                    f"the loss depends on a tensor that {self._agent.name(self._agent.rank)} got "
+                    f"from {self._agent.name(sender)} in autograd context {context_id}, not in "
+                    f"{self._context.id}. detach() what is kept from one context to the next."
+                )
+        return origins
+
+    def mark(self, times: list[int]) -> list[Origin]:
+        known = self._context.sends
+        if not all(time in known for time in times):
+            raise self._context.ended_error()
+        self._receivers |= {time: known[time].receiver for time in times}
+        return self.checked(self.graph.add_sends({time: known[time].node for time in times}))
+
+    # ---- From any thread ----
+
+    def _wake(self) -> None:
+        with self.lock:
+            news, self._news = self._news, None
+        if news is not None:
+            news.set_result(None)
+
+    def accept(self, gradients: dict[int, Any]) -> None:
+        self._arrived.update(gradients)
+        self._wake()
+
+    def fail(self, error: BaseException) -> None:
+        with self.lock:
+            self._error = self._error or error
+        if not self.is_started:
+            self._context.passes.pop(self._id[1:], None)
+        self._wake()
+
+    def _note_answer(self, call: futures.Future[Any]) -> None:
+        with self.lock:
+            self._error = self._error or call._error
+            self._unanswered -= 1
+        self._wake()
+
+    # ---- From the part's own thread ----
+
+    def _await(self, time: int | None) -> None:
+        """For that send's gradient, or for all answers, which have timeouts of their own."""
+        timeout_s = self._agent.timeout_s
+        while True:
+            with self.lock:
+                if self._error is not None:
+                    raise self._error
+                if self._unanswered == 0 if time is None else time in self._arrived:
+                    return
+                news = self._news = futures.Future()
+            try:
+                news.wait(None if time is None or timeout_s == math.inf else timeout_s)
+            except DistTimeoutError:
+                assert time is not None
+                late = self._receivers[time]
+                raise DistTimeoutError(
+                    f"no gradient came from {self._agent.name(late)} within {timeout_s:g} s. For "
+                    "a slow backward pass, give init_rpc a longer rpc_timeout.",
+                    [late],
+                ) from None
+
+    def take(self, time: int) -> Any:
+        self.flush()
+        self._await(time)
+        return self._arrived.pop(time)
+
+    def give(self, origin: Origin, gradient: Any) -> None:
+        _, sender, time = origin
+        if sender == self._agent.rank:
+            self._arrived[time] = gradient
+        else:
+            self._outbox.setdefault(sender, {})[time] = gradient
+
+    def flush(self) -> None:
+        while self._outbox:
+            peer, gradients = self._outbox.popitem()
+            with self.lock:
+                self._unanswered += 1
+            request: Any = (_deliver, (self._id, gradients), {})
+            call = self._agent.start_call(peer, request, self._agent.timeout_s)
+            call.add_done_callback(self._note_answer)
+
+    def run(self) -> None:
+        try:
+            self.graph.run(self, self._retains, self._context.gradients)
+            self._await(None)
+        finally:
+            self._context.passes.pop(self._id[1:], None)
+            self._error = None  # its traceback refers to this part
+
+
+def _enter(context: Context, pass_id: PassId, kind: type[LocalGraph], retain: bool) -> Part:
+    with context.registry.lock:
+        if not context.is_open:
+            raise context.ended_error()
+        part: Part | None = context.passes.get(pass_id[1:])
+        if part is None:
+            part = context.passes[pass_id[1:]] = Part(context, pass_id, kind, retain)
+    return part
+
+
+def _find(pass_id: PassId) -> Part | None:
+    context = contexts.registry().contexts.get(pass_id[0])
+    part: Part | None = None if context is None else context.passes.get(pass_id[1:])
+    return part
+
+
+def _mark(pass_id: PassId, kind: type[LocalGraph], retain: bool, times: list[int]) -> list[Origin]:
+    return _enter(contexts.registry().require(pass_id[0]), pass_id, kind, retain).mark(times)
+
+
+def _deliver(pass_id: PassId, gradients: dict[int, Any]) -> None:
+    if (part := _find(pass_id)) is None:
+        return  # it has failed, and an error from here could reach the leader before the cause
+    part.accept(gradients)
+    with part.lock:
+        was_started, part.is_started = part.is_started, True
+    if not was_started:
+        part.run()
+
+
+def _abandon(pass_id: PassId, reason: str) -> None:
+    if (part := _find(pass_id)) is not None:
+        part.fail(DistError(f"the backward pass has been given up, after {reason}"))
+
+
+def lead(context: Context, kind: type[LocalGraph], roots: Sequence[Any], retain: bool) -> None:
+    agent = context.registry.agent
+    pass_id = (context.id, agent.rank, context.registry.tick())
+    own, others = _enter(context, pass_id, kind, retain), set[int]()
+    own.is_started = True
+    try:
+        origins = own.checked(own.graph.add_roots(roots))
+        while origins:
+            times = collections.defaultdict(list)
+            for _, sender, time in origins:
+                times[sender].append(time)
+            origins = own.mark(times.pop(agent.rank)) if agent.rank in times else []
+            others.update(times)
+            requests: list[Any] = [
+                (peer, (_mark, (pass_id, kind, retain, each), {}), agent.timeout_s)
+                for peer, each in times.items()
+            ]
+            calls = [agent.start_call(*request) for request in requests[1:]]
+            if requests:
+                origins += agent.call(*requests[0])  # the quicker way, for the usual lone one
+            for call in calls:
+                origins += call.wait()
+        own.run()
+    except BaseException as error:
+        context.passes.pop(pass_id[1:], None)
+        reason = f"{type(error).__name__} on {agent.name(agent.rank)}"
+        for peer in others:
+            agent.start_call(peer, (_abandon, (pass_id, reason), {}), agent.timeout_s)
+        raise

@@ -1,0 +1,193 @@
+"""Distributed autograd's view of torch's tensors.
+
+A worker's part of a pass is one run of torch's engine, so every node and hook runs once. A send
+node is a root of that run, and waits in its `backward` for its gradient. Among the nodes that are
+ready, the engine picks the highest sequence number. So a send node's is its logical time, and all
+other nodes get higher ones: then it waits only when nothing else can run.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import Function
+
+from pyc10d.autograd.claims import Claim
+from pyc10d.autograd.kinds import OUTSIDE_A_PASS, Exchange, Origin
+
+_ABOVE_ALL_SENDS = 1 << 56
+
+with torch.inference_mode(False):
+    # The input of every receive node, since a node without one would be neither recorded nor run.
+    _ANCHOR = torch.zeros((), requires_grad=True)
+    _NOTHING = torch.zeros(())
+
+
+class _Thread(threading.local):
+    """On CPUs, the engine runs its nodes in the thread that called it."""
+
+    exchange: Exchange | None = None
+    is_accumulating = False
+
+
+_thread = _Thread()
+
+
+def _current_exchange() -> Exchange:
+    if _thread.exchange is None:
+        raise RuntimeError(OUTSIDE_A_PASS)
+    return _thread.exchange
+
+
+class Send(Function):
+    @staticmethod
+    def forward(node: Any, tensor: torch.Tensor, time: int) -> torch.Tensor:
+        node.time = time
+        return _NOTHING.detach()
+
+    @staticmethod
+    def backward(node: Any, *_: Any) -> Any:
+        return _current_exchange().take(node.time), None
+
+
+class Receive(Function):
+    @staticmethod
+    def forward(node: Any, anchor: torch.Tensor, parcel: tuple[torch.Tensor, Origin]) -> Any:
+        """The tensor comes in a tuple: returning an input would forbid changing it in place."""
+        node.origin = parcel[1]
+        node.set_materialize_grads(False)
+        return parcel[0].detach()
+
+    @staticmethod
+    def backward(node: Any, *gradients: Any) -> Any:
+        _current_exchange().give(node.origin, gradients[0])
+        return None, None
+
+
+class Accumulate(Function):
+    """Hands gradients to their leaves. It keeps none, so that torch need not copy them."""
+
+    @staticmethod
+    def forward(node: Any, totals: list[torch.Tensor], *leaves: torch.Tensor) -> torch.Tensor:
+        node.totals = totals
+        return _NOTHING.detach()
+
+    @staticmethod
+    def backward(node: Any, *_: Any) -> Any:
+        totals = (None, *node.totals)
+        node.totals.clear()
+        return totals
+
+
+_send: Any = Send.apply
+_receive: Any = Receive.apply
+_accumulate: Any = Accumulate.apply
+_RECEIVE_NODE, _LEAF_NODE = Receive._backward_cls, torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+
+
+class _OncePerPass:
+    """A leaf's hook has seen the total already when that is accumulated."""
+
+    def __init__(self, hook: Callable[[Any], Any]) -> None:
+        self._hook = hook
+
+    def __call__(self, gradient: Any) -> Any:
+        return None if _thread.is_accumulating else self._hook(gradient)
+
+
+def _add_to_context(leaves: list[Any], totals: list[Any], gradients: dict[Any, Any]) -> None:
+    """Goes through `.grad`, since that is where DistributedDataParallel's hooks look."""
+    with Claim(leaves):
+        kept = [leaf.grad for leaf in leaves]
+        was_accumulating, _thread.is_accumulating = _thread.is_accumulating, True
+        try:
+            for leaf in leaves:
+                leaf.grad = gradients.get(leaf)
+                for key, hook in list((leaf._backward_hooks or {}).items()):
+                    if type(hook) is not _OncePerPass:
+                        leaf._backward_hooks[key] = _OncePerPass(hook)
+            with torch.enable_grad():
+                root = _accumulate(totals, *leaves)
+            _run_engine((root,), (_NOTHING,), False, ())
+            gradients.update((leaf, leaf.grad) for leaf in leaves if leaf.grad is not None)
+        finally:
+            _thread.is_accumulating = was_accumulating
+            for leaf, own in zip(leaves, kept, strict=True):
+                leaf.grad = own
+
+
+def _run_engine(
+    roots: tuple[Any, ...], seeds: tuple[Any, ...], retain_graph: bool, wanted: tuple[Any, ...]
+) -> Any:
+    """torch.autograd.grad, or without `wanted` backward, less the checks that double their cost."""
+    return torch.autograd.Variable._execution_engine.run_backward(
+        roots, seeds, retain_graph, False, wanted, True, not wanted
+    )
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._roots: list[Any] = []
+        self._seeds: list[Any] = []
+        self._leaves: list[Any] = []
+        self._reached: set[Any] = set()
+
+    @staticmethod
+    def send_node(tensor: torch.Tensor, time: int) -> torch.Tensor | None:
+        end: Any = _send(tensor, time)
+        if (node := end.grad_fn) is None:
+            return None
+        node._set_sequence_nr(time)
+        return end  # type: ignore[no-any-return]
+
+    @staticmethod
+    def under_receive_node(detached: torch.Tensor, origin: Origin) -> Any:
+        if torch.is_grad_enabled():
+            return _receive(_ANCHOR, (detached, origin))
+        # Which thread unpickles a result must make no difference.
+        with torch.enable_grad():
+            return _receive(_ANCHOR, (detached, origin))
+
+    def _explore(self, starts: Iterable[Any]) -> list[Origin]:
+        origins, unvisited, reached = [], list(starts), self._reached
+        while unvisited:
+            if (node := unvisited.pop()) is None or node in reached:
+                continue
+            reached.add(node)
+            if type(node) is _LEAF_NODE:
+                if node.variable.requires_grad:
+                    self._leaves.append(node.variable)
+                continue
+            if (number := node._sequence_nr()) < _ABOVE_ALL_SENDS:
+                node._set_sequence_nr(number + _ABOVE_ALL_SENDS)
+            if type(node) is _RECEIVE_NODE:
+                origins.append(vars(node)["origin"])
+            else:
+                unvisited += [each for each, _ in node.next_functions]
+        return origins
+
+    def add_roots(self, roots: Sequence[torch.Tensor]) -> list[Origin]:
+        self._roots += roots
+        self._seeds += map(torch.ones_like, roots)
+        return self._explore(root.grad_fn for root in roots)
+
+    def add_sends(self, nodes: dict[int, Any]) -> list[Origin]:
+        self._roots += nodes.values()
+        self._seeds += [_NOTHING] * len(nodes)
+        return self._explore(end.grad_fn.next_functions[0][0] for end in nodes.values())
+
+    def run(self, exchange: Exchange, retain_graph: bool, gradients: dict[Any, Any]) -> None:
+        outer, _thread.exchange = _thread.exchange, exchange
+        try:
+            wanted = (*self._leaves, _ANCHOR)
+            totals = list(_run_engine(tuple(self._roots), tuple(self._seeds), retain_graph, wanted))
+        finally:
+            _thread.exchange = outer
+        exchange.flush()
+        leaves = [
+            leaf for leaf, total in zip(self._leaves, totals[:-1], strict=True) if total is not None
+        ]
+        if leaves:
+            totals[:] = [total for total in totals[:-1] if total is not None]
+            _add_to_context(leaves, totals, gradients)

@@ -1,0 +1,19 @@
+"""The hook by which something above RPC goes along with calls, and sees what they carry.
+
+An escort is pickled into each request that is made while it is current, so the request names the
+module that the callee needs. There it is current while the function runs and its result is packed.
+"""
+
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+
+class Escort(Protocol):
+    def leave_for(self, peer: int) -> bool:
+        """Is told of each request, and says whether it goes along."""
+
+    def reduce(self, peer: int, value: object) -> Any:
+        """As Pickler.reducer_override, for the objects of a message to `peer`."""
+
+
+current: ContextVar[Escort | None] = ContextVar("escort", default=None)

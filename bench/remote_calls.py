@@ -17,7 +17,7 @@ from typing import Any
 
 from longevity import ALLOWED_GROWTH_KIB, held
 
-from pyc10d import rpc
+from pyc10d import autograd, rpc
 
 TURNS, TURN_SECONDS, BURST = 7, 0.05, 500
 
@@ -31,13 +31,21 @@ def require(condition: object) -> None:
         sys.exit("a call gave a wrong result")
 
 
-def workloads(library: Any, torch: Any) -> dict[str, Callable[[], None]]:
+def workloads(library: Any, gradients: Any, torch: Any) -> dict[str, Callable[[], None]]:
     def there_and_back(value: Any) -> None:
         require(library.rpc_sync("server", identity, (value,))[-1] == value[-1])
 
     def burst() -> None:
         futures = [library.rpc_async("server", identity, (n,)) for n in range(BURST)]
         require(all(future.wait() == n for n, future in enumerate(futures)))
+
+    leaf = torch.ones(16, requires_grad=True)
+
+    def backward() -> None:
+        with gradients.context() as context_id:
+            square = library.rpc_sync("server", torch.square, (leaf,))
+            gradients.backward(context_id, [square.sum()])
+            require(gradients.get_gradients(context_id)[leaf][0] == 2)
 
     return {
         "rpc_sync": functools.partial(there_and_back, (1, 2)),
@@ -46,6 +54,7 @@ def workloads(library: Any, torch: Any) -> dict[str, Callable[[], None]]:
         "remote, to_here": lambda: require(library.remote("server", identity, (1,)).to_here()),
         "1 MiB both ways": functools.partial(there_and_back, torch.rand(2**18)),
         "64 MiB both ways": functools.partial(there_and_back, torch.rand(2**24)),
+        "call, backward": backward,
     }
 
 
@@ -60,6 +69,7 @@ def one_turn(run: Callable[[], None]) -> float:
 
 def compare(name: str, rank: int) -> None:
     import torch
+    import torch.distributed.autograd
     import torch.distributed.rpc
 
     rival: Any = torch.distributed.rpc
@@ -68,7 +78,8 @@ def compare(name: str, rank: int) -> None:
     rival.init_rpc(name, rank=rank, world_size=2)
     if rank == 0:
         print(f"{'microseconds':18}{'pyc10d':>10}{'torch':>10}{'ratio':>7}")
-        ours, theirs = workloads(rpc, torch), workloads(rival, torch)
+        ours = workloads(rpc, autograd, torch)
+        theirs = workloads(rival, torch.distributed.autograd, torch)
         for title in ours:
             turns = [(one_turn(ours[title]), one_turn(theirs[title])) for _ in range(TURNS)]
             own, other = (1e6 * statistics.median(each) for each in zip(*turns, strict=True))

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.datasets import load_digits
 
 import pyc10d
 
@@ -36,6 +35,8 @@ class Dataset(NamedTuple):
 
 def load_data() -> tuple[Dataset, Dataset]:
     """The training set and the test set, the same on every rank."""
+    from sklearn.datasets import load_digits  # takes seconds, which a worker without data can save
+
     images, labels = load_digits(return_X_y=True)
     digits = Dataset((images / 16).astype(np.float32), labels)
     order = np.random.default_rng(0).permutation(len(labels))

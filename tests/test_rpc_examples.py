@@ -3,17 +3,23 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from jobs import PATIENCE_S, pyc10d_run, require, run_script
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
-def output_of(name):
-    return subprocess.check_output([*pyc10d_run(3), EXAMPLES / name], text=True, timeout=PATIENCE_S)
+def output_of(name, size=3):
+    command = [*pyc10d_run(size), EXAMPLES / name]
+    return subprocess.check_output(command, text=True, timeout=PATIENCE_S)
 
 
-def test_parameter_server():
-    assert float(re.search(r"accuracy (.*)%", output_of("parameter_server.py"))[1]) >= 95
+@pytest.mark.parametrize(
+    ("name", "size"), [("parameter_server.py", 3), ("split_digits.py", 2), ("pipeline.py", 3)]
+)
+def test_the_digits_are_learnt(name, size):
+    assert float(re.search(r"accuracy (.*)%", output_of(name, size))[1]) >= 95
 
 
 def test_agent_and_observers():

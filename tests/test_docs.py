@@ -1,14 +1,17 @@
 """Every Python block in the manual is a whole program, and runs."""
 
+import importlib.util
 import re
 from pathlib import Path
 
 import pytest
 
 import pyc10d
+import pyc10d.nn
+import pyc10d.optim
 import pyc10d.rpc
 import pyc10d.tensor
-from jobs import pyc10d_run, run_script
+from jobs import pyc10d_run, require, run_script
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -21,6 +24,8 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("source", EXAMPLES)
 def test_example(source, tmp_path):
+    if "import torch" in source:
+        require(importlib.util.find_spec("torch"), "torch is not installed")
     size, *flags = (re.match(r"# pyc10d run -n (.*)", source) or [None, "2"])[1].split()
     done = run_script(tmp_path, source, pyc10d_run(size) + flags)
     assert done.returncode == 0, done.stderr
@@ -37,6 +42,8 @@ def test_every_public_name_and_variable_is_documented():
     sources = "".join(path.read_text() for path in (ROOT / "pyc10d").rglob("*.py"))
     names = {
         *pyc10d.__all__,
+        *pyc10d.nn.__all__,
+        *pyc10d.optim.__all__,
         *pyc10d.rpc.__all__,
         *pyc10d.tensor.__all__,
         *re.findall(r"PYC10D_[A-Z_]+", sources),

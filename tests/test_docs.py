@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import pyc10d
+import pyc10d.autograd
 import pyc10d.nn
 import pyc10d.optim
 import pyc10d.rpc
@@ -45,6 +46,7 @@ def test_every_public_name_and_variable_is_documented():
         *pyc10d.nn.__all__,
         *pyc10d.optim.__all__,
         *pyc10d.rpc.__all__,
+        *pyc10d.autograd.__all__,
         *pyc10d.tensor.__all__,
         *re.findall(r"PYC10D_[A-Z_]+", sources),
     } - {"__version__"}

@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,13 +64,20 @@ class World:
         tracing.follow(self.job, core)
         return ProcessGroup(core, members.index(self.job.rank))
 
-    def create_group(self, ranks: Sequence[int], timeout_s: float) -> ProcessGroup:
+    def create_group(
+        self,
+        ranks: Sequence[int],
+        timeout_s: float,
+        creation_timeout_s: float | None = None,
+        names: Sequence[int] | None = None,
+    ) -> ProcessGroup:
         """Collective among those ranks alone, who agree on the id by counting."""
         self._creations[tuple(ranks)] += 1
         parent_id = self.groups[0]._core.options.id if self.groups else 0
         identity = (parent_id, list(ranks), self._creations[tuple(ranks)])
+        members = [self.members[rank] for rank in ranks]
         self.groups.append(
-            self._create(identity, [self.members[r] for r in ranks], ranks, timeout_s)
+            self._create(identity, members, names or ranks, timeout_s, creation_timeout_s)
         )
         return self.groups[-1]
 
@@ -174,10 +181,18 @@ def _read_settings() -> None:
     tracing.read_settings()
 
 
-def _found(job: Job, timeout_s: float, backend: str) -> ProcessGroup:
+def found(
+    join: Callable[[], Job],
+    timeout_s: float,
+    backend: str = "pyc10d",
+    names: Sequence[int] | None = None,
+) -> ProcessGroup:
+    """Makes a world, and returns its first group. `names` are what errors call the ranks."""
+    _read_settings()
+    job = join()
     world = World(job, timeout_s, backend, list(range(len(job.peers))))
     try:
-        group = world.create_group(range(len(job.peers)), timeout_s)
+        group = world.create_group(range(len(job.peers)), timeout_s, names=names)
     except BaseException:
         job.node.close()
         raise
@@ -217,15 +232,16 @@ def init_process_group(
     if default is not None and default._core.is_owned:
         raise ValueError("the default group exists already; call destroy_process_group() first")
     name, timeout_s = backend_name(backend), to_seconds(timeout)
-    _read_settings()
-    job = connect.connect(init_method, store, rank, world_size, timeout_s, transport)
-    default = _found(job, timeout_s, name)
+    default = found(
+        lambda: connect.connect(init_method, store, rank, world_size, timeout_s, transport),
+        timeout_s,
+        name,
+    )
 
 
 def from_mpi(comm: Any, timeout: Timeout | None, transport: str | None) -> ProcessGroup:
     timeout_s = to_seconds(timeout)
-    _read_settings()
-    return _found(connect.connect_mpi(comm, timeout_s, transport), timeout_s, "pyc10d")
+    return found(lambda: connect.connect_mpi(comm, timeout_s, transport), timeout_s)
 
 
 def _is_failing() -> bool:

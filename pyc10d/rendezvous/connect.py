@@ -1,9 +1,10 @@
 """The ways into a job."""
 
+import os
 from typing import Any
 
-from pyc10d._net import settings
-from pyc10d.rendezvous import launcher, meeting, mpi, over_mpi, url
+from pyc10d._net import keys, settings
+from pyc10d.rendezvous import launcher, meeting, mpi, on_board, over_mpi, url
 from pyc10d.rendezvous.boards import Board, FileBoard, StoreBoard
 from pyc10d.rendezvous.choice import open_meeting
 from pyc10d.rendezvous.join import Job, join
@@ -27,6 +28,18 @@ def connect(
     )
     return join(
         launch.rank, launch.size, chosen, lambda: open_meeting(launch, board, way.master, timeout_s)
+    )
+
+
+def connect_for_torch(store: Any, rank: int, size: int, timeout_s: float) -> Job:
+    """Unless it was given a key, this takes one from torch's store, and is then as open as that.
+
+    So the job must never serve RPC or the object calls, which unpickle.
+    """
+    key = keys.from_variable() or store.compare_set("pyc10d/key", "", os.urandom(32).hex())
+    own, board = meeting.introduction(rank, size), StoreBoard(store)
+    return join(
+        rank, size, settings.transport(None), lambda: on_board.meet(board, own, timeout_s, key)
     )
 
 

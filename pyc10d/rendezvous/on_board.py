@@ -132,8 +132,8 @@ class _Reader:
         raise ConnectionError("the entry there is an earlier job's")
 
 
-def meet(board: Board, own: Message, timeout_s: float) -> Meeting:
-    notes = _SealedBoard(board, keys.from_variable() or keys.from_user_file())
+def meet(board: Board, own: Message, timeout_s: float, key: bytes | None = None) -> Meeting:
+    notes = _SealedBoard(board, key or keys.from_variable() or keys.from_user_file())
     if own["rank"] == 0:
         return _Poster(notes, own).host(timeout_s)
     return _Reader(notes).visit(own, timeout_s)

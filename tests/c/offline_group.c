@@ -12,6 +12,7 @@ pyc_group *offline_group_create(int32_t rank, int32_t size, const int32_t *hosts
                        .peer_count = size,
                        .epoll_fd = -1,
                        .wake_fd = -1,
+                       .news_fd = -1,
                        .references = 1,
                        .peers = calloc((size_t)size, sizeof *node->peers)};
     CHECK(node->peers);

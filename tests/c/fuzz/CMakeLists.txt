@@ -1,5 +1,5 @@
 # Each target is a test. It runs under libFuzzer if PYC10D_FUZZ_SECONDS is set, else on fixed inputs.
-foreach(name frames envelopes control handshake)
+foreach(name frames envelopes control handshake parcels)
     add_executable(fuzz_${name} fuzz_${name}.c)
     target_link_libraries(fuzz_${name} PRIVATE pyc10d_core test_offline)
     set(arguments)
@@ -18,4 +18,5 @@ foreach(name frames envelopes control handshake)
     list(APPEND fuzz_targets fuzz_${name})
 endforeach()
 target_link_options(fuzz_frames PRIVATE LINKER:--wrap=pyc_group_drive)
+target_link_options(fuzz_parcels PRIVATE LINKER:--wrap=posix_memalign)
 add_custom_target(fuzz_targets DEPENDS ${fuzz_targets})

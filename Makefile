@@ -4,6 +4,8 @@ PYTHON ?= python3
 # ON makes compiler warnings errors.
 WERROR ?= OFF
 JOBS ?= $(shell nproc)
+# How many Python tests run side by side. Much of their time is spent waiting.
+TEST_WORKERS ?= 4
 # For each libFuzzer target.
 FUZZ_SECONDS ?= 120
 CLANG ?= $(firstword $(shell command -v clang) $(wildcard /usr/bin/clang-[0-9]*) clang)
@@ -71,7 +73,7 @@ demo: build $(VENV)/requirements-examples.txt
 test: test-python test-c
 
 test-python: build $(VENV)/requirements-test.txt mpirun
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n $(TEST_WORKERS)
 
 mpirun: venv
 	@command -v mpirun > /dev/null || \

@@ -26,8 +26,11 @@ import pyc10d
 PATIENCE_S = 120
 
 # Ranks fork from a server that has done the imports, and has no threads and no job of its own.
+# Python 3.11's server lacks our sys.path and ignores what it cannot import, so name only packages.
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["jobs", "ml_dtypes"])
+_context.set_forkserver_preload(
+    ["pyc10d", "pyc10d.rpc", "pytest", "hypothesis.strategies", "cloudpickle", "ml_dtypes"]
+)
 
 
 @dataclass
@@ -149,9 +152,14 @@ def sums_of_ranks(size):
 
 
 def free_port():
-    """Below the range from which the kernel hands ports to whoever asks next."""
+    """Below the range from which the kernel hands ports to whoever asks next.
+
+    Tests that run side by side draw from different ports.
+    """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
     while True:
-        port = random.SystemRandom().randrange(21000, 32000)
+        port = random.SystemRandom().randrange(21000 + worker, 32000, workers)
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
 

@@ -30,6 +30,24 @@ pyc10d.all_reduce(x)
 print(x.tolist())
 """
 
+# An object is reused if its source is the same after preprocessing, so each build needs every file.
+COMPILER = """#!/bin/sh -e
+compile() {{ {compiler} "$@" -Og -g0; }}
+for word; do
+    [ "$previous" != -o ] || output=$word
+    previous=$word
+done
+case $output in *.o) ;; *) compile "$@"; exit ;; esac
+compile "$@" -E -P
+known=$(dirname "$0")/$(sha256sum < "$output" | cut -d ' ' -f 1)
+[ ! -e "$known" ] || exec cp "$known" "$output"
+compile "$@"
+cp "$output" "$known.$$"
+mv "$known.$$" "$known"
+"""
+
+pytestmark = pytest.mark.xdist_group("install")
+
 
 def run(*command, cwd):
     # A git hook's variables would aim these commands at the real repository.
@@ -59,7 +77,7 @@ def quick_compiler(tmp_path_factory):
     """
     wrapper = tmp_path_factory.mktemp("compiler") / "cc"
     compiler = os.environ.get("CC") or sysconfig.get_config_var("CC")
-    wrapper.write_text(f'#!/bin/sh\nexec {compiler} "$@" -Og -g0\n')
+    wrapper.write_text(COMPILER.format(compiler=compiler))
     wrapper.chmod(0o755)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CC", shlex.quote(str(wrapper)))

@@ -10,6 +10,8 @@ import pytest
 
 EXAMPLE = Path(__file__).parents[1] / "examples/train_digits.py"
 
+pytestmark = pytest.mark.xdist_group("digits")
+
 
 def train(ranks, *arguments):
     launcher = ["-m", "pyc10d", "run", "-n", str(ranks)] if ranks > 1 else []

@@ -24,6 +24,12 @@ def is_tensor(candidate: object) -> bool:
     return isinstance(candidate, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def enable_grad() -> None:
+    """For this thread, and for good."""
+    if set_mode := getattr(sys.modules.get("torch._C"), "_set_grad_enabled", None):
+        set_mode(True)
+
+
 def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 

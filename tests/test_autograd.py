@@ -1,11 +1,13 @@
 """Distributed autograd between real workers, on both kinds of tensor."""
 
 import collections
+import gc
 import os
 import random
 import signal
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -379,6 +381,68 @@ def test_gradients_are_never_dropped_in_silence(kind):
             assert not autograd.get_gradients(context_id)
         with autograd.context() as context_id, pytest.raises(RuntimeError, match="detach"):
             autograd.backward(context_id, [kept.sum()])
+
+    drive(run)
+
+
+@rpc.functions.async_execution
+def square_completed_without_grad(kind, x):
+    future, result = futures.Future(), square(x)
+
+    def complete():
+        while not future._reactions:
+            time.sleep(0.001)
+        with kind.no_grad():
+            future.set_result(result)
+
+    threading.Thread(target=complete).start()
+    return future
+
+
+def test_a_result_is_recorded_whichever_thread_sends_it(kind):
+    def run():
+        x = kind.leaf([3.0])
+        with autograd.context() as context_id:
+            y = rpc.rpc_sync("w1", square_completed_without_grad, (kind, x))
+            autograd.backward(context_id, [y.sum()])
+            return gradient_of(x, context_id)
+
+    assert drive(run) == [6.0]
+
+
+def test_torchs_grad_mode_does_not_outlast_a_call(monkeypatch):
+    use_torch(monkeypatch)
+
+    def run():
+        import torch
+
+        rpc.rpc_sync("w1", torch._C._set_grad_enabled, (False,))
+        return rpc.rpc_sync("w1", torch.is_grad_enabled)
+
+    assert drive(run, num_worker_threads=1)
+
+
+def two_results(x):
+    early, late = x * 2, x * 3
+    held["witness"] = weakref.ref(hook := lambda gradient: gradient)
+    early.register_hook(hook)
+    late.register_hook(refuse)
+    return early, late
+
+
+def is_witness_gone():
+    gc.collect()
+    return held["witness"]() is None
+
+
+def test_a_failed_pass_keeps_no_graph(kind):
+    def run():
+        with autograd.context() as context_id:
+            early, late = rpc.rpc_sync("w1", two_results, (kind.leaf([1.0]),))
+            with pytest.raises(KeyError):
+                autograd.backward(context_id, [(early + late).sum()])
+        while not rpc.rpc_sync("w1", is_witness_gone):
+            time.sleep(0.01)
 
     drive(run)
 

@@ -1,3 +1,4 @@
+import array
 import pickle
 import tracemalloc
 import weakref
@@ -191,3 +192,30 @@ def test_collectives_work_on_tensors_in_place():
         return x.grad.tolist()
 
     assert run(body, 2) == [[3, 3]] * 2
+
+
+@pytest.mark.parametrize("index", [(0, 0, 1), [0, 0, 1], array.array("q", [0, 0, 1])])
+def test_repeated_indices_add_up_whatever_holds_them(index):
+    x = leaf(1, 2, 3)
+    x[index,].sum().backward()
+    assert x.grad.tolist() == [2, 1, 0]
+
+
+def test_no_argument_loses_its_gradient_in_silence():
+    x, fill = leaf(1, 2), Tensor(5.0, requires_grad=True)
+    x.masked_fill(~(x > 1) & (x > 0), fill).sum().backward()
+    assert (x.grad.tolist(), f"{fill.grad:.1f}") == ([0, 1], "1.0")
+    for drop in (lambda: x * [fill, fill], lambda: np.concatenate([x]), lambda: x.clamp(max=fill)):
+        with pytest.raises(TypeError, match="gradient"):
+            drop()
+    assert np.allclose(x.clamp(max=Tensor(1.0)), np.ones_like(x))
+    assert Tensor(np.zeros((2, 3, 4, 5))).flatten(1, 2).shape == (2, 12, 5)
+
+
+def test_a_factor_may_change_if_only_its_own_gradient_is_wanted():
+    weight = leaf(1, 2)
+    loss = np.array([3.0, 4.0]) @ weight
+    with no_grad():
+        weight += 1
+    loss.backward()
+    assert weight.grad.tolist() == [3, 4]

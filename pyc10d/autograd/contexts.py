@@ -46,12 +46,14 @@ class Context:
             self.callees.add(peer)
             return self.is_open
 
-    def reduce(self, peer: int, value: Any) -> Any:
+    def reduce(self, peer: int, is_result: bool, value: Any) -> Any:
         if (kind := kind_of(value)) is None or not value.requires_grad or not self.is_open:
             return NotImplemented
-        time = self.registry.tick()
-        if (node := kind.send_node(value, time)) is None:
+        # A result may be packed by any thread, whose mode says nothing about it.
+        if not (is_result or kind.is_recording()):
             return NotImplemented
+        time = self.registry.tick()
+        node = kind.send_node(value, time)
         with self.registry.lock:
             if self.is_open:
                 self.sends[time] = Send(node, peer)

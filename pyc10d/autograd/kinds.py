@@ -34,8 +34,11 @@ class LocalGraph(Protocol):
     """The part of one worker's graph that one backward pass reaches."""
 
     @staticmethod
+    def is_recording() -> bool: ...
+
+    @staticmethod
     def send_node(tensor: Any, time: int) -> Any:
-        """Holds on to where the tensor's gradient goes now. None if nothing is being recorded."""
+        """Holds on to where the tensor's gradient goes now."""
 
     @staticmethod
     def under_receive_node(detached: Any, origin: Origin) -> Any: ...

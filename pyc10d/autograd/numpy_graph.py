@@ -35,9 +35,11 @@ class Graph:
         self._sends: dict[int, Vertex] = {}
         self._reached: set[Vertex] = set()
 
+    is_recording = staticmethod(is_grad_enabled)
+
     @staticmethod
-    def send_node(tensor: Tensor, time: int) -> Vertex | None:
-        return tensor._vertex if is_grad_enabled() else None
+    def send_node(tensor: Tensor, time: int) -> Vertex:
+        return tensor._recorded()
 
     @staticmethod
     def under_receive_node(detached: Tensor, origin: Origin) -> Tensor:

@@ -6,6 +6,7 @@ and all that it started have finished.
 """
 
 import collections
+import functools
 import math
 import threading
 from collections.abc import Sequence
@@ -74,9 +75,20 @@ class Part:
             self._context.passes.pop(self._id[1:], None)
         self._wake()
 
-    def _note_answer(self, call: futures.Future[Any]) -> None:
+    def _timeout_error(self, late: int) -> DistTimeoutError:
+        return DistTimeoutError(
+            f"the backward pass has waited {self._agent.timeout_s:g} s for "
+            f"{self._agent.name(late)}, or for a worker behind it. For a slow pass, give init_rpc "
+            "a longer rpc_timeout.",
+            [late],
+        )
+
+    def _note_answer(self, peer: int, call: futures.Future[Any]) -> None:
+        error = call._error
+        if isinstance(error, DistTimeoutError) and _deliver.__name__ in str(error).split("\n")[0]:
+            error = self._timeout_error(peer)
         with self.lock:
-            self._error = self._error or call._error
+            self._error = self._error or error
             self._unanswered -= 1
         self._wake()
 
@@ -96,12 +108,7 @@ class Part:
                 news.wait(None if time is None or timeout_s == math.inf else timeout_s)
             except DistTimeoutError:
                 assert time is not None
-                late = self._receivers[time]
-                raise DistTimeoutError(
-                    f"no gradient came from {self._agent.name(late)} within {timeout_s:g} s. For "
-                    "a slow backward pass, give init_rpc a longer rpc_timeout.",
-                    [late],
-                ) from None
+                raise self._timeout_error(self._receivers[time]) from None
 
     def take(self, time: int) -> Any:
         self.flush()
@@ -122,7 +129,7 @@ class Part:
                 self._unanswered += 1
             request: Any = (_deliver, (self._id, gradients), {})
             call = self._agent.start_call(peer, request, self._agent.timeout_s)
-            call.add_done_callback(self._note_answer)
+            call.add_done_callback(functools.partial(self._note_answer, peer))
 
     def run(self) -> None:
         try:

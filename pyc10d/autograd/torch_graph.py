@@ -80,9 +80,14 @@ class Accumulate(Function):
         return totals
 
 
-_send: Any = Send.apply
-_receive: Any = Receive.apply
-_accumulate: Any = Accumulate.apply
+def _recorded(function: Any, *inputs: Any) -> Any:
+    """Whatever this thread's modes are."""
+    if torch.is_grad_enabled() and not torch.is_inference_mode_enabled():
+        return function.apply(*inputs)
+    with torch.inference_mode(False), torch.enable_grad():
+        return function.apply(*inputs)
+
+
 _RECEIVE_NODE, _LEAF_NODE = Receive._backward_cls, torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
 
 
@@ -107,9 +112,7 @@ def _add_to_context(leaves: list[Any], totals: list[Any], gradients: dict[Any, A
                 for key, hook in list((leaf._backward_hooks or {}).items()):
                     if type(hook) is not _OncePerPass:
                         leaf._backward_hooks[key] = _OncePerPass(hook)
-            with torch.enable_grad():
-                root = _accumulate(totals, *leaves)
-            _run_engine((root,), (_NOTHING,), False, ())
+            _run_engine((_recorded(Accumulate, totals, *leaves),), (_NOTHING,), False, ())
             gradients.update((leaf, leaf.grad) for leaf in leaves if leaf.grad is not None)
         finally:
             _thread.is_accumulating = was_accumulating
@@ -134,20 +137,18 @@ class Graph:
         self._reached: set[Any] = set()
 
     @staticmethod
-    def send_node(tensor: torch.Tensor, time: int) -> torch.Tensor | None:
-        end: Any = _send(tensor, time)
-        if (node := end.grad_fn) is None:
-            return None
-        node._set_sequence_nr(time)
-        return end  # type: ignore[no-any-return]
+    def is_recording() -> bool:
+        return torch.is_grad_enabled()
+
+    @staticmethod
+    def send_node(tensor: torch.Tensor, time: int) -> Any:
+        end = _recorded(Send, tensor, time)
+        end.grad_fn._set_sequence_nr(time)
+        return end
 
     @staticmethod
     def under_receive_node(detached: torch.Tensor, origin: Origin) -> Any:
-        if torch.is_grad_enabled():
-            return _receive(_ANCHOR, (detached, origin))
-        # Which thread unpickles a result must make no difference.
-        with torch.enable_grad():
-            return _receive(_ANCHOR, (detached, origin))
+        return _recorded(Receive, _ANCHOR, (detached, origin))
 
     def _explore(self, starts: Iterable[Any]) -> list[Origin]:
         origins, unvisited, reached = [], list(starts), self._reached
@@ -182,6 +183,10 @@ class Graph:
         try:
             wanted = (*self._leaves, _ANCHOR)
             totals = list(_run_engine(tuple(self._roots), tuple(self._seeds), retain_graph, wanted))
+        except BaseException:
+            # The engine keeps a failed run's nodes in this thread's queue until its next run.
+            _run_engine((_recorded(Accumulate, [None], _ANCHOR),), (_NOTHING,), False, (_ANCHOR,))
+            raise
         finally:
             _thread.exchange = outer
         exchange.flush()

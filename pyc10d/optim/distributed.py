@@ -1,6 +1,7 @@
 """One optimizer on each worker that owns parameters, stepped together."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -36,7 +37,8 @@ class _Shard:
         self._parameters = list({id(value): value for value in values}.values())
         self._optimizer = make(list(self._parameters), *args, **kwargs)
 
-    def step(self, context_id: int) -> None:
+    def step(self, context_id: int) -> bool:
+        """Returns whether any parameter had a gradient."""
         # Other steps borrow `.grad` too, and so do backward passes on torch's tensors.
         with Claim(self._parameters), contextlib.ExitStack() as restoring:
             found = gradients_here(context_id)
@@ -46,6 +48,7 @@ class _Shard:
                 # A copy, since some optimizers write to gradients.
                 _set_grad(parameter, None if gradient is None else gradient.detach().clone())
             self._optimizer.step()
+        return any(parameter in found for parameter in self._parameters)
 
 
 def _make_shard(*arguments: Any) -> rpc.RRef[_Shard]:
@@ -101,4 +104,10 @@ class DistributedOptimizer:
     def step(self, context_id: int) -> None:
         """Updates each parameter with its gradient in that context, and waits for every worker."""
         autograd.get_gradients(context_id)  # a stale id must raise, not step with no gradients
-        _finish_all([shard.rpc_async().step(context_id) for shard in self.remote_optimizers])
+        steps = [shard.rpc_async().step(context_id) for shard in self.remote_optimizers]
+        if not any(_finish_all(steps)):
+            warnings.warn(
+                f"no parameter has a gradient in autograd context {context_id}, so this step "
+                "changed nothing. Run the forward pass and backward() inside the context's block.",
+                stacklevel=2,
+            )

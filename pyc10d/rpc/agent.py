@@ -108,7 +108,7 @@ class Agent:
     ) -> tuple[int, list[Any], list[Ticket]]:
         override = None
         if (along := escort.current.get()) is not None and kind != wire.FAILURE:
-            override = functools.partial(along.reduce, peer)
+            override = functools.partial(along.reduce, peer, kind == wire.RESULT)
             if kind != wire.RESULT and along.leave_for(peer):
                 value = (*value, along)
         parts = wire.pack(value, first, override)

@@ -12,7 +12,7 @@ class Escort(Protocol):
     def leave_for(self, peer: int) -> bool:
         """Is told of each request, and says whether it goes along."""
 
-    def reduce(self, peer: int, value: object) -> Any:
+    def reduce(self, peer: int, is_result: bool, value: object) -> Any:
         """As Pickler.reducer_override, for the objects of a message to `peer`."""
 
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from pyc10d import futures
+from pyc10d import _torch, futures
 from pyc10d._native.courier import FOREVER_NS, Courier
 
 _log = logging.getLogger("pyc10d.rpc")
@@ -55,6 +55,7 @@ class Pool:
             except BaseException:
                 _log.exception("an RPC message could not be handled")
             del parcel
+            _torch.enable_grad()  # or a function that turned it off would cut later calls' graphs
             with lock:
                 if local.before_blocking is None:
                     if self._placed >= self._size:

@@ -57,6 +57,7 @@ class Op:
     rules: Sequence[Callable[[Array, Any], Any] | None]
     saves: Sequence[str] = ()
     is_data_parallel: bool = False
+    is_product: bool = False  # the rule for each of its two inputs reads only the other's elements
     node_type: type[Node] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:

@@ -10,9 +10,18 @@ from pyc10d.tensor.graph import Array, Op
 OPS: dict[str, Op] = {}
 
 
-def _op(name: str, forward: Any, *rules: Any, saves: str = "", each: bool = False) -> None:
+def _op(
+    name: str,
+    forward: Any,
+    *rules: Any,
+    saves: str = "",
+    each: bool = False,
+    is_product: bool = False,
+) -> None:
     """`each` says that the op works on each element alone."""
-    OPS[name] = Op(name, forward, rules, saves.split(), is_data_parallel=each)
+    OPS[name] = Op(
+        name, forward, rules, saves.split(), is_data_parallel=each, is_product=is_product
+    )
 
 
 # ---- Element by element ----
@@ -42,12 +51,22 @@ def _share(g: Array, wins: Any, ties: Any) -> Any:
 
 
 def _clamp(x: Array, min: Any = None, max: Any = None) -> Any:
-    return np.clip(x, min, max)
+    if any(getattr(bound, "requires_grad", False) for bound in (min, max)):
+        raise TypeError("clamp's bounds get no gradient; use maximum() and minimum() for those")
+    return np.clip(x, *(np.asarray(n) if hasattr(n, "numpy") else n for n in (min, max)))
 
 
 _op("add", np.add, lambda g, s: g, each=True)
 _op("sub", np.subtract, lambda g, s: g, lambda g, s: -g, each=True)
-_op("mul", np.multiply, lambda g, s: g * s.y, lambda g, s: g * s.x, saves="x y", each=True)
+_op(
+    "mul",
+    np.multiply,
+    lambda g, s: g * s.y,
+    lambda g, s: g * s.x,
+    saves="x y",
+    each=True,
+    is_product=True,
+)
 _op("div", np.divide, lambda g, s: g / s.y, lambda g, s: -g * s.out / s.y, saves="y out", each=True)
 _op(
     "pow",
@@ -221,7 +240,7 @@ def _of_right_factor(g: Array, s: Any) -> Any:
     return gradient[..., 0] if s.y.ndim == 1 else gradient
 
 
-_op("matmul", np.matmul, _of_left_factor, _of_right_factor, saves="x y")
+_op("matmul", np.matmul, _of_left_factor, _of_right_factor, saves="x y", is_product=True)
 
 
 # ---- Moving elements ----

@@ -22,7 +22,23 @@ def _plain(value: Any) -> Any:
     """Python's numbers stay as they are, so that they do not widen a dtype."""
     if isinstance(value, Tensor):
         return value._array
+    if isinstance(value, list | tuple):
+        _refuse_recorded(value, "a list of tensors", "join them with stack()")
     return value if isinstance(value, int | float) else np.asarray(value)
+
+
+def _refuse_recorded(value: Any, what: str, remedy: str) -> None:
+    if isinstance(value, list | tuple):
+        for each in value:
+            _refuse_recorded(each, what, remedy)
+    elif isinstance(value, Tensor) and value.requires_grad and is_grad_enabled():
+        raise TypeError(f"{what} would drop their gradients; {remedy}, or detach() them")
+
+
+def _as_arrays(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_arrays, value))
+    return value._array if isinstance(value, Tensor) else value
 
 
 def _shape(values: tuple[Any, ...]) -> tuple[int, ...]:
@@ -45,6 +61,8 @@ def apply(op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Tensor:
         named = dict(zip(("x", "y"), inputs, strict=False)) | {"out": result}
         saved = {name: arrays if name == "inputs" else _plain(named[name]) for name in op.saves}
         kept = [*tensors, result] if "inputs" in op.saves else [named[name] for name in op.saves]
+        if op.is_product:
+            kept = [inputs[1 - index] for index, _ in edges]
         versions = [each._version for each in kept if isinstance(each, Tensor)]
         options = options | {"shapes": [np.shape(array) for array in arrays]}
         result._vertex = op.node_type(result._array, edges, saved, options, versions)
@@ -111,6 +129,19 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy's functions see the array. Those that compute floats would cut the graph."""
+        result = function(*_as_arrays(args), **{key: _as_arrays(x) for key, x in kwargs.items()})
+        if (
+            isinstance(result, np.ndarray)
+            and result.dtype.kind == "f"
+            and "_like" not in function.__name__
+        ):
+            _refuse_recorded(
+                args, f"numpy.{function.__name__} on tensors", "use pyc10d.tensor's ops"
+            )
+        return result
+
     def __dlpack__(self, **options: Any) -> Any:
         return self._array.__dlpack__(**options)
 
@@ -139,6 +170,12 @@ class Tensor:
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __invert__(self) -> Tensor:
+        return Tensor(~self._array)
 
     def __int__(self) -> int:
         return int(self.item())
@@ -274,8 +311,9 @@ class Tensor:
     def where(self, condition: Any, other: Any) -> Tensor:
         return apply(OPS["where"], [condition, self, other], {})
 
-    def masked_fill(self, mask: Any, value: float) -> Tensor:
-        return apply(OPS["where"], [mask, self.dtype.type(value), self], {})
+    def masked_fill(self, mask: Any, value: Any) -> Tensor:
+        fill = value if isinstance(value, Tensor) else self.dtype.type(value)
+        return apply(OPS["where"], [mask, fill, self], {})
 
     def reshape(self, *shape: Any) -> Tensor:
         return apply(OPS["reshape"], [self], {"shape": _shape(shape)})
@@ -304,8 +342,9 @@ class Tensor:
             else self.reshape(self._array.squeeze(dim).shape)
         )
 
-    def flatten(self, start_dim: int = 0) -> Tensor:
-        return self.reshape(*self.shape[:start_dim], math.prod(self.shape[start_dim:]))
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+        shape, end = self.shape, end_dim + 1 or self.ndim
+        return self.reshape(*shape[:start_dim], math.prod(shape[start_dim:end]), *shape[end:])
 
     def var(self, dim: Any = None, *, correction: int = 1, keepdim: bool = False) -> Tensor:
         centred = self.sub(self.mean(dim, keepdim=True))
@@ -320,7 +359,10 @@ def _key(key: Any) -> tuple[Any, ...]:
     """Index arrays are copied, since the backward pass needs them as they were."""
     parts = key if isinstance(key, tuple) else (key,)
     return tuple(
-        np.array(each) if isinstance(each, Tensor | list | np.ndarray) else each for each in parts
+        each
+        if each is None or each is ... or isinstance(each, int | np.integer | slice)
+        else np.asarray(each).copy()
+        for each in parts
     )
 
 
@@ -365,7 +407,7 @@ def _add_operator(symbol: str, name: str, ufunc: np.ufunc) -> None:
         setattr(Tensor, f"{name}_", lambda self, other: self._update(ufunc, other))
 
 
-def _add_comparison(symbol: str) -> None:
+def _add_unrecorded(symbol: str) -> None:
     method = f"__{symbol}__"
     setattr(Tensor, method, lambda self, other: Tensor(getattr(self._array, method)(_plain(other))))
 
@@ -379,8 +421,8 @@ def _generate_methods() -> None:
         ufunc = OPS[name].forward
         assert isinstance(ufunc, np.ufunc)
         _add_operator("truediv" if name == "div" else name, name, ufunc)
-    for symbol in ("eq", "ne", "lt", "le", "gt", "ge"):
-        _add_comparison(symbol)
+    for symbol in ("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor"):
+        _add_unrecorded(symbol)
     for name in ("neg", "abs"):
         setattr(Tensor, f"__{name}__", getattr(Tensor, name))
 

@@ -3,14 +3,12 @@
 import math
 import operator
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pyc10d import futures
 from pyc10d.autograd.kinds import LocalGraph, Origin, kind_of
-from pyc10d.errors import PeerLostError
-from pyc10d.rpc import current, escort
+from pyc10d.rpc import current
 from pyc10d.rpc.agent import Agent
-from pyc10d.rpc.functions import async_execution
 
 # An id is its creator's rank, and below that a serial number.
 _SERIAL_BITS = 48
@@ -37,6 +35,7 @@ class Context:
         self.sends: dict[int, Send] = {}
         self.gradients: dict[Any, Any] = {}
         self.passes: dict[tuple[int, int], Any] = {}  # by their leader's rank and time
+        self.endings: dict[tuple[int, int], Any] = {}  # of those whose leader will ask again
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _join, (self.id,)
@@ -71,7 +70,7 @@ class Context:
         """Once it is no longer open. Not under the lock, since this may run finalizers."""
         for running in list(self.passes.values()):
             running.fail(self.ended_error())
-        self.sends, self.gradients, self.passes = {}, {}, {}
+        self.sends, self.gradients, self.passes, self.endings = {}, {}, {}, {}
 
 
 class Registry:
@@ -108,6 +107,8 @@ class Registry:
             joined = Context(self, context_id, context_id >= census[1] or context_id in census[2])
             if joined.is_open:
                 self.contexts[context_id] = joined
+        if joined.is_open and self.agent.has_lost_any:  # its request may have outlived the sender
+            self._seek_creator(context_id)
         return joined
 
     def require(self, context_id: Any) -> Context:
@@ -124,12 +125,24 @@ class Registry:
             )
         return found
 
+    def _own_census(self) -> Census:
+        return self._left, self._next_id, frozenset(self._own)
+
     def leave(self, own: Context) -> None:
         with self.lock:
             self._own.discard(own.id)
             self._left += 1
-            census = (self._left, self._next_id, frozenset(self._own))
+            census = self._own_census()
         self.release(own.id, census, self.agent.rank)
+
+    def adopt(self, context_id: int, worker: int) -> None:
+        """On the creator: sees to it that the worker hears of the context's end."""
+        with self.lock:
+            if context_id in self._own:
+                self.contexts[context_id].callees.add(worker)
+                return
+            census = self._own_census()
+        self._tell(worker, _release, context_id, census, self.agent.rank)
 
     def _end(self, context_id: int) -> set[int]:
         with self.lock:
@@ -139,32 +152,22 @@ class Registry:
         ended.free()
         return callees
 
-    def release(self, context_id: int, census: Census, sender: int) -> list[futures.Future[Any]]:
+    def release(self, context_id: int, census: Census, sender: int) -> None:
         """Frees the context here, and tells those whom this worker called in it."""
         creator = context_id >> _SERIAL_BITS
         with self.lock:
             if census[0] > self._censuses.get(creator, _NOTHING_ENDED)[0]:
                 self._censuses[creator] = census
-        callees = self._end(context_id) - {self.agent.rank, sender}
-        request: Any = (_release, (context_id, census, self.agent.rank), {})
+        for callee in self._end(context_id) - {self.agent.rank, sender}:
+            self._tell(callee, _release, context_id, census, self.agent.rank)
 
-        def tell_all_if_lost(told: futures.Future[Any]) -> None:
-            # Nobody else knows whom the lost worker called.
-            if isinstance(told._error, PeerLostError):
-                for worker in self.agent.workers:
-                    self._tell(worker.id, request)
+    def _tell(self, peer: int, function: Callable[..., None], *args: object) -> None:
+        if current.agent is self.agent:
+            self.agent.notify(peer, function, *args)
 
-        told = [self._tell(callee, request) for callee in callees if current.agent is self.agent]
-        for each in told:
-            each.add_done_callback(tell_all_if_lost)
-        return told
-
-    def _tell(self, peer: int, request: tuple[Any, Any, Any]) -> futures.Future[Any]:
-        token = escort.current.set(None)
-        try:
-            return self.agent.start_call(peer, request, self.agent.timeout_s)
-        finally:
-            escort.current.reset(token)
+    def _seek_creator(self, context_id: int) -> None:
+        """A lost worker may be the only one that knew that the context had come here."""
+        self._tell(context_id >> _SERIAL_BITS, _adopt, context_id, self.agent.rank)
 
     def lose(self, worker: int, error: Exception) -> None:
         """Every worker that has a context watches its creator, so none need be told."""
@@ -178,6 +181,8 @@ class Registry:
                     running.fail(error)
             if is_orphan:
                 self._end(each.id)
+            else:
+                self._seek_creator(each.id)
 
 
 def registry() -> Registry:
@@ -203,7 +208,11 @@ def _receive(kind: type[LocalGraph], detached: Any, origin: Origin) -> Any:
     return kind.under_receive_node(detached, origin)
 
 
-@async_execution
-def _release(context_id: int, census: Census, sender: int) -> futures.Future[None]:
-    """Answers only when its own callees have, so that dying in between shows as a failed call."""
-    return futures.collect_all(registry().release(context_id, census, sender)).then(lambda _: None)
+def _release(context_id: int, census: Census, sender: int) -> None:
+    if current.agent is not None:  # a shutdown does not wait for this
+        registry().release(context_id, census, sender)
+
+
+def _adopt(context_id: int, worker: int) -> None:
+    if current.agent is not None:
+        registry().adopt(context_id, worker)

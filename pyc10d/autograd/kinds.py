@@ -27,7 +27,7 @@ class Exchange(Protocol):
         """Passes on the gradient of a receive node."""
 
     def flush(self) -> None:
-        """Says that nothing more will be given."""
+        """Says that nothing more will be given, before work that may take long."""
 
 
 class LocalGraph(Protocol):

@@ -76,7 +76,8 @@ class Graph:
                 found = engine.leaf_gradients(seeds, retain_graph)
         finally:
             _exchange.reset(token)
-        exchange.flush()
+        if found:
+            exchange.flush()
         parts = [
             (tensor, part) for leaf, part in found.items() if (tensor := leaf.tensor()) is not None
         ]

@@ -3,6 +3,9 @@
 The leader first has every worker mark what the loss reaches. Then gradients go straight from
 worker to worker. The first to come starts a worker's part, and its call is answered when that part
 and all that it started have finished.
+
+Waking a thread costs more than a small graph. So a leader that can only wait for one worker trades
+with it: a blocking call, whose answer brings the first gradients back.
 """
 
 import collections
@@ -17,9 +20,12 @@ from pyc10d.autograd import contexts
 from pyc10d.autograd.contexts import Context
 from pyc10d.autograd.kinds import LocalGraph, Origin
 from pyc10d.errors import DistError, DistTimeoutError
+from pyc10d.rpc.invocation import Later
 
 # The context's id, and the leader's rank and logical time.
 PassId = tuple[int, int, int]
+# To a trade: gradients by the time of their send, and whether the part has finished.
+Answer = tuple[dict[int, Any], bool]
 
 
 class Part:
@@ -38,6 +44,8 @@ class Part:
         self._unanswered = 0
         self._error: BaseException | None = None
         self._news: futures.Future[None] | None = None  # while the part's thread waits
+        self._trade: futures.Future[Answer] | None = None  # the leader's, until it is answered
+        self._partner: int | None = None  # on the leader: it has answered a trade, but not finished
 
     def checked(self, origins: list[Origin]) -> list[Origin]:
         for context_id, sender, _ in origins:
@@ -83,10 +91,12 @@ class Part:
             [late],
         )
 
+    def _reworded(self, error: BaseException, peer: int) -> BaseException:
+        is_own = isinstance(error, DistTimeoutError) and "_of_pass" in str(error).split("\n")[0]
+        return self._timeout_error(peer) if is_own else error
+
     def _note_answer(self, peer: int, call: futures.Future[Any]) -> None:
-        error = call._error
-        if isinstance(error, DistTimeoutError) and _deliver.__name__ in str(error).split("\n")[0]:
-            error = self._timeout_error(peer)
+        error = call._error and self._reworded(call._error, peer)
         with self.lock:
             self._error = self._error or error
             self._unanswered -= 1
@@ -110,8 +120,41 @@ class Part:
                 assert time is not None
                 raise self._timeout_error(self._receivers[time]) from None
 
+    def _call(self, peer: int, function: Any, *args: Any) -> Any:
+        try:
+            return self._agent.call(peer, (function, (self._id, *args), {}), self._agent.timeout_s)
+        except DistTimeoutError as error:
+            raise self._reworded(error, peer) from None
+
+    def _start_call(self, peer: int, function: Any, *args: Any) -> None:
+        with self.lock:
+            self._unanswered += 1
+        request: Any = (function, (self._id, *args), {})
+        call = self._agent.start_call(peer, request, self._agent.timeout_s)
+        call.add_done_callback(functools.partial(self._note_answer, peer))
+
+    def _trade_if_alone(self) -> None:
+        """Only while no other part runs, so that nothing that this one could use waits unseen."""
+        is_alone = self._id[1] == self._agent.rank and not self._unanswered
+        if is_alone and len(self._outbox) == 1 and self._partner is None:
+            peer, gradients = self._outbox.popitem()
+            returned, has_finished = self._call(peer, _trade_gradients_of_pass, gradients)
+            self._arrived |= returned
+            self._partner = None if has_finished else peer
+
+    def _follow_partner(self) -> None:
+        """Or its error, or its death, would not end a wait."""
+        if (partner := self._partner) is not None:
+            self._partner = None
+            self._start_call(partner, _await_end_of_pass)
+
     def take(self, time: int) -> Any:
-        self.flush()
+        if time not in self._arrived:
+            self._trade_if_alone()
+        self._send_all()
+        if time not in self._arrived:
+            self._answer_trade()
+            self._follow_partner()
         self._await(time)
         return self._arrived.pop(time)
 
@@ -122,22 +165,52 @@ class Part:
         else:
             self._outbox.setdefault(sender, {})[time] = gradient
 
-    def flush(self) -> None:
+    def _send_all(self) -> None:
+        if self._id[1] in self._outbox:
+            self._answer_trade()
         while self._outbox:
             peer, gradients = self._outbox.popitem()
-            with self.lock:
-                self._unanswered += 1
-            request: Any = (_deliver, (self._id, gradients), {})
-            call = self._agent.start_call(peer, request, self._agent.timeout_s)
-            call.add_done_callback(functools.partial(self._note_answer, peer))
+            self._start_call(peer, _deliver_gradients_of_pass, gradients)
+
+    def _answer_trade(self) -> None:
+        """Before anything that may take long."""
+        if (trade := self._trade) is not None:
+            self._trade, self._context.endings[self._id[1:]] = None, self._ending
+            trade.set_result((self._outbox.pop(self._id[1], {}), False))
+
+    def flush(self) -> None:
+        self._trade_if_alone()
+        self._answer_trade()
+        self._send_all()
 
     def run(self) -> None:
         try:
             self.graph.run(self, self._retains, self._context.gradients)
+            if self._trade is None or self._unanswered or self._outbox.keys() - {self._id[1]}:
+                self.flush()
+            if self._partner is not None and not self._unanswered:
+                self._call(self._partner, _await_end_of_pass)
+            else:
+                self._follow_partner()
             self._await(None)
         finally:
             self._context.passes.pop(self._id[1:], None)
             self._error = None  # its traceback refers to this part
+
+    def run_for(self, trade: futures.Future[Answer]) -> None:
+        self._trade, self._ending = trade, futures.Future[None]()
+        try:
+            self.run()
+        except BaseException as error:
+            (self._trade or self._ending).set_exception(error)
+        else:
+            if self._trade is None:
+                self._ending.set_result(None)
+            else:
+                trade.set_result((self._outbox.pop(self._id[1], {}), True))
+        finally:
+            self._trade = None
+            del self._ending, trade  # an error's traceback refers to this frame
 
 
 def _enter(context: Context, pass_id: PassId, kind: type[LocalGraph], retain: bool) -> Part:
@@ -160,7 +233,7 @@ def _mark(pass_id: PassId, kind: type[LocalGraph], retain: bool, times: list[int
     return _enter(contexts.registry().require(pass_id[0]), pass_id, kind, retain).mark(times)
 
 
-def _deliver(pass_id: PassId, gradients: dict[int, Any]) -> None:
+def _deliver_gradients_of_pass(pass_id: PassId, gradients: dict[int, Any]) -> None:
     if (part := _find(pass_id)) is None:
         return  # it has failed, and an error from here could reach the leader before the cause
     part.accept(gradients)
@@ -168,6 +241,18 @@ def _deliver(pass_id: PassId, gradients: dict[int, Any]) -> None:
         was_started, part.is_started = part.is_started, True
     if not was_started:
         part.run()
+
+
+def _trade_gradients_of_pass(pass_id: PassId, gradients: dict[int, Any]) -> Later:
+    if (part := _find(pass_id)) is None:
+        raise contexts.registry().require(pass_id[0]).ended_error()
+    part.accept(gradients)
+    part.is_started, trade = True, futures.Future[Answer]()
+    return Later(trade, work=functools.partial(part.run_for, trade))
+
+
+def _await_end_of_pass(pass_id: PassId) -> Later:
+    return Later(contexts.registry().require(pass_id[0]).endings.pop(pass_id[1:]))
 
 
 def _abandon(pass_id: PassId, reason: str) -> None:

@@ -189,10 +189,10 @@ class Graph:
             raise
         finally:
             _thread.exchange = outer
-        exchange.flush()
         leaves = [
             leaf for leaf, total in zip(self._leaves, totals[:-1], strict=True) if total is not None
         ]
         if leaves:
+            exchange.flush()
             totals[:] = [total for total in totals[:-1] if total is not None]
             _add_to_context(leaves, totals, gradients)

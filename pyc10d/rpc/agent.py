@@ -67,6 +67,7 @@ class Agent:
         # Creations that succeeded. Their answers go in batches, since few callers wait for one.
         self._created: collections.deque[tuple[int, int]] = collections.deque()
         self._lost: list[int] = []
+        self.has_lost_any = False
         self._has_said_bye: set[int] = set()
         # The state of the layers above. Each has `lose(rank, error)`, for a worker that is gone.
         self.extensions: dict[str, Any] = {}
@@ -191,6 +192,11 @@ class Agent:
             self._courier.hand_over()
         return future
 
+    def notify(self, peer: int, function: Callable[..., None], *args: object) -> None:
+        """A call with plain arguments and no escort, which is not answered and may be lost."""
+        parts = [pickle.dumps((function, args, {}))]
+        self._courier.send(peer, REQUESTS, wire.CALL, 0, parts, _nanoseconds(self.timeout_s))
+
     # ---- The pool's threads ----
 
     def run_in_pool(self, task: Callable[[], object]) -> None:
@@ -267,6 +273,8 @@ class Agent:
 
     def _reply(self, peer: int, call_id: int, result: Any, error: BaseException | None) -> None:
         failure = None if error is None else self._failure_of(error)
+        if not call_id:
+            return
         if failure is None:
             try:
                 kind, parts, tickets = self._seal(peer, wire.RESULT, result, [])
@@ -313,6 +321,7 @@ class Agent:
         self._busy.discard(0)
 
     def _lose(self, peer: int, marked: int) -> None:
+        self.has_lost_any = True
         self.references.lose(peer, marked)
         for call in self._pending.take_where(lambda call: call.peer == peer):
             self.settle(call.future, None, self._lost_error(peer))

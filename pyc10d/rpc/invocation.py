@@ -12,12 +12,18 @@ Outcome = Callable[[Any, BaseException | None], None]
 
 
 class Later:
-    """A result that comes with a future. `then` makes the real one from the future's value."""
+    """A result that comes with a future. `then` makes the real one from the future's value.
+
+    `work` runs in the function's thread, and may go on after it has completed the future.
+    """
 
     def __init__(
-        self, future: futures.Future[Any], then: Callable[[Any], Any] | None = None
+        self,
+        future: futures.Future[Any],
+        then: Callable[[Any], Any] | None = None,
+        work: Callable[[], None] | None = None,
     ) -> None:
-        self.future, self.then = future, then
+        self.future, self.then, self.work = future, then, work
 
 
 class _Loop:
@@ -98,3 +104,5 @@ def deliver(result: Any, outcome: Outcome) -> None:
             deliver(value, outcome)
 
     result.future.add_done_callback(resume)
+    if result.work is not None:
+        result.work()

@@ -1,6 +1,7 @@
 """Objects as a pickle and, beside it, the memory of their large arrays, uncopied."""
 
 import copyreg
+import ctypes
 import functools
 import importlib
 import io
@@ -47,10 +48,27 @@ def _rebuild_tensor(memory: np.ndarray[Any, Any], dtype: str, requires_grad: boo
     )
 
 
+def _rebuild_small_tensor(
+    content: bytes, shape: tuple[int, ...], dtype: str, requires_grad: bool
+) -> Any:
+    torch = sys.modules.get("torch") or importlib.import_module("torch")
+    tensor = torch.empty(
+        shape, dtype=getattr(torch, dtype), device="cpu", requires_grad=requires_grad
+    )
+    ctypes.memmove(tensor.data_ptr(), content, min(len(content), tensor.nbytes))
+    return tensor
+
+
 def _reduce_tensor(tensor: Any) -> Any:
     """torch's own way copies, and takes a view's whole storage."""
     if not _torch.is_dense(tensor) or _torch.is_lazy(tensor) or tensor.__dict__:
         return tensor.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+    size, address = tensor.nbytes, tensor.data_ptr()
+    if size < _SMALLEST_APART_BYTES and address and tensor.is_contiguous():
+        # Going through an array would take several times as long.
+        content, shape = ctypes.string_at(address, size), tuple(tensor.shape)
+        dtype = _torch.dtype_name(tensor)
+        return _rebuild_small_tensor, (content, shape, dtype, tensor.requires_grad)
     memory = _torch.memory_of(tensor)
     return _rebuild_tensor, (memory, _torch.dtype_name(tensor), tensor.requires_grad)
 

@@ -81,11 +81,12 @@ class Accumulate(Function):
 
 
 def _recorded(function: Any, *inputs: Any) -> Any:
-    """Whatever this thread's modes are."""
+    """Whatever this thread's modes are. Function.apply only adds what functorch needs."""
+    apply = super(Function, function).apply  # type: ignore[misc]
     if torch.is_grad_enabled() and not torch.is_inference_mode_enabled():
-        return function.apply(*inputs)
+        return apply(*inputs)
     with torch.inference_mode(False), torch.enable_grad():
-        return function.apply(*inputs)
+        return apply(*inputs)
 
 
 _RECEIVE_NODE, _LEAF_NODE = Receive._backward_cls, torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]

@@ -8,9 +8,9 @@
 
 #include <sched.h>
 
-#define EXPECTED_BACK_NS (500 * PYC_US)
+#define EXPECTED_BACK_NS (1 * PYC_MS)
 /* How long a thread yields before it sleeps, if it has reason to expect something. */
-#define ALERT_NS (200 * PYC_US)
+#define ALERT_NS (1 * PYC_MS)
 #define SHORT_TICK_NS (5 * PYC_MS)
 
 void pyc_waiter_enter(pyc_courier *courier, pyc_waiter *waiter) {

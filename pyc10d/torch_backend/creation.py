@@ -1,5 +1,6 @@
 """Makes the group behind each of torch's, and the store for `init_method="pyc10d://"`."""
 
+import contextlib
 import socket
 from collections.abc import Iterator
 from datetime import timedelta
@@ -46,8 +47,6 @@ def meet(url: str, timeout: timedelta | None = None, **_: Any) -> Iterator[tuple
         if name in ("rank", "world_size")
     }
     timeout_s = to_seconds(timeout)
-    while _met:
-        world.destroy_process_group(_met.pop())
     group = world.found(
         lambda: connect.connect(
             None, None, given.get("rank"), given.get("world_size"), timeout_s, None
@@ -55,7 +54,13 @@ def meet(url: str, timeout: timedelta | None = None, **_: Any) -> Iterator[tuple
         timeout_s,
     )
     _met.append(group)
-    yield _share_store(group, timedelta(seconds=timeout_s)), group.rank(), group.size()
+    try:
+        yield _share_store(group, timedelta(seconds=timeout_s)), group.rank(), group.size()
+    finally:  # init_process_group drops this generator as it ends
+        if group in _met:  # another backend wanted only the store
+            _met.remove(group)
+            with contextlib.suppress(ValueError):  # the exit has closed it
+                world.destroy_process_group(group)
 
 
 def _join(options: Any, ranks: list[int], timeout_s: float) -> ProcessGroup:

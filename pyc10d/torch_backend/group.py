@@ -12,7 +12,7 @@ from pyc10d.errors import PeerLostError
 from pyc10d.group import world
 from pyc10d.group.process_group import ProcessGroup
 from pyc10d.torch_backend import sparse
-from pyc10d.torch_backend.work import TorchWork, await_earlier_hooks
+from pyc10d.torch_backend.work import TorchWork, await_earlier_hooks, is_for_join
 
 Tensors = list[torch.Tensor]
 
@@ -77,7 +77,8 @@ class TorchGroup(dist.ProcessGroup):
         if tensor.is_sparse:
             arguments = (sparse.all_reduce, inner._core, tensor, op)
             return TorchWork(inner._issue("all_gather", [], _is_async(opts), *arguments), [tensor])
-        return TorchWork(inner.all_reduce(tensor, op, _is_async(opts)), [tensor])
+        work = TorchWork(pending := inner.all_reduce(tensor, op, _is_async(opts)), [tensor])
+        return work.as_native() if pending and tensor.numel() == 1 and is_for_join() else work
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Any:
         inner = self.inner

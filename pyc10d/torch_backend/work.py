@@ -1,20 +1,25 @@
 """A call's Work and future, as torch's types."""
 
 import atexit
+import itertools
 import sys
 import threading
 import time
+import traceback
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.algorithms.join import Join
 
 from pyc10d import futures
 from pyc10d.group.watcher import before_blocking
 from pyc10d.group.work import Work
 
 _EXIT_PATIENCE_S = 5.0
+# Join is three frames above the group; the rest is for wrappers, such as a profiler's.
+_JOIN_DEPTH = 8
 
 
 class _HookOrder(threading.local):
@@ -46,6 +51,15 @@ def _value(done: Any) -> Any:
     return done.value()
 
 
+def is_for_join() -> bool:
+    """Whether torch's Join is counting the ranks that still have data.
+
+    It hands that Work to C++ and drops it. What is then left of a Python subclass waits for ever.
+    """
+    frames = itertools.islice(traceback.walk_stack(sys._getframe(1)), _JOIN_DEPTH)
+    return any(frame.f_code is Join.notify_join_context.__code__ for frame, _ in frames)
+
+
 class TorchWork(dist.Work):
     """`work` is None for a call that has ended well already."""
 
@@ -53,9 +67,17 @@ class TorchWork(dist.Work):
         super().__init__()
         self._work, self._outputs = work, outputs
         self._future: Any = None
+        self._has_succeeded = False
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
-        return self._work is None or self._work.wait(timeout)
+        if self._work is not None:
+            self._work.wait(timeout)
+            # torch's programs count on the future being done once its work has been waited for.
+            if self._future is not None and not self._future.done():
+                before_blocking()
+                self._future.wait()
+        self._has_succeeded = True
+        return True
 
     def synchronize(self) -> None:
         """There are no streams on a CPU."""
@@ -84,7 +106,7 @@ class TorchWork(dist.Work):
         if self._future is not None:
             return self._future
         source: Any = torch.futures.Future()
-        if self._work is None:
+        if self._work is None or self._has_succeeded:
             source.set_result(self._outputs)
             self._future = source
             return source
@@ -107,6 +129,10 @@ class TorchWork(dist.Work):
         if _is_in_backward() and sys._getframe(1).f_code.co_name != "_engine_run_backward":
             _hooks.unfinished.append(completed)
         return self._future
+
+    def as_native(self) -> Any:
+        """A Work that needs no Python object. Only its future tells of an error."""
+        return torch._C._distributed_c10d._create_work_from_future(self.get_future())
 
 
 @atexit.register

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("hosts", "jobs", "samples")
+pytest.register_assert_rewrite("hosts", "in_torch", "jobs", "samples")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.register_profile("deep", derandomize=False, deadline=None, max_examples=6000)

@@ -30,6 +30,15 @@ pyc10d.all_reduce(x)
 print(x.tolist())
 """
 
+# As torch finds it, on every import of torch. So it must load nothing heavy.
+FIND_HOOK = """
+import importlib.metadata, sys
+
+(hook,) = importlib.metadata.entry_points(group="torch.backends")
+print(hook.load().__code__.co_filename)
+assert not {"pyc10d", "numpy"} & set(sys.modules)
+"""
+
 # An object is reused if its source is the same after preprocessing, so each build needs every file.
 COMPILER = """#!/bin/sh -e
 compile() {{ {compiler} "$@" -Og -g0; }}
@@ -113,6 +122,7 @@ def check_install(target, source, tmp_path):
     output = run(prefix / "bin/pyc10d", "run", "-n", "2", "program.py", cwd=tmp_path)
     assert sorted(output.splitlines()) == [f"[{rank}] [10.0, 12.0, 14.0]" for rank in (0, 1)]
     assert (site_packages / "pyc10d/py.typed").exists()
+    assert run(prefix / "bin/python", "-c", FIND_HOOK, cwd=tmp_path).startswith(str(site_packages))
 
 
 def test_wheel(source, tmp_path):

@@ -12,6 +12,8 @@ from jobs import PATIENCE_S, require, sums_of_ranks, values_of
 from pyc10d.rendezvous import launcher, slurm
 from test_launchers import REPORT, reports
 from test_rendezvous import join_and_sum
+from test_torch_launchers import TORCH_REPORT
+from torch_ranks import require_torch
 
 CONFIGURATION = """
     ClusterName=test
@@ -69,6 +71,13 @@ def cluster(tmp_path_factory):
 def test_srun_needs_no_settings(cluster, mpi):
     done = cluster("srun", "-n3", f"--mpi={mpi}", sys.executable, "program.py")
     assert reports(done) == [f"{rank} of 3: 6" for rank in range(3)]
+
+
+@pytest.mark.xdist_group("slurm")
+def test_srun_starts_the_torch_backend(cluster):
+    require_torch()
+    done = cluster("srun", "-n2", sys.executable, "-c", TORCH_REPORT, "pyc10d://")
+    assert reports(done) == ["0 of 2: 3", "1 of 2: 3"]
 
 
 @pytest.mark.xdist_group("slurm")

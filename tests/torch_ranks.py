@@ -6,10 +6,14 @@ from multiprocessing import forkserver
 from jobs import require
 
 _server = forkserver.ForkServer()
-_server.set_forkserver_preload(["jobs", "torch"])
+_server.set_forkserver_preload(["jobs", "torch", "torch._dynamo", "torch.distributed.checkpoint"])
+
+
+def require_torch():
+    require(importlib.util.find_spec("torch"), "torch is not installed")
 
 
 def use_torch(monkeypatch):
-    require(importlib.util.find_spec("torch"), "torch is not installed")
+    require_torch()
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr(forkserver, "connect_to_new_process", _server.connect_to_new_process)

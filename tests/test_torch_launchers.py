@@ -1,0 +1,66 @@
+"""Whole torch programs that import nothing of ours. test_slurm.py has the one under srun."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jobs import PATIENCE_S, free_port, mpirun, pyc10d_run, run_script
+from test_launchers import reports
+from torch_ranks import require_torch
+
+ROOT = Path(__file__).parents[1]
+
+# It exits with its group open, and the thread that completed the future still alive.
+TORCH_REPORT = """
+import os, sys, torch, torch.distributed as dist
+assert "pyc10d" not in sys.modules
+dist.init_process_group("pyc10d", *sys.argv[1:])
+work = dist.all_reduce(torch.tensor(dist.get_rank() + 1), async_op=True)
+total = work.get_future().then(lambda done: done.value()[0].item()).wait()
+os.write(1, f"<{dist.get_rank()} of {dist.get_world_size()}: {total}>".encode())
+"""
+
+
+@pytest.fixture(autouse=True)
+def with_torch():
+    require_torch()
+
+
+def run(*command):
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE_S
+    )
+
+
+def test_torchrun(tmp_path):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
+    master = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    done = run_script(tmp_path, TORCH_REPORT, torchrun + master)
+    assert reports(done) == ["0 of 2: 3", "1 of 2: 3"]
+
+
+@pytest.mark.parametrize("program", ["mpirun", "mpirun.mpich"])
+def test_mpirun(program):
+    done = run(*mpirun(2, program), sys.executable, "-c", TORCH_REPORT, "pyc10d://")
+    assert reports(done) == ["0 of 2: 3", "1 of 2: 3"]
+
+
+def test_the_example_learns_the_same_on_one_rank_and_two():
+    losses = []
+    for launcher in ([sys.executable], pyc10d_run(2)):
+        done = run(*launcher, ROOT / "examples/torch_digits.py")
+        assert done.returncode == 0, done.stderr
+        assert float(re.search(r"test accuracy (\S+)%", done.stdout)[1]) >= 95
+        losses.append([float(loss) for loss in re.findall(r"loss (\S+)", done.stdout)])
+    assert len(losses[0]) == 20
+    assert losses[1] == pytest.approx(losses[0], abs=2e-4)
+
+
+def test_the_benchmark_finds_the_same_losses_on_gloo(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    done = run(*pyc10d_run(2), ROOT / "bench/ddp.py", "--steps=3")
+    assert done.returncode == 0, done.stderr
+    assert "the losses agree" in done.stdout

@@ -24,7 +24,7 @@ def train(network: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> Non
     optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE)
     for epoch in range(1, EPOCHS + 1):
         epoch_loss = torch.zeros(())
-        for batch in torch.randperm(len(labels)).split(BATCH_SIZE):
+        for batch in torch.split(torch.randperm(len(labels)), BATCH_SIZE):
             own = batch[rank::world_size]
             loss = nn.functional.cross_entropy(model(images[own]), labels[own], reduction="sum")
             optimizer.zero_grad()

@@ -12,6 +12,7 @@ from torch_ranks import use_torch
 @pytest.fixture(autouse=True)
 def with_torch(monkeypatch):
     use_torch(monkeypatch)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
 def call(module, function, *arguments):

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,24 +12,16 @@ import torch.distributed as dist
 from pyc10d.errors import PeerLostError
 from pyc10d.group import world
 from pyc10d.group.process_group import ProcessGroup
-from pyc10d.torch_backend import sparse
+from pyc10d.torch_backend import options, sparse
+from pyc10d.torch_backend.untraced import untraced
 from pyc10d.torch_backend.work import TorchWork, await_earlier_hooks, is_for_join
 
 Tensors = list[torch.Tensor]
 
 
-def _is_async(options: Any) -> bool:
+def _begin(given: tuple[Any, ...], named: dict[str, Any], *names: str) -> options.Options:
     await_earlier_hooks()
-    return bool(getattr(options, "asyncOp", True))
-
-
-def _op(options: Any) -> Any:
-    """A group's methods take an op in place of their options, too."""
-    return dist.ReduceOp.SUM if options is None else getattr(options, "reduceOp", options)
-
-
-def _root(options: Any) -> Any:
-    return 0 if options is None else getattr(options, "rootRank", options)
+    return options.read(given, named, *names)
 
 
 def _lone(tensors: Any) -> Any:
@@ -39,6 +32,14 @@ def _lone(tensors: Any) -> Any:
     return tensors[0]
 
 
+def _each(call: Callable[..., Any], outputs: Tensors, inputs: Tensors, how: options.Options) -> Any:
+    """Calls end in order, and one that fails takes the later ones along. So the last tells."""
+    pairs = list(zip(outputs, inputs, strict=True))
+    works = [call(output, source, async_op=how.is_async) for output, source in pairs]
+    return TorchWork(works[-1] if works else None, outputs, how.timeout)
+
+
+@untraced
 class TorchGroup(dist.ProcessGroup):
     def __init__(self, inner: ProcessGroup, store: Any) -> None:
         super().__init__(inner.rank(), inner.size())  # type: ignore[call-arg]
@@ -70,95 +71,116 @@ class TorchGroup(dist.ProcessGroup):
     def abort(self) -> None:
         self.inner._core.abort(PeerLostError, "it aborted the group.")
 
+    def set_timeout(self, timeout: timedelta) -> None:
+        """torch's own would do nothing, in silence."""
+        raise NotImplementedError(
+            "a pyc10d group keeps its timeout; pass timeout= to init_process_group or new_group"
+        )
+
     # ---- Reductions ----
 
-    def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Any:
-        tensor, inner, op = _lone(tensors), self.inner, _op(opts if op is None else op)
+    def allreduce(self, tensors: Any, *given: Any, **named: Any) -> Any:
+        tensor, inner, how = _lone(tensors), self.inner, _begin(given, named, "op")
         if tensor.is_sparse:
-            arguments = (sparse.all_reduce, inner._core, tensor, op)
-            return TorchWork(inner._issue("all_gather", [], _is_async(opts), *arguments), [tensor])
-        work = TorchWork(pending := inner.all_reduce(tensor, op, _is_async(opts)), [tensor])
+            arguments = (sparse.all_reduce, inner._core, tensor, how.op)
+            pending = inner._issue("all_gather", [], how.is_async, *arguments)
+        else:
+            pending = inner.all_reduce(tensor, how.op, how.is_async)
+        work = TorchWork(pending, [tensor], how.timeout)
         return work.as_native() if pending and tensor.numel() == 1 and is_for_join() else work
 
-    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Any:
-        inner = self.inner
-        arguments = (inner._coalesced_reduction, tensors, _op(opts))
-        return TorchWork(inner._issue("all_reduce", [], _is_async(opts), *arguments), tensors)
+    def allreduce_coalesced(self, tensors: Tensors, *given: Any, **named: Any) -> Any:
+        inner, how = self.inner, _begin(given, named, "op")
+        arguments = (inner._coalesced_reduction, tensors, how.op)
+        work = inner._issue("all_reduce", [], how.is_async, *arguments)
+        return TorchWork(work, tensors, how.timeout)
 
-    def reduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Any:
-        tensor, op = _lone(tensors), _op(op if isinstance(opts, int) else opts)
-        return TorchWork(self.inner.reduce(tensor, _root(opts), op, _is_async(opts)), [tensor])
+    def reduce(self, tensors: Any, *given: Any, **named: Any) -> Any:
+        tensor, how = _lone(tensors), _begin(given, named, "root", "op")
+        work = self.inner.reduce(tensor, how.root, how.op, how.is_async)
+        return TorchWork(work, [tensor], how.timeout)
 
-    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+    def reduce_scatter(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Any:
         pieces = inputs if isinstance(outputs, torch.Tensor) else _lone(inputs)
-        work = self.inner.reduce_scatter(_lone(outputs), pieces, _op(opts), _is_async(opts))
-        return TorchWork(work, [_lone(outputs)])
+        output, how = _lone(outputs), _begin(given, named, "op")
+        work = self.inner.reduce_scatter(output, pieces, how.op, how.is_async)
+        return TorchWork(work, [output], how.timeout)
 
-    def reduce_scatter_single(self, output: Any, input: Any, opts: Any = None) -> Any:
-        work = self.inner.reduce_scatter_tensor(output, input, _op(opts), _is_async(opts))
-        return TorchWork(work, [output])
+    def reduce_scatter_single(self, output: Any, input: Any, *given: Any, **named: Any) -> Any:
+        how = _begin(given, named, "op")
+        work = self.inner.reduce_scatter_tensor(output, input, how.op, how.is_async)
+        return TorchWork(work, [output], how.timeout)
 
     def reduce_scatter_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = None
+        self, outputs: Tensors, inputs: Tensors, *given: Any, **named: Any
     ) -> Any:
-        return self._each(self.reduce_scatter_single, outputs, inputs, opts)
-
-    @staticmethod
-    def _each(call: Callable[..., Any], outputs: Tensors, inputs: Tensors, opts: Any) -> Any:
-        """Calls end in order, and one that fails takes the later ones along. So the last tells."""
-        pairs = list(zip(outputs, inputs, strict=True))
-        works = [call(output, source, opts)._work for output, source in pairs]
-        return TorchWork(works[-1] if works else None, outputs)
+        how = _begin(given, named, "op")
+        return _each(partial(self.inner.reduce_scatter_tensor, op=how.op), outputs, inputs, how)
 
     # ---- Moving tensors ----
 
-    def broadcast(self, tensors: Any, opts: Any = None, *, root: Any = None) -> Any:
-        tensor, root = _lone(tensors), _root(opts if root is None else root)
-        return TorchWork(self.inner.broadcast(tensor, root, _is_async(opts)), [tensor])
+    def broadcast(self, tensors: Any, *given: Any, **named: Any) -> Any:
+        tensor, how = _lone(tensors), _begin(given, named, "root")
+        work = self.inner.broadcast(tensor, how.root, how.is_async)
+        return TorchWork(work, [tensor], how.timeout)
 
-    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+    def allgather(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Any:
         pieces = outputs if isinstance(inputs, torch.Tensor) else _lone(outputs)
-        return TorchWork(self.inner.all_gather(pieces, _lone(inputs), _is_async(opts)), pieces)
+        how = _begin(given, named)
+        work = self.inner.all_gather(pieces, _lone(inputs), how.is_async)
+        return TorchWork(work, pieces, how.timeout)
 
-    def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, opts: Any = None) -> Any:
-        arguments = (self.inner._coalesced_gather, outputs, inputs)
-        work = self.inner._issue("all_gather", [], _is_async(opts), *arguments)
-        return TorchWork(work, [tensor for row in outputs for tensor in row])
+    def allgather_coalesced(
+        self, outputs: list[Tensors], inputs: Tensors, *given: Any, **named: Any
+    ) -> Any:
+        arguments, how = (self.inner._coalesced_gather, outputs, inputs), _begin(given, named)
+        work = self.inner._issue("all_gather", [], how.is_async, *arguments)
+        return TorchWork(work, [tensor for row in outputs for tensor in row], how.timeout)
 
-    def all_gather_single(self, output: Any, input: Any, opts: Any = None) -> Any:
-        return TorchWork(self.inner.all_gather_single(output, input, _is_async(opts)), [output])
+    def all_gather_single(self, output: Any, input: Any, *given: Any, **named: Any) -> Any:
+        how = _begin(given, named)
+        work = self.inner.all_gather_single(output, input, how.is_async)
+        return TorchWork(work, [output], how.timeout)
 
     def all_gather_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = None
+        self, outputs: Tensors, inputs: Tensors, *given: Any, **named: Any
     ) -> Any:
-        return self._each(self.all_gather_single, outputs, inputs, opts)
+        return _each(self.inner.all_gather_single, outputs, inputs, _begin(given, named))
 
-    def gather(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+    def gather(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Any:
         pieces = outputs if isinstance(inputs, torch.Tensor) or not outputs else _lone(outputs)
-        work = self.inner.gather(_lone(inputs), pieces or None, _root(opts), _is_async(opts))
-        return TorchWork(work, pieces)
+        how = _begin(given, named, "root")
+        work = self.inner.gather(_lone(inputs), pieces or None, how.root, how.is_async)
+        return TorchWork(work, pieces, how.timeout)
 
-    def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+    def scatter(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Any:
         pieces = inputs if isinstance(outputs, torch.Tensor) or not inputs else _lone(inputs)
-        work = self.inner.scatter(_lone(outputs), pieces or None, _root(opts), _is_async(opts))
-        return TorchWork(work, [_lone(outputs)])
+        output, how = _lone(outputs), _begin(given, named, "root")
+        work = self.inner.scatter(output, pieces or None, how.root, how.is_async)
+        return TorchWork(work, [output], how.timeout)
 
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Any:
-        return TorchWork(self.inner.all_to_all(outputs, inputs, _is_async(opts)), outputs)
+    def alltoall(self, outputs: Tensors, inputs: Tensors, *given: Any, **named: Any) -> Any:
+        how = _begin(given, named)
+        return TorchWork(self.inner.all_to_all(outputs, inputs, how.is_async), outputs, how.timeout)
 
     def all_to_all_single(
-        self, output: Any, input: Any, output_splits: Any, input_splits: Any, opts: Any = None
+        self,
+        output: Any,
+        input: Any,
+        output_split_sizes: Any,
+        input_split_sizes: Any,
+        *given: Any,
+        **named: Any,
     ) -> Any:
+        how = _begin(given, named)
         work = self.inner.all_to_all_single(
-            output, input, output_splits, input_splits, _is_async(opts)
+            output, input, output_split_sizes, input_split_sizes, how.is_async
         )
-        return TorchWork(work, [output])
+        return TorchWork(work, [output], how.timeout)
 
-    def barrier(self, opts: Any = None) -> Any:
-        timeout = getattr(opts, "timeout", timedelta(0))  # negative unless it was given
-        return TorchWork(
-            self.inner.barrier(_is_async(opts), timeout if timeout > timedelta(0) else None), []
-        )
+    def barrier(self, *given: Any, **named: Any) -> Any:
+        how = _begin(given, named)
+        return TorchWork(self.inner.barrier(how.is_async, how.timeout), [])
 
     # The names of earlier releases, which parts of torch still call.
     _allgather_base = all_gather_single

@@ -16,6 +16,7 @@ from torch.distributed.algorithms.join import Join
 from pyc10d import futures
 from pyc10d.group.watcher import before_blocking
 from pyc10d.group.work import Work
+from pyc10d.torch_backend.untraced import untraced
 
 _EXIT_PATIENCE_S = 5.0
 # Join is three frames above the group; the rest is for wrappers, such as a profiler's.
@@ -60,18 +61,21 @@ def is_for_join() -> bool:
     return any(frame.f_code is Join.notify_join_context.__code__ for frame, _ in frames)
 
 
+@untraced
 class TorchWork(dist.Work):
     """`work` is None for a call that has ended well already."""
 
-    def __init__(self, work: Work | None, outputs: list[Any]) -> None:
+    def __init__(
+        self, work: Work | None, outputs: list[Any], timeout: timedelta | None = None
+    ) -> None:
         super().__init__()
-        self._work, self._outputs = work, outputs
+        self._work, self._outputs, self._timeout = work, outputs, timeout
         self._future: Any = None
         self._has_succeeded = False
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         if self._work is not None:
-            self._work.wait(timeout)
+            self._work.wait(timeout or self._timeout)
             # torch's programs count on the future being done once its work has been waited for.
             if self._future is not None and not self._future.done():
                 before_blocking()
@@ -132,7 +136,8 @@ class TorchWork(dist.Work):
 
     def as_native(self) -> Any:
         """A Work that needs no Python object. Only its future tells of an error."""
-        return torch._C._distributed_c10d._create_work_from_future(self.get_future())
+        bindings: Any = torch._C._distributed_c10d
+        return bindings._create_work_from_future(self.get_future())
 
 
 @atexit.register

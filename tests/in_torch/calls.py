@@ -1,12 +1,15 @@
 """torch.distributed's calls, on three ranks."""
 
 import warnings
+from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.distributed.nn.functional as differentiable
+
+from jobs import PATIENCE_S
 
 
 def same(actual, expected):
@@ -211,6 +214,25 @@ def check_sparse(rank, size):
         dist.all_reduce(x, dist.ReduceOp.MAX)
 
 
+def check_methods_with_plain_arguments(rank, size):
+    group, every, Op = dist.group.WORLD, [of(r) for r in range(size)], dist.ReduceOp
+    limit, is_root = timedelta(seconds=PATIENCE_S), rank == 1
+    same(group.allreduce(of(rank)).result(), [sum(every)])
+    same(group.allreduce([of(rank)], Op.MAX, limit).result(), every[-1:])
+    same(group.broadcast(of(rank), root=1, timeout=limit).result(), [of(1)])
+    same(group.reduce(of(rank), 1, op=Op.MIN).result(), [of(0 if is_root else rank)])
+    same(group.allgather(blanks(size), of(rank), limit).result(), every)
+    same(group.gather(blanks(size * is_root), of(rank), 1, limit).result(), every * is_root)
+    same(group.scatter(torch.zeros(6), every * is_root, root=1).result(), [of(rank)])
+    same(group.reduce_scatter(torch.zeros(6), every, op=Op.MAX).result(), [of(rank)])
+    assert group.all_to_all_single(torch.zeros(6), of(rank), [], [], timeout=limit).wait()
+    assert group.barrier(timeout=limit).wait()
+    with pytest.raises(TypeError, match="options object or: op, timeout"):
+        group.allreduce(of(rank), root=1)
+
+
 def check_limits(rank, size):
+    with pytest.raises(NotImplementedError, match="pass timeout="):
+        dist.group.WORLD.set_timeout(timedelta(seconds=1))
     with pytest.raises(ValueError, match="only implemented for GLOO"):
         dist.monitored_barrier()

@@ -85,7 +85,10 @@ def fail(rank, place, fault):
 def time_out(rank, _):
     start()
     hasty = dist.new_group(timeout=timedelta(seconds=0.2))
+    patient = dist.new_group()
     if rank == 0:
         with pytest.raises(pyc10d.DistTimeoutError, match="rank 1"):
             sums(hasty)
+        with pytest.raises(pyc10d.DistTimeoutError, match="rank 1"):
+            patient.allreduce(torch.ones(1), timeout=timedelta(seconds=0.2)).wait()
     assert sums()

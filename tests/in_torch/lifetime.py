@@ -26,7 +26,6 @@ def sums(group=None):
 
 
 def mix_backends(rank, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     pairs = [("gloo", "pyc10d"), ("pyc10d", "gloo"), ("cpu:pyc10d", None), ("pyc10d", "pyc10d")]
     for number, (default, other) in enumerate(2 * pairs):
         if number < len(pairs):

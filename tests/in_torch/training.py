@@ -110,6 +110,32 @@ def check_join(rank, size):
     same_weights(model, train(network(), [first, *(x[others] for x in later)]))
 
 
+def check_join_with_zero(rank, size):
+    """With uneven data, torch itself strays from one process. So Gloo is the judge here."""
+
+    def trained(group):
+        model = DistributedDataParallel(network(), process_group=group)
+        optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.SGD, group, lr=0.1)
+        with Join([model, optimizer], divide_by_initial_world_size=False):
+            return train(model, batches(rank, size)[: STEPS if rank else 1], optimizer)
+
+    same_weights(trained(None), trained(dist.new_group(backend="gloo")), atol=0)
+
+
+def check_compiled(rank, size):
+    """The compiler sees every Python frame below the model, and must leave ours alone."""
+    model = torch.compile(DistributedDataParallel(network()), backend="aot_eager")
+    same_weights(train(model, batches(rank, size)), alone())
+
+    @torch.compile(backend="aot_eager")
+    def total(x):
+        dist.all_reduce(doubled := 2 * x)
+        dist.all_reduce(doubled, async_op=True).wait()
+        return doubled + 1
+
+    assert total(torch.ones(1)).item() == 2 * size**2 + 1
+
+
 def check_hooks(rank, size):
     for hook, atol in (
         (default_hooks.fp16_compress_hook, 1e-3),
@@ -174,6 +200,12 @@ def sharded(model):
 
 def check_fsdp(rank, size):
     same_weights(train(sharded(network()), batches(rank, size)), alone())
+
+
+def check_hybrid_sharding(rank, size):
+    for shape in (size, 1), (1, size):
+        mesh = init_device_mesh("cpu", shape, mesh_dim_names=("replicas", "shards"))
+        same_weights(train(fully_shard(network(), mesh=mesh), batches(rank, size)), alone())
 
 
 def check_tensor_parallelism(rank, size):

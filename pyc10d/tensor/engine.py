@@ -7,6 +7,7 @@ import numpy as np
 
 from pyc10d.tensor import fusion
 from pyc10d.tensor.graph import Array, Leaf, Node, Vertex
+from pyc10d.tensor.observers import Audience
 
 # A function for the gradient is called only when all that the earlier seeds allow has run.
 Seed = tuple[Vertex, Array | Callable[[], Array]]
@@ -39,32 +40,36 @@ def _undo_broadcasting(gradient: Array, vertex: Vertex, node: Node) -> Array:
 
 
 def leaf_gradients(
-    seeds: Sequence[Seed], retain_graph: bool, fuses: bool = True
+    seeds: Sequence[Seed], retain_graph: bool, fuses: bool = True, audience: Audience | None = None
 ) -> dict[Leaf, Array]:
     """The results may share memory with each other, and may be read-only."""
     uses = _count_uses([vertex for vertex, _ in seeds])
     awaited, totals = dict(uses), dict[Vertex, Array]()
     ready: list[Vertex] = []
+    ready_leaves: list[Vertex] = []  # go first, so that an observer can send them off early
     found: dict[Leaf, Array] = {}
+    if audience is not None:
+        audience.begin(uses)
 
     def add(vertex: Vertex, gradient: Array) -> None:
         totals[vertex] = np.asarray(totals[vertex] + gradient) if vertex in totals else gradient
         awaited[vertex] -= 1
         if not awaited[vertex]:
-            ready.append(vertex)
+            (ready_leaves if isinstance(vertex, Leaf) else ready).append(vertex)
 
     unsown = list(reversed(seeds))
-    while ready or unsown:
-        if not ready:
+    while ready_leaves or ready or unsown:
+        if not (ready_leaves or ready):
             vertex, seed = unsown.pop()
             add(vertex, seed() if callable(seed) else seed)
             continue
-        vertex = ready.pop()
+        vertex = (ready_leaves or ready).pop()
         gradient = totals.pop(vertex)
         for hook in vertex.hooks:
             gradient = hook(gradient)
         if isinstance(vertex, Leaf):
-            found[vertex] = gradient
+            if audience is None or not audience.takes(vertex, gradient):
+                found[vertex] = gradient
             continue
         assert isinstance(vertex, Node)
         chain = fusion.chain_from(vertex, uses) if fuses else [vertex]

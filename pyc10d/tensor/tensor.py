@@ -12,6 +12,7 @@ import numpy as np
 
 from pyc10d.tensor import engine
 from pyc10d.tensor.graph import Array, Leaf, Node, Op, Version, Vertex, is_grad_enabled, no_grad
+from pyc10d.tensor.observers import Audience, Observer
 from pyc10d.tensor.table import OPS
 
 # Guards every `.grad` and list of hooks.
@@ -79,7 +80,7 @@ class HookHandle:
 class Tensor:
     """A NumPy array, which is not copied, with torch's methods and reverse-mode gradients."""
 
-    __slots__ = ("__weakref__", "_array", "_version", "_vertex")
+    __slots__ = ("__weakref__", "_array", "_observer", "_version", "_vertex")
     __array_ufunc__ = None  # so that `array * tensor` comes here, and is recorded
 
     def __init__(self, array: Any, requires_grad: bool = False) -> None:
@@ -88,6 +89,7 @@ class Tensor:
             raise TypeError(f"a Tensor holds real numbers or bools, not {self._array.dtype}")
         self._version: Version = array._version if isinstance(array, Tensor) else Version()
         self._vertex: Vertex | None = None
+        self._observer: Observer | None = None
         if requires_grad:
             self.requires_grad_()
 
@@ -267,14 +269,19 @@ class Tensor:
                 "pass one, or sum() first"
             )
         seed = np.ones(self.shape, self.dtype) if gradient is None else self._fitting(gradient)
-        with no_grad():
-            found = engine.leaf_gradients([(vertex, seed)], bool(retain_graph))
-        with _lock:
-            for leaf, part in found.items():
-                if leaf.grad is None:
-                    leaf.grad = Tensor(part.copy())
-                else:
-                    leaf.grad.add_(part)
+        audience = Audience()
+        try:
+            with no_grad():
+                found = engine.leaf_gradients([(vertex, seed)], bool(retain_graph), True, audience)
+            with _lock:
+                for leaf, part in found.items():
+                    if leaf.grad is None:
+                        leaf.grad = Tensor(part.copy())
+                    else:
+                        leaf.grad.add_(part)
+            audience.end()
+        finally:
+            audience.abandon_rest()
 
     # ---- In place ----
 

@@ -1,0 +1,58 @@
+"""Lets a layer above take over the gradients of some leaves, each as soon as it is complete."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import Any, Protocol
+
+from pyc10d.tensor.graph import Array, Leaf, Vertex
+
+
+class Observer(Protocol):
+    """Set as the `_observer` of leaf tensors. It sees the passes of `Tensor.backward`."""
+
+    def begin(self, reached: Collection[Any]) -> bool:
+        """A pass will reach these of its tensors. Says whether it takes their gradients."""
+
+    def take(self, tensor: Any, gradient: Array, /) -> None:
+        """The gradient is read-only, and is not added to `.grad`."""
+
+    def end(self) -> None:
+        """The pass is over."""
+
+    def abandon(self) -> None:
+        """Comes in place of `end` if the pass has raised. It must not raise itself."""
+
+
+class Audience:
+    """The observers of one pass."""
+
+    def __init__(self) -> None:
+        self._takers: dict[Leaf, tuple[Observer, Any]] = {}
+        self._unfinished: list[Observer] = []
+
+    def begin(self, vertices: Iterable[Vertex]) -> None:
+        reached: dict[Observer, dict[Leaf, Any]] = {}
+        for vertex in vertices:
+            tensor = vertex.tensor() if isinstance(vertex, Leaf) else None
+            if tensor is not None and tensor._observer is not None and tensor._vertex is vertex:
+                reached.setdefault(tensor._observer, {})[tensor._vertex] = tensor
+        for observer, tensors in reached.items():
+            if observer.begin(tensors.values()):
+                self._unfinished.append(observer)
+                self._takers |= {leaf: (observer, tensor) for leaf, tensor in tensors.items()}
+
+    def takes(self, leaf: Leaf, gradient: Array) -> bool:
+        if leaf not in self._takers:
+            return False
+        observer, tensor = self._takers[leaf]
+        observer.take(tensor, gradient)
+        return True
+
+    def end(self) -> None:
+        while self._unfinished:
+            self._unfinished.pop(0).end()
+
+    def abandon_rest(self) -> None:
+        while self._unfinished:
+            self._unfinished.pop().abandon()

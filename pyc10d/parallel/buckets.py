@@ -1,0 +1,91 @@
+"""The flat buffers, and every collective on arrays that this package makes."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pyc10d._native import Array, Call, Operand, Side
+from pyc10d._native.arrays import Element
+from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group.work import Work
+from pyc10d.parallel.layout import Slot
+from pyc10d.parallel.leaves import element_of
+from pyc10d.reduce_op import ReduceOp
+
+
+def _call(array: Array, element: Element, label: bytes, root: int | None, op: ReduceOp) -> Call:
+    operand = Operand(array, True)
+    operand.element = element
+    if root is None:
+        call = Call("all_reduce", operand.count, Side([operand]), op=op)
+    else:
+        call = Call("broadcast", operand.count, Side([operand]), root=root)
+    call.struct.type_label = label  # or different trees with equal totals would pass for equal
+    return call
+
+
+def exchange_in_place(
+    group: ProcessGroup, array: Array, element: Element, label: bytes, root: int | None
+) -> None:
+    """Averages the array, or with a root broadcasts it."""
+    group._sequencer.issue(_call(array, element, label, root, ReduceOp.AVG), [], False)
+
+
+def compare(group: ProcessGroup, label: bytes) -> None:
+    """Raises on every rank unless all have this label."""
+    token = np.zeros(1, np.float32)
+    exchange_in_place(group, token, element_of(token.dtype), label, None)
+
+
+class Bucket:
+    """Arrays of one dtype, end to end, to be averaged or else broadcast from `root`.
+
+    All ranks make their buckets at the same point among the group's calls. A bucket does not hold
+    the group, so that a cache of buckets may live exactly as long as the group does.
+
+    Attributes:
+        views: Each slot's part of the buffer, filled before `start` and read after `finish`.
+    """
+
+    def __init__(
+        self,
+        group: ProcessGroup,
+        slots: Sequence[Slot],
+        label: bytes,
+        wire: np.dtype[Any] | None = None,
+        root: int | None = None,
+    ) -> None:
+        first, ends = slots[0], list(itertools.accumulate(slot.size for slot in slots))
+        self._is_compressed = wire is not None and first.is_compressible
+        self._ranks = group.size()
+        if wire is not None and self._is_compressed:
+            self._sent = self._allocate(group, ends[-1], wire)
+            self._flat = np.zeros(ends[-1], first.storage)
+            self._call = _call(self._sent, element_of(wire), label, None, ReduceOp.SUM)
+        else:
+            self._sent = self._flat = self._allocate(group, ends[-1], first.storage)
+            self._call = _call(self._sent, first.element, label, root, ReduceOp.AVG)
+        self.views = [
+            self._flat[end - slot.size : end].reshape(slot.shape)
+            for slot, end in zip(slots, ends, strict=True)
+        ]
+        self._work: Work | None = None
+
+    @staticmethod
+    def _allocate(group: ProcessGroup, count: int, dtype: np.dtype[Any]) -> Array:
+        return np.zeros(count, dtype)
+
+    def start(self, group: ProcessGroup, async_op: bool) -> None:
+        if self._is_compressed:
+            # Dividing first keeps the sum within the range of 16 bits wherever the mean is.
+            self._flat /= self._ranks
+            np.copyto(self._sent, self._flat, casting="unsafe")
+        self._work = group._sequencer.issue(self._call, [], async_op)
+
+    def finish(self) -> None:
+        if self._work is not None:
+            self._work.wait()
+        if self._is_compressed:
+            np.copyto(self._flat, self._sent, casting="unsafe")

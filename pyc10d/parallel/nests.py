@@ -1,0 +1,81 @@
+"""Takes nests of lists, tuples and dicts apart, and puts them together again."""
+
+import copy
+import enum
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pyc10d.tensor import Tensor
+
+# None for a leaf. Otherwise a container's kind, its keys or indices, and its children's structures,
+# which are left out if all are leaves. It is made on every call, hence plain tuples.
+Structure = tuple[str, tuple[Any, ...] | range, tuple["Structure", ...]] | None
+
+_SURELY_LEAVES = frozenset({np.ndarray, Tensor, float, int})
+
+
+def flatten(node: Any, leaves: list[Any]) -> Structure:
+    """Appends the leaves, a dict's in its own order. A None is part of the structure."""
+    children: Any = node
+    keys: tuple[Any, ...] | range
+    if isinstance(node, dict):
+        kind, keys, children = "dict", tuple(node), node.values()
+    elif isinstance(node, list):
+        kind, keys = "list", range(len(node))
+    elif isinstance(node, tuple):
+        kind, keys = "tuple", getattr(node, "_fields", range(len(node)))
+    elif node is None:
+        return "None", (), ()
+    else:
+        leaves.append(node)
+        return None
+    if _SURELY_LEAVES.issuperset(map(type, children)):
+        leaves.extend(children)
+        return kind, keys, ()
+    return kind, keys, tuple([flatten(child, leaves) for child in children])
+
+
+def rebuild(node: Any, leaves: Iterator[Any]) -> Any:
+    """A nest like this one, of other leaves."""
+    if isinstance(node, dict):
+        twin = copy.copy(node)  # keeps a subclass and its state, such as a default factory
+        for key, child in node.items():
+            twin[key] = rebuild(child, leaves)
+        return twin
+    if isinstance(node, list | tuple):
+        make = getattr(node, "_make", type(node))
+        return make([rebuild(child, leaves) for child in node])
+    return None if node is None else next(leaves)
+
+
+def _spelling(key: object) -> str:
+    """The same in every process, which the repr of just any object is not."""
+    if isinstance(key, np.generic):
+        key = key.item()
+    if isinstance(key, tuple):
+        return f"({', '.join(map(_spelling, key))},)"
+    if key is None or isinstance(key, str | bytes | numbers.Number | enum.Enum):
+        return repr(key)
+    raise TypeError(
+        f"ranks cannot pair up dict keys of type {type(key).__name__}; use strings, numbers, "
+        "enums or tuples of them"
+    )
+
+
+def places(structure: Structure, path: str) -> Iterator[tuple[str, str | None]]:
+    """Each node's path, with its kind or else None for a leaf, in the order of `flatten`."""
+    if structure is None:
+        yield path, None
+        return
+    kind, keys, children = structure
+    yield path, kind
+    for index, key in enumerate(keys):
+        step = f".{key}" if kind == "tuple" and isinstance(key, str) else f"[{_spelling(key)}]"
+        yield from places(children[index] if children else None, path + step)
+
+
+def leaf_paths(structure: Structure, name: str) -> list[str]:
+    return [path for path, kind in places(structure, name) if kind is None]

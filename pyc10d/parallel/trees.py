@@ -1,0 +1,199 @@
+"""Collectives on whole nests of arrays."""
+
+import functools
+import operator
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from pyc10d._native import Array
+from pyc10d.errors import MismatchError
+from pyc10d.group import addressing
+from pyc10d.group.process_group import ProcessGroup
+from pyc10d.parallel import buckets, layout, nests
+from pyc10d.parallel.layout import Slot
+from pyc10d.parallel.leaves import Leaf, element_of, storage_of
+
+Tree = TypeVar("Tree")
+
+_BUCKET_BYTES = 1 << 20
+# Two copies of more than this cost more than a call of its own.
+_LARGEST_PACKED_BYTES = 128 << 10
+_LAYOUTS_KEPT = 8
+_LEAVES_SHOWN = 12
+_AVERAGED = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
+
+# The keys are what all ranks agree on, so all keep the same buckets and make the same ones anew.
+_kept: weakref.WeakKeyDictionary[
+    ProcessGroup, dict[tuple[bytes, int | None], list[buckets.Bucket]]
+] = weakref.WeakKeyDictionary()
+
+_shape, _dtype, _is_writable = map(operator.attrgetter, ("shape", "dtype", "flags.writeable"))
+
+
+class _Plan(NamedTuple):
+    """How one kind of tree travels. Indices count the leaves in this rank's order."""
+
+    slots: Sequence[Slot]
+    paths: list[str]
+    label: bytes
+    wire: np.dtype[Any] | None
+    packed: list[list[int]]
+    alone: list[int]
+
+    def describe(self) -> str:
+        lines = sorted(f"  {p}: {s}" for p, s in zip(self.paths, self.slots, strict=True))
+        if (hidden := len(lines) - _LEAVES_SHOWN) > 0:
+            lines[_LEAVES_SHOWN:] = [f"  and {hidden} more"]
+        return "\n".join(lines or ["  no arrays"])
+
+
+@functools.lru_cache(maxsize=64)
+def _plan(
+    structure: nests.Structure, slots: tuple[Slot, ...], is_averaged: bool, compression: str | None
+) -> _Plan:
+    wire, paths = layout.wire_dtype(compression), nests.leaf_paths(structure, "tree")
+    for path, slot in zip(paths, slots, strict=True):
+        if is_averaged and slot.element.name not in _AVERAGED:
+            raise TypeError(
+                f"{path} is of {slot.element.name}, which cannot hold a mean; convert it to "
+                "floats, or leave it out"
+            )
+    order = sorted(range(len(slots)), key=paths.__getitem__)
+    nodes = sorted(map(str, nests.places(structure, "tree")))
+    label = layout.digest(str((nodes, [str(slots[index]) for index in order], compression)))
+
+    def is_alone(index: int) -> bool:
+        is_converted = wire is not None and slots[index].is_compressible
+        return not is_converted and slots[index].nbytes > _LARGEST_PACKED_BYTES
+
+    small = [index for index in order if not is_alone(index)]
+    packed = list(layout.runs(slots, small, _BUCKET_BYTES, wire is not None))
+    return _Plan(slots, paths, label, wire, packed, list(filter(is_alone, order)))
+
+
+@functools.lru_cache(maxsize=64)
+def _plan_for_plain_arrays(
+    structure: nests.Structure,
+    shapes: tuple[tuple[int, ...], ...],
+    dtypes: tuple[np.dtype[Any], ...],
+    is_averaged: bool,
+    compression: str | None,
+) -> _Plan | None:
+    if not all(map(_is_plain, dtypes)):
+        return None
+    slots = tuple(map(_plain_slot, dtypes, shapes))
+    return _plan(structure, slots, is_averaged, compression)
+
+
+def _prepare(
+    tree: object, is_averaged: bool, compression: str | None
+) -> tuple[_Plan, list[Array], dict[int, Leaf]]:
+    """The plan, an array for each leaf, and by index the leaves that are not their own array."""
+    if compression is not None:
+        layout.wire_dtype(compression)
+    arrays: list[Any] = []
+    structure = nests.flatten(tree, arrays)
+    # A Python statement for each of many small arrays would cost more than the collective does.
+    if {np.ndarray}.issuperset(map(type, arrays)) and all(map(_is_writable, arrays)):
+        shapes, dtypes = tuple(map(_shape, arrays)), tuple(map(_dtype, arrays))
+        if plan := _plan_for_plain_arrays(structure, shapes, dtypes, is_averaged, compression):
+            return plan, arrays, {}
+    leaves, slots = {}, []
+    for index, value in enumerate(arrays):
+        if type(value) is np.ndarray and value.flags.writeable and _is_plain(value.dtype):
+            slots.append(_plain_slot(value.dtype, value.shape))
+            continue
+        try:
+            leaves[index] = leaf = Leaf(value, is_averaged)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{nests.leaf_paths(structure, 'tree')[index]}: {error}") from None
+        arrays[index] = leaf.array
+        slots.append(Slot(leaf.element, leaf.array.dtype, leaf.array.shape))
+    return _plan(structure, tuple(slots), is_averaged, compression), arrays, leaves
+
+
+@functools.lru_cache(maxsize=256)
+def _is_plain(dtype: np.dtype[Any]) -> bool:
+    return not dtype.hasobject and storage_of(dtype) == dtype
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain_slot(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Slot:
+    return Slot(element_of(dtype), dtype, shape)
+
+
+def _exchange(group: ProcessGroup, plan: _Plan, arrays: list[Array], root: int | None) -> None:
+    # A broadcast's root hears from nobody, and an empty tree makes no other call.
+    if root is not None or not arrays:
+        buckets.compare(group, plan.label)
+    kept, key = _kept.setdefault(group, {}), (plan.label, root)
+    own = kept.pop(key, None) or [
+        buckets.Bucket(group, [plan.slots[index] for index in run], plan.label, plan.wire, root)
+        for run in plan.packed
+    ]
+    for bucket, run in zip(own, plan.packed, strict=True):
+        members = [arrays[index] for index in run]
+        if root in (None, group.rank()):
+            for view, array in zip(bucket.views, members, strict=True):
+                view[...] = array
+        bucket.start(group, async_op=False)
+        bucket.finish()
+        if root != group.rank():
+            for view, array in zip(bucket.views, members, strict=True):
+                array[...] = view
+    for index in plan.alone:
+        buckets.exchange_in_place(group, arrays[index], plan.slots[index].element, plan.label, root)
+    kept[key] = own
+    if len(kept) > _LAYOUTS_KEPT:
+        del kept[next(iter(kept))]
+
+
+def _run(group: ProcessGroup, tree: Any, root: int | None, compression: str | None) -> Any:
+    plan, arrays, leaves = group._checked("all_reduce", _prepare, tree, root is None, compression)
+    try:
+        _exchange(group, plan, arrays, root)
+    except MismatchError as error:
+        raise MismatchError(
+            f"{error}\nAll ranks must pass trees of the same structure, keys, shapes and dtypes, "
+            f"with the same options. This rank's is {plan.label.decode()}:\n{plan.describe()}",
+            error.ranks,
+        ) from None
+    if not leaves:
+        return tree
+    for index, leaf in leaves.items():
+        arrays[index] = leaf.finish()
+    is_in_place = all(leaf.is_in_place for leaf in leaves.values())
+    return tree if is_in_place else nests.rebuild(tree, iter(arrays))
+
+
+def average(
+    tree: Tree, group: ProcessGroup | None = None, *, compression: str | None = None
+) -> Tree:
+    """The mean over all ranks of each array and number in a nest of lists, tuples and dicts.
+
+    Writable arrays are updated in place. Immutable ones and numbers come back as new values, in
+    new containers. `compression`, "float16" or "bfloat16", sends wider arrays in that dtype.
+    """
+    if (group := addressing.joined(group)) is None:
+        return tree
+    result: Tree = _run(group, tree, None, compression)
+    return result
+
+
+def broadcast(
+    tree: Tree,
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    *,
+    group_src: int | None = None,
+) -> Tree:
+    """Like `average`, but every rank gets the values of `src`, by default the group's first."""
+    if (group := addressing.joined(group)) is None:
+        return tree
+    is_given = src is not None or group_src is not None
+    root = addressing.root(group, "broadcast", "src", src, group_src) if is_given else 0
+    result: Tree = _run(group, tree, root, None)
+    return result

@@ -48,6 +48,24 @@ def test_mpirun(program):
     assert reports(done) == ["0 of 2: 3", "1 of 2: 3"]
 
 
+def test_an_uncaught_error_in_backward_ends_in_a_traceback(tmp_path):
+    """A thread that is still inside torch when the interpreter ends would abort the process."""
+    source = """
+        import os, torch, torch.distributed as dist
+        from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook as power
+        dist.init_process_group("pyc10d", "pyc10d://")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
+        model.register_comm_hook(power.PowerSGDState(None, 1, 2), power.powerSGD_hook)
+        for step in range(9):
+            if (step, dist.get_rank()) == (4, 1):
+                os._exit(0)
+            model(torch.ones(64)).sum().backward()
+    """
+    done = run_script(tmp_path, source, pyc10d_run(2))
+    assert done.returncode == 1, done.stderr
+    assert re.search(r"PeerLostError: .*rank 1", done.stderr), done.stderr
+
+
 def test_the_example_learns_the_same_on_one_rank_and_two():
     losses = []
     for launcher in ([sys.executable], pyc10d_run(2)):

@@ -17,7 +17,7 @@ class Options(NamedTuple):
 
 def read(given: tuple[Any, ...], named: dict[str, Any], *names: str) -> Options:
     """`names` are the plain arguments that come before `timeout`."""
-    whole = given[0] if given else named.get("opts")
+    whole: Any = given[0] if given else named.get("opts")
     if len(given) + len(named) == 1 and hasattr(whole, "timeout"):
         timeout = whole.timeout if whole.timeout > _ZERO else None  # negative unless it was given
         op, root = getattr(whole, "reduceOp", None), getattr(whole, "rootRank", None)

@@ -10,6 +10,7 @@ import pyc10d
 import pyc10d.autograd
 import pyc10d.nn
 import pyc10d.optim
+import pyc10d.parallel
 import pyc10d.rpc
 import pyc10d.tensor
 from jobs import pyc10d_run, require, run_script
@@ -45,6 +46,7 @@ def test_every_public_name_and_variable_is_documented():
         *pyc10d.__all__,
         *pyc10d.nn.__all__,
         *pyc10d.optim.__all__,
+        *pyc10d.parallel.__all__,
         *pyc10d.rpc.__all__,
         *pyc10d.autograd.__all__,
         *pyc10d.tensor.__all__,

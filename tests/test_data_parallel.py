@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import PATIENCE_S, attempt, pyc10d_run, run
+from jobs import PATIENCE_S, pyc10d_run, run
 from pyc10d.optim import SGD
 from pyc10d.parallel import DataParallel
 from pyc10d.tensor import Tensor, mse_loss
@@ -82,17 +82,17 @@ def ones(*shape, dtype="f8"):
 
 
 def test_buckets_travel_while_backward_goes_on():
-    """Rank 0 stops in mid-pass until rank 1 has seen the last layer's bucket complete."""
+    """The pass stops halfway, until the last layer's bucket has been averaged."""
 
     def job(rank, size):
-        first, last, side = ones(2, 2), ones(2, 2), pyc10d.new_group()
+        first, last = ones(2, 2), ones(2, 2)
         parallel = DataParallel([first, last], bucket_cap_mb=0)
         hidden = first * 2
 
         def pause(_):
-            if rank == 1:
-                parallel._reducer._buckets[0]._work.wait()
-            side.barrier()
+            bucket = parallel._reducer._buckets[0]
+            bucket.finish()
+            assert (bucket.views[0] == 2).all()
 
         hidden.register_hook(pause)
         (last @ hidden * rank).sum().backward()
@@ -181,8 +181,7 @@ def test_passes_that_do_not_belong_together_are_not_averaged():
         with pytest.raises(pyc10d.MismatchError):
             (first * last).backward()
 
-    for outcome in attempt(job, 2):
-        assert outcome.error is None, outcome.trace
+    run(job, 2)
 
 
 def test_bad_input():

@@ -1,13 +1,15 @@
 """average and broadcast on nests of arrays."""
 
 import collections
+import gc
+import weakref
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import pyc10d
-from jobs import attempt, run
+from jobs import run
 from pyc10d.parallel import average, broadcast
 from pyc10d.tensor import Tensor
 from torch_ranks import use_torch
@@ -29,7 +31,7 @@ def arrays_of(rank):
 
     return [
         *(draw(shape) for shape in [(), (0, 3), (5,), (300, 200)]),
-        *(draw(30_000) for _ in range(10)),
+        *(draw(4000) for _ in range(70)),
         *(draw((2, 3), dtype) for dtype in ["f2", "f8", "c8"]),
         draw((4, 6)).T,
         draw(100_000)[::2],
@@ -123,6 +125,19 @@ def test_compression_divides_first_and_spares_numbers():
     assert len(set(run(job, 3))) == 1
 
 
+def test_kept_buffers_do_not_keep_a_group_alive():
+    def job(rank, size):
+        group = pyc10d.new_group()
+        average([np.ones(3)], group)
+        pyc10d.destroy_process_group(group)
+        reference = weakref.ref(group)
+        del group
+        gc.collect()
+        assert reference() is None
+
+    run(job, 2)
+
+
 def test_subgroups():
     def job(rank, size):
         group = pyc10d.new_group([1, 2])
@@ -160,8 +175,7 @@ def test_differing_trees_raise_on_every_rank():
         with pytest.raises(pyc10d.MismatchError, match=r"tree\['w'\]: float64\[2\]"):
             average({"w": x}, compression=["float16", None][rank])
 
-    for outcome in attempt(job, 2):
-        assert outcome.error is None, outcome.trace
+    run(job, 2)
 
 
 def test_bad_input_is_refused_and_the_group_goes_on():

@@ -1,5 +1,6 @@
 """The flat buffers, and every collective on arrays that this package makes."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -26,17 +27,28 @@ def _call(array: Array, element: Element, label: bytes, root: int | None, op: Re
     return call
 
 
-def exchange_in_place(
-    group: ProcessGroup, array: Array, element: Element, label: bytes, root: int | None
-) -> None:
-    """Averages the array, or with a root broadcasts it."""
-    group._sequencer.issue(_call(array, element, label, root, ReduceOp.AVG), [], False)
-
-
 def compare(group: ProcessGroup, label: bytes) -> None:
     """Raises on every rank unless all have this label."""
+    group._sequencer.issue(_comparison(label), [], False)
+
+
+@functools.lru_cache(maxsize=64)
+def _comparison(label: bytes) -> Call:
+    """Groups and threads may share it, since the sum of its array does not matter."""
     token = np.zeros(1, np.float32)
-    exchange_in_place(group, token, element_of(token.dtype), label, None)
+    return _call(token, element_of(token.dtype), label, None, ReduceOp.SUM)
+
+
+def exchange_in_place(
+    group: ProcessGroup, array: Array, element: Element, root: int | None
+) -> None:
+    """Averages the array, or with a root broadcasts it. The ranks have compared labels before."""
+    if element != element_of(array.dtype):
+        group._sequencer.issue(_call(array, element, element.label, root, ReduceOp.AVG), [], False)
+    elif root is None:
+        group.all_reduce(array, ReduceOp.AVG)
+    else:
+        group.broadcast(array, root)
 
 
 class Bucket:

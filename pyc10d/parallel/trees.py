@@ -10,7 +10,7 @@ import numpy as np
 
 from pyc10d._native import Array
 from pyc10d.errors import MismatchError
-from pyc10d.group import addressing
+from pyc10d.group import addressing, world
 from pyc10d.group.process_group import ProcessGroup
 from pyc10d.parallel import buckets, layout, nests
 from pyc10d.parallel.layout import Slot
@@ -19,18 +19,35 @@ from pyc10d.parallel.leaves import Leaf, element_of, storage_of
 Tree = TypeVar("Tree")
 
 _BUCKET_BYTES = 1 << 20
-# Two copies of more than this cost more than a call of its own.
+# Two copies of more than this cost more than a call of its own. Calls cost least between ranks
+# that share memory and have a CPU each.
 _LARGEST_PACKED_BYTES = 128 << 10
+_LARGEST_PACKED_BYTES_NEARBY = 16 << 10
 _LAYOUTS_KEPT = 8
 _LEAVES_SHOWN = 12
 _AVERAGED = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 
-# The keys are what all ranks agree on, so all keep the same buckets and make the same ones anew.
-_kept: weakref.WeakKeyDictionary[
-    ProcessGroup, dict[tuple[bytes, int | None], list[buckets.Bucket]]
-] = weakref.WeakKeyDictionary()
-
 _shape, _dtype, _is_writable = map(operator.attrgetter, ("shape", "dtype", "flags.writeable"))
+
+
+class _GroupState:
+    """All ranks agree on all of this, so they keep the same buckets and make the same ones anew."""
+
+    def __init__(self, group: ProcessGroup) -> None:
+        core, peers = group._core, world.world_of(group).job.peers
+        is_one_host = len({peers[member].host for member in core.options.members}) == 1
+        is_nearby = is_one_host and core.uses_shared_memory and not core.options.is_crowded
+        self.largest_packed = _LARGEST_PACKED_BYTES_NEARBY if is_nearby else _LARGEST_PACKED_BYTES
+        self.buckets: dict[tuple[bytes, int | None], list[buckets.Bucket]] = {}
+
+
+_states: weakref.WeakKeyDictionary[ProcessGroup, _GroupState] = weakref.WeakKeyDictionary()
+
+
+class _Options(NamedTuple):
+    is_averaged: bool
+    compression: str | None
+    largest_packed_bytes: int
 
 
 class _Plan(NamedTuple):
@@ -51,9 +68,8 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(
-    structure: nests.Structure, slots: tuple[Slot, ...], is_averaged: bool, compression: str | None
-) -> _Plan:
+def _plan(structure: nests.Structure, slots: tuple[Slot, ...], options: _Options) -> _Plan:
+    is_averaged, compression, largest_packed_bytes = options
     wire, paths = layout.wire_dtype(compression), nests.leaf_paths(structure, "tree")
     for path, slot in zip(paths, slots, strict=True):
         if is_averaged and slot.element.name not in _AVERAGED:
@@ -63,11 +79,11 @@ def _plan(
             )
     order = sorted(range(len(slots)), key=paths.__getitem__)
     nodes = sorted(map(str, nests.places(structure, "tree")))
-    label = layout.digest(str((nodes, [str(slots[index]) for index in order], compression)))
+    label = layout.digest(str((nodes, [str(slots[index]) for index in order], options)))
 
     def is_alone(index: int) -> bool:
         is_converted = wire is not None and slots[index].is_compressible
-        return not is_converted and slots[index].nbytes > _LARGEST_PACKED_BYTES
+        return not is_converted and slots[index].nbytes > largest_packed_bytes
 
     small = [index for index in order if not is_alone(index)]
     packed = list(layout.runs(slots, small, _BUCKET_BYTES, wire is not None))
@@ -79,27 +95,23 @@ def _plan_for_plain_arrays(
     structure: nests.Structure,
     shapes: tuple[tuple[int, ...], ...],
     dtypes: tuple[np.dtype[Any], ...],
-    is_averaged: bool,
-    compression: str | None,
+    options: _Options,
 ) -> _Plan | None:
     if not all(map(_is_plain, dtypes)):
         return None
     slots = tuple(map(_plain_slot, dtypes, shapes))
-    return _plan(structure, slots, is_averaged, compression)
+    return _plan(structure, slots, options)
 
 
-def _prepare(
-    tree: object, is_averaged: bool, compression: str | None
-) -> tuple[_Plan, list[Array], dict[int, Leaf]]:
+def _prepare(tree: object, options: _Options) -> tuple[_Plan, list[Array], dict[int, Leaf]]:
     """The plan, an array for each leaf, and by index the leaves that are not their own array."""
-    if compression is not None:
-        layout.wire_dtype(compression)
+    layout.wire_dtype(options.compression)
     arrays: list[Any] = []
     structure = nests.flatten(tree, arrays)
     # A Python statement for each of many small arrays would cost more than the collective does.
     if {np.ndarray}.issuperset(map(type, arrays)) and all(map(_is_writable, arrays)):
         shapes, dtypes = tuple(map(_shape, arrays)), tuple(map(_dtype, arrays))
-        if plan := _plan_for_plain_arrays(structure, shapes, dtypes, is_averaged, compression):
+        if plan := _plan_for_plain_arrays(structure, shapes, dtypes, options):
             return plan, arrays, {}
     leaves, slots = {}, []
     for index, value in enumerate(arrays):
@@ -107,12 +119,12 @@ def _prepare(
             slots.append(_plain_slot(value.dtype, value.shape))
             continue
         try:
-            leaves[index] = leaf = Leaf(value, is_averaged)
+            leaves[index] = leaf = Leaf(value, options.is_averaged)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{nests.leaf_paths(structure, 'tree')[index]}: {error}") from None
         arrays[index] = leaf.array
         slots.append(Slot(leaf.element, leaf.array.dtype, leaf.array.shape))
-    return _plan(structure, tuple(slots), is_averaged, compression), arrays, leaves
+    return _plan(structure, tuple(slots), options), arrays, leaves
 
 
 @functools.lru_cache(maxsize=256)
@@ -126,10 +138,10 @@ def _plain_slot(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Slot:
 
 
 def _exchange(group: ProcessGroup, plan: _Plan, arrays: list[Array], root: int | None) -> None:
-    # A broadcast's root hears from nobody, and an empty tree makes no other call.
-    if root is not None or not arrays:
+    # Only buckets carry the label, and a broadcast's root hears from nobody.
+    if root is not None or not plan.packed:
         buckets.compare(group, plan.label)
-    kept, key = _kept.setdefault(group, {}), (plan.label, root)
+    kept, key = _states[group].buckets, (plan.label, root)
     own = kept.pop(key, None) or [
         buckets.Bucket(group, [plan.slots[index] for index in run], plan.label, plan.wire, root)
         for run in plan.packed
@@ -145,14 +157,17 @@ def _exchange(group: ProcessGroup, plan: _Plan, arrays: list[Array], root: int |
             for view, array in zip(bucket.views, members, strict=True):
                 array[...] = view
     for index in plan.alone:
-        buckets.exchange_in_place(group, arrays[index], plan.slots[index].element, plan.label, root)
+        buckets.exchange_in_place(group, arrays[index], plan.slots[index].element, root)
     kept[key] = own
     if len(kept) > _LAYOUTS_KEPT:
         del kept[next(iter(kept))]
 
 
 def _run(group: ProcessGroup, tree: Any, root: int | None, compression: str | None) -> Any:
-    plan, arrays, leaves = group._checked("all_reduce", _prepare, tree, root is None, compression)
+    if (state := _states.get(group)) is None:
+        state = _states[group] = _GroupState(group)
+    options = _Options(root is None, compression, state.largest_packed)
+    plan, arrays, leaves = group._checked("all_reduce", _prepare, tree, options)
     try:
         _exchange(group, plan, arrays, root)
     except MismatchError as error:

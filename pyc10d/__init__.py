@@ -28,12 +28,14 @@ from pyc10d.group.collectives import (
     gather,
     gather_object,
     monitored_barrier,
+    plan_all_reduce,
     reduce,
     reduce_scatter,
     reduce_scatter_single,
     reduce_scatter_tensor,
     scatter,
     scatter_object_list,
+    shared_empty,
 )
 from pyc10d.group.point_to_point import (
     P2POp,
@@ -150,6 +152,7 @@ __all__ = [
     "new_group",
     "new_subgroups",
     "new_subgroups_by_enumeration",
+    "plan_all_reduce",
     "recv",
     "recv_object_list",
     "reduce",
@@ -160,6 +163,7 @@ __all__ = [
     "scatter_object_list",
     "send",
     "send_object_list",
+    "shared_empty",
     "shrink_group",
     "split_group",
 ]

@@ -7,8 +7,9 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
-int pyc_shared_memory_create(size_t bytes) {
+int pyc_shared_memory_create_unreserved(size_t bytes) {
     /* Growing past this limit would raise SIGXFSZ, which ends a process that does not ignore it. */
     struct rlimit file_size;
     if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur < bytes) {
@@ -16,10 +17,37 @@ int pyc_shared_memory_create(size_t bytes) {
         return -1;
     }
     int fd = PYC_OPEN(memfd_create("pyc10d", MFD_CLOEXEC));
-    while (fd >= 0 && fallocate(fd, 0, 0, (off_t)bytes) != 0) {
-        if (errno != EINTR)
-            pyc_descriptor_close(&fd);
+    if (fd >= 0 && ftruncate(fd, (off_t)bytes) != 0)
+        pyc_descriptor_close(&fd);
+    return fd;
+}
+
+/* The kernel does not weigh shared pages in advance: it would run out, and kill something. */
+static bool would_be_granted(size_t bytes) {
+    void *trial = pyc_private_memory_map(bytes);
+    pyc_memory_unmap(trial, bytes);
+    return trial != NULL;
+}
+
+bool pyc_shared_memory_reserve(int fd, size_t offset, size_t bytes) {
+    /* A signal undoes the step that it interrupts. */
+    const size_t step_bytes = 1 << 20;
+    if (bytes > step_bytes && !would_be_granted(bytes))
+        return false;
+    for (size_t end = offset + bytes; offset < end;) {
+        size_t step = end - offset < step_bytes ? end - offset : step_bytes;
+        if (fallocate(fd, 0, (off_t)offset, (off_t)step) == 0)
+            offset += step;
+        else if (errno != EINTR)
+            return false;
     }
+    return true;
+}
+
+int pyc_shared_memory_create(size_t bytes) {
+    int fd = pyc_shared_memory_create_unreserved(bytes);
+    if (fd >= 0 && !pyc_shared_memory_reserve(fd, 0, bytes))
+        pyc_descriptor_close(&fd);
     return fd;
 }
 
@@ -47,6 +75,6 @@ void *pyc_private_memory_map(size_t bytes) {
 }
 
 void pyc_memory_unmap(void *memory, size_t bytes) {
-    if (memory)
+    if (memory && bytes)
         munmap(memory, bytes);
 }

@@ -15,6 +15,7 @@ typedef enum {
     PYC_CHANNEL_MAIL,
     PYC_CHANNEL_LIFELINE,
     PYC_CHANNEL_PARCELS,
+    PYC_CHANNEL_ARRAYS, /* passes the memory of shared arrays */
     PYC_CHANNEL_COUNT,
 } pyc_channel;
 

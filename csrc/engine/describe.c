@@ -80,6 +80,8 @@ static void name_call(pyc_error *error, const pyc_group *group, const pyc_signat
             pyc_error_append(error, "a reduction with a custom op");
         else if (call->intent == PYC_INTENT_NEW_GROUP)
             pyc_error_append(error, "new_group()");
+        else if (call->intent == PYC_INTENT_SHARED_ARRAY)
+            pyc_error_append(error, "shared_empty()");
         else
             name_collective(error, group, call);
     }

@@ -4,6 +4,7 @@
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "engine/handover.h"
 #include "engine/health.h"
 #include "engine/lifeline.h"
 #include "engine/turn.h"
@@ -70,6 +71,7 @@ static void release_resources(pyc_group *group) {
     pyc_mail_release(group);
     pthread_mutex_unlock(&group->mailbox.lock);
     pyc_group_close_links(group);
+    pyc_group_close_handover(group);
     pyc_group_drop_segment(group);
     pyc_memory_unmap(group->workspace.scratch, PYC_SCRATCH_BYTES);
     group->workspace.scratch = NULL;
@@ -126,6 +128,8 @@ static pyc_status acquire_resources(pyc_group *group, const pyc_group_options *o
     if (!group->members || !group->rank_of_peer || !group->topology_words)
         return pyc_fail_errno("allocate a group");
     group->size = options->size;
+    for (size_t rank = 0; rank < size; rank++)
+        group->members[rank].handover_fd = -1;
     PYC_TRY(list_members(group, options->members, options->names));
     if (options->is_traced && !(group->journal = calloc(1, sizeof *group->journal)))
         return pyc_fail_errno("allocate a trace");
@@ -170,6 +174,14 @@ pyc_status pyc_group_allocate(pyc_node *node, const pyc_group_options *options,
     pyc_node_unlock(node);
     *result = group;
     return PYC_OK;
+}
+
+int32_t pyc_group_rank(const pyc_group *group) {
+    return group->rank;
+}
+
+int32_t pyc_group_size(const pyc_group *group) {
+    return group->size;
 }
 
 bool pyc_group_uses_shared_memory(const pyc_group *group) {

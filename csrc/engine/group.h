@@ -12,8 +12,9 @@
 
 typedef struct {
     int32_t peer;
-    int32_t name;   /* its rank in messages for people */
-    pyc_link *link; /* used in turn */
+    int32_t name;    /* its rank in messages for people */
+    pyc_link *link;  /* used in turn */
+    int handover_fd; /* likewise */
 
     /* With the node's lock. */
     pyc_excerpt *farewell; /* its last calls, once it has left */

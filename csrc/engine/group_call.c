@@ -25,10 +25,16 @@ static pyc_progress step_on_host(void *task, pyc_need *need) {
 
 pyc_status pyc_group_execute(pyc_group *group, const pyc_call *call,
                              const pyc_signature *signature) {
-    if (group->segment.memory && group->channel == PYC_CHANNEL_COLLECTIVES && pyc_host_runs(call)) {
+    if (group->segment.memory && group->channel == PYC_CHANNEL_COLLECTIVES &&
+        pyc_host_runs(&group->segment, call)) {
         pyc_host_call host;
         pyc_host_begin(&host, &group->segment, call, signature);
-        return pyc_group_drive(group, signature, call->timeout_ns, step_on_host, &host);
+        pyc_status status =
+            pyc_group_drive(group, signature, call->timeout_ns, step_on_host, &host);
+        if (status != PYC_OK && host.lent) /* a late rank may yet reach for it */
+            pyc_shared_array_withdraw(host.lent);
+        if (status != PYC_OK || !host.has_declined)
+            return status;
     }
     pyc_executor executor;
     pyc_plan plan = pyc_plan_for(call, group->rank, group->size, &group->topology);

@@ -2,68 +2,18 @@
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "engine/handover.h"
 #include "engine/health.h"
-#include "engine/waiting.h"
-#include "transport/socket.h"
-
-#include <errno.h>
-
-/* Passes the segment's descriptor, or word that there is none, down a binomial tree from rank 0. */
-typedef struct {
-    pyc_group *group;
-    int memory_fd, socket_fd;
-    int64_t distance; /* to the parent until `has_heard`, and then to the next child */
-    bool has_heard;
-} handover;
-
-static pyc_progress step_handover(void *task, pyc_need *need) {
-    handover *state = task;
-    pyc_group *group = state->group;
-    int64_t rank = group->rank + (state->has_heard ? state->distance : -state->distance);
-    if (rank >= group->size)
-        return PYC_DONE;
-    *need = PYC_NO_NEED;
-    need->peers[0] = (int32_t)rank;
-    if (state->socket_fd < 0)
-        state->socket_fd = pyc_group_claim_socket(group, (int32_t)rank, PYC_CHANNEL_SEGMENT, true);
-    if (state->socket_fd < 0)
-        return PYC_BLOCKED;
-
-    if (state->has_heard) {
-        /* A child that has gone is missed in the agreement that follows. */
-        if (pyc_socket_send_descriptor(state->socket_fd, state->memory_fd) < 0)
-            pyc_socket_send_descriptor(state->socket_fd, -1);
-    } else {
-        ssize_t result = pyc_socket_receive_descriptor(state->socket_fd, &state->memory_fd);
-        if (result <= 0) {
-            need->peer_hung_up = !pyc_socket_would_block(result);
-            need->readable_fd = need->peer_hung_up ? -1 : state->socket_fd;
-            return PYC_BLOCKED;
-        }
-    }
-    pyc_descriptor_close(&state->socket_fd);
-    state->has_heard = true;
-    state->distance *= 2;
-    return PYC_MOVED;
-}
 
 static pyc_status share_segment(pyc_group *group, const pyc_signature *signature,
                                 int64_t timeout_ns) {
     size_t bytes = pyc_segment_bytes(&group->segment);
-    handover state = {.group = group, .memory_fd = -1, .socket_fd = -1, .distance = 1};
-    if (group->rank == 0) {
-        state.memory_fd = pyc_shared_memory_create(bytes);
-        state.has_heard = true;
-    } else {
-        state.distance <<= pyc_log2_up(group->rank + 1) - 1;
-    }
-    pyc_status status = pyc_group_drive(group, signature, timeout_ns, step_handover, &state);
-    if (status == PYC_OK && state.memory_fd >= 0)
-        group->segment.memory = pyc_shared_memory_map(state.memory_fd, bytes);
-    if (group->fork_generation == pyc_fork_generation) {
-        pyc_descriptor_close(&state.memory_fd);
-        pyc_descriptor_close(&state.socket_fd);
-    }
+    int fd = group->rank == 0 ? pyc_shared_memory_create(bytes) : -1;
+    pyc_status status = pyc_group_hand_down(group, PYC_CHANNEL_SEGMENT, signature, timeout_ns, &fd);
+    if (status == PYC_OK && fd >= 0)
+        group->segment.memory = pyc_shared_memory_map(fd, bytes);
+    pyc_descriptor_close(&fd);
+    pyc_group_close_handover(group);
     return status;
 }
 

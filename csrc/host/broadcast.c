@@ -8,14 +8,14 @@
 
 static pyc_progress read_slot(pyc_host_call *host) {
     const pyc_slot *slot = pyc_slot_of(host->segment, host->call->root);
-    pyc_best_kernels->copy(host->call->data, slot->payload, host->bytes);
+    pyc_copy(host->call->data, slot->payload, host->bytes);
     return PYC_DONE;
 }
 
 static void stage(pyc_host_call *host) {
     pyc_span chunk = pyc_host_chunk(host, host->next_staged);
     char *buffer = pyc_buffer_of(host->segment, host->call->root, host->next_staged);
-    pyc_best_kernels->copy(buffer, chunk.data, chunk.bytes);
+    pyc_copy(buffer, (char *)host->call->data + chunk.offset, chunk.bytes);
     pyc_host_mark_staged(host);
 }
 
@@ -32,8 +32,10 @@ static pyc_progress read_chunks(pyc_host_call *host) {
     if (!pyc_host_has_staged(host, host->call->root, host->next_served))
         return PYC_BLOCKED;
     pyc_span chunk = pyc_host_chunk(host, host->next_served);
-    const char *buffer = pyc_buffer_of(host->segment, host->call->root, host->next_served);
-    pyc_best_kernels->copy(chunk.data, buffer, chunk.bytes);
+    int32_t root = host->call->root;
+    const char *source = host->is_in_place ? pyc_host_lent_by(host, root) + chunk.offset
+                                           : pyc_buffer_of(host->segment, root, host->next_served);
+    host->copy_out((char *)host->call->data + chunk.offset, source, chunk.bytes);
     pyc_host_mark_served(host);
     return pyc_host_mark_finished(host);
 }
@@ -42,14 +44,14 @@ void pyc_host_prepare_broadcast(pyc_host_call *host) {
     const pyc_segment *segment = host->segment;
     bool is_root = segment->rank == host->call->root;
     if (pyc_host_fits_slot(host) && is_root) {
-        pyc_best_kernels->copy(pyc_slot_of(segment, segment->rank)->payload, host->call->data,
-                               host->bytes);
+        pyc_copy(pyc_slot_of(segment, segment->rank)->payload, host->call->data, host->bytes);
     } else if (pyc_host_fits_slot(host)) {
         host->proceed = read_slot;
     } else {
         size_t even_share = pyc_round_up(host->bytes / WANTED_CHUNKS + 1, LEAST_CHUNK_BYTES);
         pyc_host_cut_into_chunks(host, PYC_MIN(even_share, segment->buffer_bytes));
-        if (is_root)
+        pyc_host_expect_output(host, host->bytes);
+        if (!pyc_host_lend(host, host->call->data, host->bytes) && is_root)
             stage(host);
         host->proceed = is_root ? write_chunks : read_chunks;
     }

@@ -1,32 +1,104 @@
 #include "host/steps.h"
 
+static bool is_even(const pyc_part *parts, int32_t size) {
+    for (int32_t rank = 1; parts && rank < size; rank++) {
+        if (parts[rank].count != parts[0].count)
+            return false;
+    }
+    return true;
+}
+
+static bool has_even_pieces(const pyc_call *call, int32_t size) {
+    return is_even(call->input_parts, size) && is_even(call->data_parts, size);
+}
+
+bool pyc_host_runs(const pyc_segment *segment, const pyc_call *call) {
+    if (call->algorithm != PYC_ALGORITHM_AUTO)
+        return false;
+    if (call->collective == PYC_COLLECTIVE_ALL_GATHER ||
+        call->collective == PYC_COLLECTIVE_REDUCE_SCATTER)
+        return has_even_pieces(call, segment->size);
+    return call->collective <= PYC_COLLECTIVE_BARRIER ||
+           call->collective == PYC_COLLECTIVE_ALL_TO_ALL;
+}
+
 /* The meeting is itself a barrier. */
 static pyc_progress finish(pyc_host_call *host) {
     (void)host;
     return PYC_DONE;
 }
 
+static void prepare(pyc_host_call *host) {
+    const pyc_call *call = host->call;
+    bool is_uneven = false;
+    if (call->collective == PYC_COLLECTIVE_ALL_TO_ALL) {
+        is_uneven = !has_even_pieces(call, host->segment->size);
+        pyc_host_preface_of(host, host->segment->rank)->array_id = is_uneven ? PYC_UNEVEN : 0;
+    }
+    if (!host->bytes || is_uneven || call->collective == PYC_COLLECTIVE_BARRIER)
+        return;
+    if (call->collective == PYC_COLLECTIVE_ALL_REDUCE)
+        pyc_host_prepare_all_reduce(host);
+    else if (call->collective == PYC_COLLECTIVE_BROADCAST)
+        pyc_host_prepare_broadcast(host);
+    else
+        pyc_host_prepare_pieces(host);
+}
+
 void pyc_host_begin(pyc_host_call *host, pyc_segment *segment, const pyc_call *call,
                     const pyc_signature *signature) {
+    const pyc_part *parts = call->input_parts;
     host->segment = segment;
     host->call = call;
     host->signature = signature;
     host->proceed = finish;
-    host->bytes = call->count * pyc_dtype_bytes(call->dtype);
+    host->copy_out = pyc_copy;
+    host->bytes = (parts ? parts[0].count : call->count) * pyc_dtype_bytes(call->dtype);
     host->met = 0;
+    host->lent = NULL;
+    host->is_in_place = host->has_declined = false;
+    host->first_chunk = segment->chunks;
     segment->calls++;
-    if (host->bytes && call->collective == PYC_COLLECTIVE_ALL_REDUCE)
-        pyc_host_prepare_all_reduce(host);
-    else if (host->bytes && call->collective == PYC_COLLECTIVE_BROADCAST)
-        pyc_host_prepare_broadcast(host);
+    prepare(host);
 
     pyc_slot *slot = pyc_slot_of(segment, segment->rank);
     slot->signature = *signature;
     pyc_host_publish(host, &slot->stamp, segment->calls);
 }
 
+/* Only now do the ranks of an all_to_all learn of each other's lengths. All see the same. */
+static bool all_are_even(const pyc_host_call *host) {
+    for (int32_t rank = 0; rank < host->segment->size; rank++) {
+        if (pyc_host_preface_of(host, rank)->array_id == PYC_UNEVEN ||
+            pyc_slot_of(host->segment, rank)->signature.count != host->signature->count)
+            return false;
+    }
+    return true;
+}
+
+static bool all_lend_one_array(const pyc_host_call *host) {
+    for (int32_t rank = 0; rank < host->segment->size; rank++) {
+        if (pyc_host_preface_of(host, rank)->array_id != host->lent->id)
+            return false;
+    }
+    return true;
+}
+
+static void conclude_meeting(pyc_host_call *host) {
+    if (host->call->collective == PYC_COLLECTIVE_ALL_TO_ALL && !all_are_even(host)) {
+        host->segment->chunks = host->first_chunk;
+        host->has_declined = true;
+        host->proceed = finish;
+    } else if (host->lent && all_lend_one_array(host)) {
+        host->is_in_place = true;
+        host->next_staged = host->end_chunk;
+    }
+}
+
 pyc_progress pyc_host_advance(pyc_host_call *host) {
     const pyc_segment *segment = host->segment;
+    if (host->met == segment->size)
+        return host->proceed(host);
     for (; host->met < segment->size; host->met++) {
         if (host->met == segment->rank)
             continue;
@@ -38,5 +110,6 @@ pyc_progress pyc_host_advance(pyc_host_call *host) {
             return PYC_DISAGREED;
         }
     }
+    conclude_meeting(host);
     return host->proceed(host);
 }

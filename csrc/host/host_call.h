@@ -1,10 +1,12 @@
 /* A collective among the ranks of one host, on their common segment: a resumable state machine
- * that never waits. No rank touches another's arrays. */
+ * that never waits. No rank touches another's arrays, unless all have lent parts of one shared
+ * array. */
 #ifndef PYC_HOST_HOST_CALL_H
 #define PYC_HOST_HOST_CALL_H
 
 #include "base/progress.h"
-#include "host/segment.h"
+#include "host/shared_array.h"
+#include "reduce/copy.h"
 #include "reduce/reduction.h"
 
 typedef struct pyc_host_call pyc_host_call;
@@ -15,8 +17,12 @@ struct pyc_host_call {
     const pyc_signature *signature;
     /* What follows the meeting of the signatures. */
     pyc_progress (*proceed)(pyc_host_call *host);
-    size_t bytes;
-    int32_t met; /* the slots of the ranks below this one have been checked */
+    pyc_copier *copy_out;   /* into the caller's output */
+    size_t bytes;           /* of one piece */
+    int32_t met;            /* the slots of the ranks below this one have been checked */
+    pyc_shared_array *lent; /* withdraw it if the call fails */
+    bool is_in_place;       /* all ranks have lent the same, so nothing is staged */
+    bool has_declined;      /* after PYC_DONE, on all ranks or none: the call is for the links */
 
     /* Chunks, by their numbers on the segment: the call's own, and the next of each stage. */
     uint64_t first_chunk, end_chunk, next_staged, next_served, next_finished;
@@ -28,9 +34,8 @@ struct pyc_host_call {
     uint64_t awaited_value;
 };
 
-static inline bool pyc_host_runs(const pyc_call *call) {
-    return call->algorithm == PYC_ALGORITHM_AUTO && call->collective <= PYC_COLLECTIVE_BARRIER;
-}
+/* Equal on ranks whose signatures are. */
+bool pyc_host_runs(const pyc_segment *segment, const pyc_call *call);
 
 /* Posts the signature. The arguments outlive the call. */
 void pyc_host_begin(pyc_host_call *host, pyc_segment *segment, const pyc_call *call,

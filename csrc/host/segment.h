@@ -18,6 +18,14 @@ typedef struct {
     char payload[];
 } pyc_slot;
 
+/* Starts the payload of a call that uses chunks, and of any that has a piece for each rank. */
+typedef struct {
+    uint64_t array_id; /* of the shared array that the rank lends; or 0, or PYC_UNEVEN */
+    uint64_t offset;   /* in its part of that */
+} pyc_preface;
+
+#define PYC_UNEVEN UINT64_MAX
+
 /* Larger arrays pass through the staging buffers in chunks, numbered through all calls. */
 typedef struct {
     _Alignas(PYC_APART_BYTES) pyc_bell bell;           /* rung for every flag of the region */
@@ -25,11 +33,14 @@ typedef struct {
     _Alignas(PYC_APART_BYTES) _Atomic uint64_t served; /* chunks that it has read from others */
 } pyc_region;
 
-enum { PYC_STAGING_BUFFERS = 2 };
+/* Large arrays start near the start of a page, and copies are slowest between like offsets. So the
+ * buffers start in the middle of one. */
+enum { PYC_STAGING_BUFFERS = 2, PYC_BUFFER_SHIFT_BYTES = 2048 };
 
 /* One rank's view of the segment. */
 typedef struct {
     char *memory;
+    uint64_t serial; /* tells it from all others in this process */
     int32_t rank, size;
     size_t payload_bytes, slot_bytes, buffer_bytes, region_bytes;
     uint64_t calls, chunks; /* begun so far; equal on all ranks between calls */
@@ -57,7 +68,8 @@ static inline pyc_slot *pyc_slot_of(const pyc_segment *segment, int32_t rank) {
 
 static inline char *pyc_buffer_of(const pyc_segment *segment, int32_t rank, uint64_t chunk) {
     char *region_end = (char *)pyc_region_of(segment, rank) + segment->region_bytes;
-    return region_end - (chunk % PYC_STAGING_BUFFERS + 1) * segment->buffer_bytes;
+    return region_end - PYC_BUFFER_SHIFT_BYTES -
+           (chunk % PYC_STAGING_BUFFERS + 1) * segment->buffer_bytes;
 }
 
 #endif

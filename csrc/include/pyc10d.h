@@ -184,6 +184,8 @@ typedef struct {
 
 /* Collective among the members. */
 pyc_status pyc_group_create(pyc_node *node, const pyc_group_options *options, pyc_group **group);
+int32_t pyc_group_rank(const pyc_group *group);
+int32_t pyc_group_size(const pyc_group *group);
 bool pyc_group_uses_shared_memory(const pyc_group *group);
 /* Says goodbye, ends any work in progress and releases the links. Fails if the ranks' last calls
  * disagreed and no call has reported that yet. */
@@ -202,6 +204,7 @@ typedef enum {
     PYC_INTENT_OBJECTS,
     PYC_INTENT_CUSTOM_OP,
     PYC_INTENT_NEW_GROUP,
+    PYC_INTENT_SHARED_ARRAY,
     PYC_INTENT_COUNT,
 } pyc_intent;
 
@@ -247,6 +250,17 @@ void pyc_group_abort(pyc_group *group, pyc_status status, const char *message);
 /* Says that somebody has waited `waited_ns` and has no more patience: a collective that stalls
  * times out at once. 0 takes that back. */
 void pyc_group_hurry(pyc_group *group, int64_t waited_ns);
+
+/* ---- Arrays that a group's collectives use in place ---- */
+
+typedef struct pyc_shared_array pyc_shared_array;
+
+/* Collective; the sizes may differ. *array is NULL on all ranks if they cannot share that memory.
+ * A failed call on the array, or a fork in the child, leaves a private copy at its address. */
+pyc_status pyc_group_share_array(pyc_group *group, uint64_t bytes, pyc_shared_array **array);
+void *pyc_shared_array_data(const pyc_shared_array *array);
+/* Not collective. The array may outlive its group. */
+void pyc_shared_array_free(pyc_shared_array *array);
 
 /* ---- Point to point ---- */
 

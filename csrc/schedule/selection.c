@@ -1,15 +1,7 @@
 #include "schedule/selection.h"
 
+#include "base/tuning.h"
 #include "schedule/shape.h"
-
-/* These two measured best for all_reduce on loopback TCP. */
-#define SEGMENT_BYTES (512 * PYC_KIB)
-#define PAIR_DOUBLING_MAX_BYTES (256 * PYC_KIB)
-/* These are estimates. None has been measured, on loopback or on a real network. */
-#define DOUBLING_MAX_BYTES (64 * PYC_KIB)
-#define HIERARCHICAL_DOUBLING_MAX_BYTES (64 * PYC_KIB)
-#define TREE_MAX_BYTES (256 * PYC_KIB)
-#define BRUCK_MAX_BYTES (256 * PYC_KIB) /* of all pieces together */
 
 static const char *const ALGORITHM_NAMES[PYC_ALGORITHM_COUNT] = {
     [PYC_ALGORITHM_AUTO] = "auto",
@@ -37,13 +29,13 @@ static pyc_algorithm choose_all_reduce(const pyc_call *call, const pyc_plan *pla
         return PYC_ALGORITHM_DIRECT;
     if (hosts > 1 && hosts < plan->size)
         return PYC_ALGORITHM_HIERARCHICAL;
-    uint64_t limit = plan->size == 2 ? PAIR_DOUBLING_MAX_BYTES : DOUBLING_MAX_BYTES;
+    uint64_t limit = plan->size == 2 ? PYC_PAIR_DOUBLING_MAX_BYTES : PYC_DOUBLING_MAX_BYTES;
     return bytes_of(call, plan->count) <= limit ? PYC_ALGORITHM_RECURSIVE_DOUBLING
                                                 : PYC_ALGORITHM_RING;
 }
 
 static pyc_algorithm choose_tree_or_ring(const pyc_call *call, const pyc_plan *plan) {
-    bool is_small = bytes_of(call, plan->count) <= TREE_MAX_BYTES;
+    bool is_small = bytes_of(call, plan->count) <= PYC_TREE_MAX_BYTES;
     return is_small || plan->size == 2 ? PYC_ALGORITHM_TREE : PYC_ALGORITHM_RING;
 }
 
@@ -52,7 +44,7 @@ static pyc_algorithm choose_reduce(const pyc_call *call, const pyc_plan *plan) {
 }
 
 static pyc_algorithm choose_all_gather(const pyc_call *call, const pyc_plan *plan) {
-    bool is_small = bytes_of(call, plan->total_count) <= BRUCK_MAX_BYTES;
+    bool is_small = bytes_of(call, plan->total_count) <= PYC_BRUCK_MAX_BYTES;
     return is_small ? PYC_ALGORITHM_BRUCK : PYC_ALGORITHM_RING;
 }
 
@@ -181,7 +173,7 @@ pyc_plan pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
                      .count = call->count,
                      .input_parts = call->input_parts,
                      .data_parts = call->data_parts,
-                     .segment_count = SEGMENT_BYTES / element_bytes,
+                     .segment_count = PYC_SEGMENT_BYTES / element_bytes,
                      .scratch_count = PYC_SCRATCH_BYTES / element_bytes};
     if (call->collective == PYC_COLLECTIVE_ALL_GATHER)
         measure_pieces(&plan, call->data_parts);
@@ -198,7 +190,7 @@ const pyc_schedule *pyc_schedule_for(const pyc_call *call, const pyc_plan *plan)
     if (!entry->schedules[algorithm])
         algorithm = entry->choose(call, plan);
     if (algorithm == PYC_ALGORITHM_HIERARCHICAL &&
-        bytes_of(call, plan->count) <= HIERARCHICAL_DOUBLING_MAX_BYTES)
+        bytes_of(call, plan->count) <= PYC_HIERARCHICAL_DOUBLING_MAX_BYTES)
         return &pyc_all_reduce_hierarchical_doubling;
     return entry->schedules[algorithm];
 }

@@ -150,6 +150,15 @@ class Group:
         check(lib.pyc_group_call(self.pointer, call.struct))
         call.store()
 
+    def share_array(self, size_bytes: int) -> Any:
+        """A buffer that owns its memory, or None if the ranks cannot share any."""
+        created, free = ffi.new("pyc_shared_array **"), lib.pyc_shared_array_free
+        check(lib.pyc_group_share_array(self.pointer, size_bytes, created))
+        if not (array := created[0]):
+            return None
+        data = ffi.gc(lib.pyc_shared_array_data(array), lambda _: free(array), size_bytes)
+        return ffi.buffer(data, size_bytes)
+
     def transfer(self, mail: Mail) -> int:
         peer = ffi.new("int32_t *")
         check(lib.pyc_group_transfer(self.pointer, mail.struct, peer))

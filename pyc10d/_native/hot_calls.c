@@ -10,6 +10,7 @@
 
 #include "hot_calls.h"
 #include "include/pyc10d.h"
+#include "reduce/table.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -18,6 +19,7 @@
 /* From `configure`, and kept for good. */
 static struct {
     PyObject *array_type, *ops[PYC_OP_PREMUL_SUM], *auto_name, *raise_last_error;
+    PyObject *address_name;
     int8_t dtypes[NPY_NTYPES_LEGACY]; /* by NumPy's type number; -1 for the slow path */
 } known;
 
@@ -84,21 +86,66 @@ static PyObject *raise_interruption(PyObject *Py_UNUSED(module), PyObject *Py_UN
 
 /* ---- Hot entries ---- */
 
-static bool read_array(PyObject *object, pyc_call *call) {
-    enum { PLAIN = NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_WRITEABLE };
+typedef struct {
+    pyc_dtype dtype;
+    char *data;
+    uint64_t count, bytes, rows;
+} plain_array;
+
+static bool read_plain(PyObject *object, int needed_flags, plain_array *plain) {
     if ((PyObject *)Py_TYPE(object) != known.array_type)
         return false;
     PyArrayObject *array = (PyArrayObject *)object;
     const PyArray_Descr *element = PyArray_DESCR(array);
-    if ((PyArray_FLAGS(array) & PLAIN) != PLAIN || element->byteorder == NPY_OPPBYTE ||
-        (unsigned)element->type_num >= NPY_NTYPES_LEGACY || known.dtypes[element->type_num] < 0)
+    if ((PyArray_FLAGS(array) & needed_flags) != needed_flags ||
+        element->byteorder == NPY_OPPBYTE || (unsigned)element->type_num >= NPY_NTYPES_LEGACY ||
+        known.dtypes[element->type_num] < 0)
         return false;
-    call->dtype = (pyc_dtype)known.dtypes[element->type_num];
-    call->data = PyArray_DATA(array);
-    call->count = 1;
+    plain->dtype = (pyc_dtype)known.dtypes[element->type_num];
+    plain->data = PyArray_DATA(array);
+    plain->rows = PyArray_NDIM(array) ? (uint64_t)PyArray_DIM(array, 0) : 1;
+    plain->count = 1;
     for (int axis = 0; axis < PyArray_NDIM(array); axis++)
-        call->count *= (uint64_t)PyArray_DIM(array, axis);
+        plain->count *= (uint64_t)PyArray_DIM(array, axis);
+    plain->bytes = plain->count * pyc_dtype_bytes(plain->dtype);
     return true;
+}
+
+enum { READ = NPY_ARRAY_C_CONTIGUOUS, WRITTEN = READ | NPY_ARRAY_WRITEABLE };
+
+static bool read_array(PyObject *object, pyc_call *call) {
+    plain_array array;
+    if (!read_plain(object, WRITTEN, &array))
+        return false;
+    call->dtype = array.dtype;
+    call->data = array.data;
+    call->count = array.count;
+    return true;
+}
+
+/* (group, output, input), where one or both hold a piece for each rank. */
+static bool read_pieces(PyObject *const *arguments, pyc_call *call) {
+    plain_array output, input;
+    if (arguments[0] == Py_None || !read_plain(arguments[1], WRITTEN, &output) ||
+        !read_plain(arguments[2], READ, &input) || output.dtype != input.dtype)
+        return false;
+    const pyc_group *group = PyLong_AsVoidPtr(arguments[0]);
+    uint64_t rank = (uint64_t)pyc_group_rank(group), size = (uint64_t)pyc_group_size(group);
+    bool are_apart =
+        output.data + output.bytes <= input.data || input.data + input.bytes <= output.data;
+    call->dtype = output.dtype;
+    call->data = output.data;
+    call->input = input.data;
+    if (call->collective == PYC_COLLECTIVE_ALL_TO_ALL) {
+        call->count = input.count / size;
+        return are_apart && output.count == input.count && input.rows % size == 0 &&
+               output.rows % size == 0;
+    }
+    bool gathers = call->collective == PYC_COLLECTIVE_ALL_GATHER;
+    const plain_array *piece = gathers ? &input : &output, *whole = gathers ? &output : &input;
+    call->count = piece->count;
+    return whole->count == piece->count * size &&
+           (are_apart || piece->data == whole->data + rank * piece->bytes);
 }
 
 static bool read_op(PyObject *object, pyc_call *call) {
@@ -163,8 +210,62 @@ HOT_ENTRY(broadcast) {
     Py_RETURN_FALSE;
 }
 
+/* (group, output, input, algorithm) */
+HOT_ENTRY(all_gather) {
+    pyc_call call = {.collective = PYC_COLLECTIVE_ALL_GATHER};
+    if (count == 4 && read_pieces(arguments, &call) && read_algorithm(arguments[3], &call))
+        return run(arguments[0], &call);
+    Py_RETURN_FALSE;
+}
+
+/* (group, output, input, op, algorithm) */
+HOT_ENTRY(reduce_scatter) {
+    pyc_call call = {.collective = PYC_COLLECTIVE_REDUCE_SCATTER};
+    if (count == 5 && read_pieces(arguments, &call) && read_op(arguments[3], &call) &&
+        read_algorithm(arguments[4], &call))
+        return run(arguments[0], &call);
+    Py_RETURN_FALSE;
+}
+
+/* (group, output, input) */
+HOT_ENTRY(all_to_all) {
+    pyc_call call = {.collective = PYC_COLLECTIVE_ALL_TO_ALL};
+    if (count == 3 && read_pieces(arguments, &call))
+        return run(arguments[0], &call);
+    Py_RETURN_FALSE;
+}
+
 static PyObject *barrier(PyObject *Py_UNUSED(module), PyObject *group_address) {
     return run(group_address, &(pyc_call){.collective = PYC_COLLECTIVE_BARRIER});
+}
+
+/* ---- Plans: functions of C, since a Python frame would be a fifth of a small call ---- */
+
+enum { PLAN_GROUP, PLAN_ARRAY, PLAN_OP, PLAN_FALLBACK };
+
+static PyObject *run_plan(PyObject *plan, PyObject *arguments, PyObject *keywords) {
+    pyc_call call = {.collective = PYC_COLLECTIVE_ALL_REDUCE};
+    if (!keywords && Py_SIZE(arguments) == 0 &&
+        read_array(PyTuple_GetItem(plan, PLAN_ARRAY), &call) &&
+        read_op(PyTuple_GetItem(plan, PLAN_OP), &call)) {
+        PyObject *address = PyObject_GetAttr(PyTuple_GetItem(plan, PLAN_GROUP), known.address_name);
+        PyObject *has_run = address ? run(address, &call) : NULL;
+        Py_XDECREF(address);
+        Py_XDECREF(has_run); /* True and False outlive this */
+        if (has_run != Py_False)
+            return has_run ? Py_NewRef(Py_None) : NULL;
+    }
+    return PyObject_Call(PyTuple_GetItem(plan, PLAN_FALLBACK), arguments, keywords);
+}
+
+/* (ProcessGroup, array, op, the same call in Python) */
+static PyObject *plan_all_reduce(PyObject *Py_UNUSED(module), PyObject *plan) {
+    static PyMethodDef method = {"planned_all_reduce", (PyCFunction)(void (*)(void))run_plan,
+                                 METH_VARARGS | METH_KEYWORDS,
+                                 "planned_all_reduce(async_op=False)\n--\n\nRepeats the call."};
+    if (Py_SIZE(plan) != PLAN_FALLBACK + 1)
+        return PyErr_Format(PyExc_TypeError, "a plan has four parts");
+    return PyCFunction_NewEx(&method, plan, NULL);
 }
 
 /* ---- Set-up ---- */
@@ -176,6 +277,7 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
                           &known.raise_last_error, &main_thread_id))
         return NULL;
     Py_INCREF(arguments);
+    known.address_name = PyUnicode_InternFromString("_address");
     for (int op = 0; op < PYC_OP_PREMUL_SUM; op++)
         known.ops[op] = PyTuple_GetItem(ops, op);
     for (int number = 0; number < NPY_NTYPES_LEGACY && !PyErr_Occurred(); number++)
@@ -193,6 +295,10 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyMethodDef METHODS[] = {
     FAST(all_reduce),
     FAST(broadcast),
+    FAST(all_gather),
+    FAST(reduce_scatter),
+    FAST(all_to_all),
+    {"plan_all_reduce", plan_all_reduce, METH_VARARGS, NULL},
     {"barrier", barrier, METH_O, NULL},
     {"configure", configure, METH_VARARGS, NULL},
     {"report_stalls", report_stalls, METH_VARARGS, NULL},

@@ -82,7 +82,7 @@ class Accumulate(Function):
 
 def _recorded(function: Any, *inputs: Any) -> Any:
     """Whatever this thread's modes are. Function.apply only adds what functorch needs."""
-    apply = super(Function, function).apply  # type: ignore[misc]
+    apply = super(Function, function).apply
     if torch.is_grad_enabled() and not torch.is_inference_mode_enabled():
         return apply(*inputs)
     with torch.inference_mode(False), torch.enable_grad():

@@ -15,6 +15,13 @@ def joined(group: object) -> ProcessGroup | None:
     return None
 
 
+def member_of(group: object) -> ProcessGroup:
+    """For a call that has a result, and so cannot do nothing."""
+    if world.is_outside(group):
+        raise ValueError("this rank is not a member of the group; make the call on members only")
+    return world.resolve(group)
+
+
 def peer(group: ProcessGroup, name: str, global_rank: object, group_rank: object) -> int:
     """A rank of the group, from the argument `name` or its `group_` twin."""
     if group_rank is None:

@@ -1,8 +1,12 @@
 """Checks of the arguments that are not arrays."""
 
+import math
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 _LARGEST_TAG = 2**63 - 1
 
@@ -25,6 +29,26 @@ def tag(value: object) -> int:
     if not 0 <= (number := integer(value, expectation)) <= _LARGEST_TAG:
         raise ValueError(f"{expectation}, not {number}")
     return number
+
+
+def array_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    expectation = "shape must be a length of 0 or more, or a tuple of them"
+    axes = shape if isinstance(shape, list | tuple) or np.ndim(shape) else [shape]
+    lengths = tuple(integer(axis, expectation) for axis in axes)
+    if min(lengths, default=0) < 0:
+        raise ValueError(f"{expectation}, not {shape!r}")
+    try:
+        element = np.dtype(dtype)
+    except TypeError:
+        raise TypeError(
+            f"dtype must be one of NumPy's, not {dtype!r}. For a torch tensor, pass the array to "
+            "torch.from_numpy."
+        ) from None
+    if element.hasobject or not element.itemsize:
+        raise TypeError(f"dtype must have a size and hold no objects, unlike {element}")
+    if math.prod(lengths) * element.itemsize > sys.maxsize:
+        raise ValueError(f"no array can have the shape {shape!r}; it is too large")
+    return lengths, element
 
 
 def sequence(name: str, value: object, size: int | None = None) -> Sequence[Any]:

@@ -4,13 +4,13 @@
 Two Python calls would be a fifth of a small collective's time, so the commonest try the core first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from pyc10d._native import hot
+from pyc10d._native import Array, hot
 from pyc10d._timeouts import Timeout
 from pyc10d.group import world
-from pyc10d.group.addressing import joined, root, root_or_zero
+from pyc10d.group.addressing import joined, member_of, root, root_or_zero
 from pyc10d.group.process_group import ProcessGroup
 from pyc10d.group.work import Work
 from pyc10d.reduce_op import ReduceOp
@@ -34,6 +34,26 @@ def all_reduce(
         return None
     group = joined(group)
     return group and group.all_reduce(tensor, op, async_op, algorithm=algorithm)
+
+
+def plan_all_reduce(
+    x: object, op: ReduceOp = ReduceOp.SUM, group: ProcessGroup | None = None
+) -> Callable[..., Work | None]:
+    """Checks the arguments, and returns a function that runs `all_reduce(x, op, group)`.
+
+    Making a plan is not a collective call. Running it is, and it takes `async_op`.
+    """
+    return member_of(group).plan_all_reduce(x, op)
+
+
+def shared_empty(
+    shape: int | Sequence[int], dtype: Any = float, group: ProcessGroup | None = None
+) -> Array:
+    """Like `numpy.empty`, in memory that the group's collectives need not copy.
+
+    Every rank of the group calls it, and gets an array of its own.
+    """
+    return member_of(group).shared_empty(shape, dtype)
 
 
 def all_reduce_coalesced(
@@ -88,6 +108,13 @@ def reduce_scatter_tensor(
     algorithm: str = "auto",
 ) -> Work | None:
     """Gives rank r the r-th equal piece of the reduction of all ranks' inputs."""
+    if (
+        group is None
+        and not async_op
+        and (default := world.default)
+        and hot.reduce_scatter(default._address, output, input, op, algorithm)
+    ):
+        return None
     group = joined(group)
     return group and group.reduce_scatter_tensor(output, input, op, async_op, algorithm=algorithm)
 
@@ -138,6 +165,13 @@ def all_gather_into_tensor(
     algorithm: str = "auto",
 ) -> Work | None:
     """Fills the output with all ranks' inputs, one after another."""
+    if (
+        group is None
+        and not async_op
+        and (default := world.default)
+        and hot.all_gather(default._address, output_tensor, input_tensor, algorithm)
+    ):
+        return None
     group = joined(group)
     return group and group.all_gather_into_tensor(
         output_tensor, input_tensor, async_op, algorithm=algorithm
@@ -205,6 +239,15 @@ def all_to_all_single(
     async_op: bool = False,
 ) -> Work | None:
     """`all_to_all` on two tensors that are cut along their first axes, evenly by default."""
+    if (
+        group is None
+        and not async_op
+        and output_split_sizes is None
+        and input_split_sizes is None
+        and (default := world.default)
+        and hot.all_to_all(default._address, output, input)
+    ):
+        return None
     group = joined(group)
     return group and group.all_to_all_single(
         output, input, output_split_sizes, input_split_sizes, async_op

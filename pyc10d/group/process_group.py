@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, final
 
+import numpy as np
+
 from pyc10d import _pickling
-from pyc10d._native import ANY_RANK, Call, Group, Mail, Operand, check_algorithm, hot, nanoseconds
+from pyc10d._native import (
+    ANY_RANK,
+    Array,
+    Call,
+    Group,
+    Mail,
+    Operand,
+    check_algorithm,
+    hot,
+    nanoseconds,
+)
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.group import arguments, calls, custom_ops, fusion, objects
 from pyc10d.group.sequencer import Routine, Sequencer
@@ -160,6 +174,12 @@ class ProcessGroup:
             algorithm,
         )
 
+    def plan_all_reduce(self, x: object, op: ReduceOp = ReduceOp.SUM) -> Callable[..., Work | None]:
+        """Checks the arguments, and returns a function that runs `all_reduce(x, op)`."""
+        self._reduction(self._seat, "all_reduce", x, None, op, "auto")
+        op = ReduceOp(op)
+        return hot.plan_all_reduce(self, x, op, functools.partial(self.all_reduce, x, op))
+
     def all_reduce_coalesced(
         self, tensors: Sequence[object], op: ReduceOp = ReduceOp.SUM, async_op: bool = False
     ) -> Any:
@@ -214,6 +234,8 @@ class ProcessGroup:
         algorithm: str = "auto",
     ) -> Work | None:
         """Gives rank r the r-th equal piece of the reduction of all ranks' inputs."""
+        if not async_op and hot.reduce_scatter(self._address, output, input, op, algorithm):
+            return None
         return self._issue(
             "reduce_scatter",
             [output],
@@ -260,6 +282,8 @@ class ProcessGroup:
         algorithm: str = "auto",
     ) -> Work | None:
         """Fills the output with all ranks' inputs, one after another."""
+        if not async_op and hot.all_gather(self._address, output_tensor, input_tensor, algorithm):
+            return None
         return self._issue(
             "all_gather",
             [output_tensor],
@@ -343,6 +367,9 @@ class ProcessGroup:
         async_op: bool = False,
     ) -> Work | None:
         """`all_to_all` on two tensors that are cut along their first axes, evenly by default."""
+        is_even = output_split_sizes is None and input_split_sizes is None
+        if is_even and not async_op and hot.all_to_all(self._address, output, input):
+            return None
         return self._issue(
             "all_to_all",
             [output],
@@ -371,6 +398,13 @@ class ProcessGroup:
     ) -> None:
         """A barrier whose timeout names every missing rank, on every rank, as any call's does."""
         self.barrier(timeout=timeout)
+
+    def shared_empty(self, shape: int | Sequence[int], dtype: Any = float) -> Array:
+        """Like `numpy.empty`, in memory that this group's collectives need not copy."""
+        shape, dtype = self._checked("all_reduce", arguments.array_layout, shape, dtype)
+        size_bytes, memory = math.prod(shape) * dtype.itemsize, list[Any]()
+        self._sequencer.issue(lambda: memory.append(self._core.share_array(size_bytes)), [], False)
+        return np.ndarray(shape, dtype, memory[0])
 
     # ---- Point to point ----
 

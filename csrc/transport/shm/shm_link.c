@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "reduce/kernels.h"
+#include "reduce/copy.h"
 #include "transport/link.h"
 #include "transport/socket.h"
 
@@ -111,9 +111,9 @@ static ssize_t move(shm_link *link, ring_direction direction, const struct iovec
                 PYC_MIN(part->iov_len - done, PYC_MIN(end - position, link->ring_bytes - offset));
             char *own = (char *)part->iov_base + done, *shared = ring->bytes + offset;
             if (direction == SENDING)
-                pyc_best_kernels->copy(shared, own, bytes);
+                pyc_copy(shared, own, bytes);
             else
-                pyc_best_kernels->copy(own, shared, bytes);
+                pyc_copy(own, shared, bytes);
             done += bytes;
             position += bytes;
         }

@@ -1,0 +1,25 @@
+/* Every size at which one method gives way to another. docs/tuning.md says how each was found.
+ * bench/crossovers.py tries other values by defining them on the compiler's command line. */
+#ifndef PYC_BASE_TUNING_H
+#define PYC_BASE_TUNING_H
+
+#include "base/numbers.h"
+
+/* ---- On one host ---- */
+
+/* Every rank reads every slot's payload, so their total is what counts. */
+#define PYC_ALL_PAYLOADS_BYTES (8 * PYC_KIB)
+#define PYC_STAGING_BUFFER_BYTES (256 * PYC_KIB)
+#define PYC_STRING_COPY_MIN_BYTES (2 * PYC_KIB)
+#define PYC_PAST_CACHE_MIN_BYTES (8 * PYC_MIB) /* of all that a call writes */
+
+/* ---- Over links ---- */
+
+#define PYC_SEGMENT_BYTES (512 * PYC_KIB)
+#define PYC_PAIR_DOUBLING_MAX_BYTES (256 * PYC_KIB)
+#define PYC_DOUBLING_MAX_BYTES (64 * PYC_KIB)
+#define PYC_HIERARCHICAL_DOUBLING_MAX_BYTES (64 * PYC_KIB)
+#define PYC_TREE_MAX_BYTES (256 * PYC_KIB)
+#define PYC_BRUCK_MAX_BYTES (256 * PYC_KIB) /* of all pieces together */
+
+#endif

@@ -1,0 +1,31 @@
+/* Arrays that the ranks of a segment can reach in place: one mapping, with a part for each rank. */
+#ifndef PYC_HOST_SHARED_ARRAY_H
+#define PYC_HOST_SHARED_ARRAY_H
+
+#include "host/segment.h"
+#include "include/pyc10d.h"
+
+struct pyc_shared_array {
+    pyc_shared_array *next;
+    uint64_t segment_serial;
+    uint64_t id; /* not 0, and equal on all ranks */
+    char *own;
+    size_t own_bytes;
+    char *mapping; /* NULL once the array is private */
+    size_t stride, mapping_bytes;
+    void *snapshot; /* during a fork */
+};
+
+/* A descriptor for parts of up to `largest_bytes`, or -1. Each rank reserves its own pages. */
+int pyc_shared_array_open(const pyc_segment *segment, uint64_t largest_bytes);
+/* NULL if there is no memory. */
+pyc_shared_array *pyc_shared_array_map(const pyc_segment *segment, uint64_t id, int fd,
+                                       uint64_t largest_bytes, uint64_t own_bytes);
+
+/* The segment's array whose own part holds that range, or NULL. */
+pyc_shared_array *pyc_shared_array_find(const pyc_segment *segment, const void *data, size_t bytes);
+/* Moves the own part, at the same address, out of the other ranks' reach. They keep the old pages,
+ * so a late reader still finds what it was promised. */
+void pyc_shared_array_withdraw(pyc_shared_array *array);
+
+#endif

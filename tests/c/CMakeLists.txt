@@ -60,6 +60,7 @@ pyc10d_test(group_piece_mismatch LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_background LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_transfers LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_subgroups LINK test_job VARIANTS ${layouts})
+pyc10d_test(group_shared_arrays LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_killed_rank LINK test_job VARIANTS ${layouts})
 pyc10d_test(courier LINK test_job VARIANTS ${layouts})
 

@@ -1,6 +1,8 @@
-/* The copy kernel does what memcpy does, at every length and alignment. */
+/* The copy kernel, and the copies built on it, do what memcpy does, at every length and alignment.
+ */
 #include "each_isa.h"
 #include "noise.h"
+#include "reduce/copy.h"
 
 #include <string.h>
 
@@ -36,4 +38,6 @@ static void check_copy(const pyc_kernels *kernels) {
 
 int main(void) {
     for_each_isa(check_copy);
+    check_copy(&(pyc_kernels){.isa = "pyc_copy", .copy = pyc_copy});
+    check_copy(&(pyc_kernels){.isa = "pyc_copy_past_cache", .copy = pyc_copy_past_cache});
 }

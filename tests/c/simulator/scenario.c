@@ -34,7 +34,7 @@ static exercise common_call(const scenario *plan, int32_t rank, int index) {
         draw_below(&draws, 4) ? draw_below(&draws, plan->largest_count + 1) : draw_below(&draws, 3);
     /* Otherwise few calls would use the segment. */
     if (plan->has_segment && draw_below(&draws, 2)) {
-        task.collective = (pyc_collective)draw_below(&draws, PYC_COLLECTIVE_BARRIER + 1);
+        task.collective = (pyc_collective)draw_below(&draws, PYC_COLLECTIVE_COUNT);
         task.algorithm = PYC_ALGORITHM_AUTO;
     }
     return task;

@@ -7,6 +7,7 @@
 #include <sched.h>
 
 enum { SPINS_A_CLOCK_READING = 64 };
+#define USUAL_WAIT_NS (1 * PYC_US)
 
 static _Thread_local bool is_in_background;
 
@@ -44,10 +45,27 @@ static void sleep_on_descriptors(const pyc_group *group, const pyc_need *need) {
         pyc_event_clear(group->wake_fd);
 }
 
+/* Beside other programs, two ranks may be on one CPU although each could have its own. */
+static bool shares_cpu_with_awaited(const pyc_group *group, const pyc_need *need) {
+    if (!group->segment.memory || need->peers[0] == PYC_NOBODY)
+        return false;
+    int32_t cpu = sched_getcpu() + 1;
+    _Atomic int32_t *own = &pyc_region_of(&group->segment, group->rank)->cpu;
+    if (atomic_load_explicit(own, memory_order_relaxed) != cpu)
+        atomic_store_explicit(own, cpu, memory_order_relaxed);
+    return cpu == atomic_load_explicit(&pyc_region_of(&group->segment, need->peers[0])->cpu,
+                                       memory_order_relaxed);
+}
+
+static bool should_spin(const pyc_group *group, const pyc_need *need, int64_t idle_ns) {
+    return idle_ns < PYC_SPIN_NS && !group->is_crowded && !is_in_background &&
+           (idle_ns < USUAL_WAIT_NS || !shares_cpu_with_awaited(group, need));
+}
+
 static void wait_for(void *context, const pyc_need *need, int64_t idle_ns) {
     const pyc_group *group = ((pyc_watch *)context)->group;
     bool peer_can_end_it = need->flag || need->receiving || need->sending;
-    if (peer_can_end_it && idle_ns < PYC_SPIN_NS && !group->is_crowded && !is_in_background)
+    if (peer_can_end_it && should_spin(group, need, idle_ns))
         spin(need);
     else if (peer_can_end_it && idle_ns < (is_in_background ? PYC_SPIN_NS : PYC_YIELD_NS))
         sched_yield();

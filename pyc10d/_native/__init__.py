@@ -67,7 +67,9 @@ abort_job_on_failure = hot.lib.pyc_python_abort_job_on_failure
 fail_at_exit = hot.lib.pyc_python_fail_at_exit
 finalize_mpi_on_success = hot.lib.pyc_python_finalize_mpi_on_success
 
-if hot.lib.pyc_python_install(id(hot)) or hot.lib.pyc_python_install_parcels(id(hot)):
+if any(
+    getattr(hot.lib, f"pyc_python_install{part}")(id(hot)) for part in ("", "_parcels", "_nests")
+):
     raise ImportError("out of memory while loading pyc10d's C core")
 hot.configure(
     np.ndarray,

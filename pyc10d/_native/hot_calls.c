@@ -241,13 +241,15 @@ static PyObject *barrier(PyObject *Py_UNUSED(module), PyObject *group_address) {
 
 /* ---- Plans: functions of C, since a Python frame would be a fifth of a small call ---- */
 
-enum { PLAN_GROUP, PLAN_ARRAY, PLAN_OP, PLAN_FALLBACK };
+enum { PLAN_GROUP, PLAN_ARRAY, PLAN_OP, PLAN_LABEL, PLAN_FALLBACK };
 
 static PyObject *run_plan(PyObject *plan, PyObject *arguments, PyObject *keywords) {
     pyc_call call = {.collective = PYC_COLLECTIVE_ALL_REDUCE};
     if (!keywords && Py_SIZE(arguments) == 0 &&
         read_array(PyTuple_GetItem(plan, PLAN_ARRAY), &call) &&
         read_op(PyTuple_GetItem(plan, PLAN_OP), &call)) {
+        memcpy(call.type_label, PyBytes_AsString(PyTuple_GetItem(plan, PLAN_LABEL)),
+               sizeof call.type_label);
         PyObject *address = PyObject_GetAttr(PyTuple_GetItem(plan, PLAN_GROUP), known.address_name);
         PyObject *has_run = address ? run(address, &call) : NULL;
         Py_XDECREF(address);
@@ -258,13 +260,14 @@ static PyObject *run_plan(PyObject *plan, PyObject *arguments, PyObject *keyword
     return PyObject_Call(PyTuple_GetItem(plan, PLAN_FALLBACK), arguments, keywords);
 }
 
-/* (ProcessGroup, array, op, the same call in Python) */
+/* (ProcessGroup, array, op, 8 bytes of type label, the same call in Python) */
 static PyObject *plan_all_reduce(PyObject *Py_UNUSED(module), PyObject *plan) {
     static PyMethodDef method = {"planned_all_reduce", (PyCFunction)(void (*)(void))run_plan,
                                  METH_VARARGS | METH_KEYWORDS,
                                  "planned_all_reduce(async_op=False)\n--\n\nRepeats the call."};
-    if (Py_SIZE(plan) != PLAN_FALLBACK + 1)
-        return PyErr_Format(PyExc_TypeError, "a plan has four parts");
+    if (Py_SIZE(plan) != PLAN_FALLBACK + 1 ||
+        PyBytes_Size(PyTuple_GetItem(plan, PLAN_LABEL)) != sizeof (pyc_call){0}.type_label)
+        return PyErr_Format(PyExc_TypeError, "a plan has five parts, and a label of 8 bytes");
     return PyCFunction_NewEx(&method, plan, NULL);
 }
 

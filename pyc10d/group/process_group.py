@@ -178,7 +178,7 @@ class ProcessGroup:
         """Checks the arguments, and returns a function that runs `all_reduce(x, op)`."""
         self._reduction(self._seat, "all_reduce", x, None, op, "auto")
         op = ReduceOp(op)
-        return hot.plan_all_reduce(self, x, op, functools.partial(self.all_reduce, x, op))
+        return hot.plan_all_reduce(self, x, op, bytes(8), functools.partial(self.all_reduce, x, op))
 
     def all_reduce_coalesced(
         self, tensors: Sequence[object], op: ReduceOp = ReduceOp.SUM, async_op: bool = False

@@ -1,19 +1,22 @@
 """The flat buffers, and every collective on arrays that this package makes."""
 
-import functools
 import itertools
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pyc10d._native import Array, Call, Operand, Side
+from pyc10d._native import Array, Call, Operand, Side, hot
 from pyc10d._native.arrays import Element
 from pyc10d.group.process_group import ProcessGroup
 from pyc10d.group.work import Work
 from pyc10d.parallel.layout import Slot
 from pyc10d.parallel.leaves import element_of
 from pyc10d.reduce_op import ReduceOp
+
+# Less travels with its signature, and gains nothing from being shared.
+_SMALLEST_SHARED_BYTES = 4096
 
 
 def _call(array: Array, element: Element, label: bytes, root: int | None, op: ReduceOp) -> Call:
@@ -27,16 +30,30 @@ def _call(array: Array, element: Element, label: bytes, root: int | None, op: Re
     return call
 
 
-def compare(group: ProcessGroup, label: bytes) -> None:
-    """Raises on every rank unless all have this label."""
-    group._sequencer.issue(_comparison(label), [], False)
+def _planned(
+    group: ProcessGroup,
+    array: Array,
+    element: Element,
+    label: bytes,
+    root: int | None,
+    op: ReduceOp,
+) -> Callable[..., Work | None]:
+    """As `plan_all_reduce`, but with a label in the signature and no hold on the group."""
+    call, weak_group = _call(array, element, label, root, op), weakref.proxy(group)
+
+    def issue(async_op: bool = False) -> Work | None:
+        work: Work | None = weak_group._sequencer.issue(call, [], async_op)
+        return work
+
+    if root is None and element == element_of(array.dtype):
+        return hot.plan_all_reduce(weak_group, array, op, label, issue)
+    return issue
 
 
-@functools.lru_cache(maxsize=64)
-def _comparison(label: bytes) -> Call:
-    """Groups and threads may share it, since the sum of its array does not matter."""
+def comparison(group: ProcessGroup, label: bytes) -> Callable[[], object]:
+    """A call that raises on every rank unless all have this label."""
     token = np.zeros(1, np.float32)
-    return _call(token, element_of(token.dtype), label, None, ReduceOp.SUM)
+    return _planned(group, token, element_of(token.dtype), label, None, ReduceOp.SUM)
 
 
 def exchange_in_place(
@@ -75,10 +92,10 @@ class Bucket:
         if wire is not None and self._is_compressed:
             self._sent = self._allocate(group, ends[-1], wire)
             self._flat = np.zeros(ends[-1], first.storage)
-            self._call = _call(self._sent, element_of(wire), label, None, ReduceOp.SUM)
+            self._run = _planned(group, self._sent, element_of(wire), label, None, ReduceOp.SUM)
         else:
             self._sent = self._flat = self._allocate(group, ends[-1], first.storage)
-            self._call = _call(self._sent, first.element, label, root, ReduceOp.AVG)
+            self._run = _planned(group, self._sent, first.element, label, root, ReduceOp.AVG)
         self.views = [
             self._flat[end - slot.size : end].reshape(slot.shape)
             for slot, end in zip(slots, ends, strict=True)
@@ -87,14 +104,25 @@ class Bucket:
 
     @staticmethod
     def _allocate(group: ProcessGroup, count: int, dtype: np.dtype[Any]) -> Array:
-        return np.zeros(count, dtype)
+        is_small = count * dtype.itemsize < _SMALLEST_SHARED_BYTES
+        return np.empty(count, dtype) if is_small else group.shared_empty(count, dtype)
 
-    def start(self, group: ProcessGroup, async_op: bool) -> None:
+    def load(self, arrays: list[Array], indices: list[int]) -> None:
+        if not hot.copy_leaves(arrays, indices, self._flat, self._flat.itemsize, True):
+            for view, index in zip(self.views, indices, strict=True):
+                view[...] = arrays[index]
+
+    def store(self, arrays: list[Array], indices: list[int]) -> None:
+        if not hot.copy_leaves(arrays, indices, self._flat, self._flat.itemsize, False):
+            for view, index in zip(self.views, indices, strict=True):
+                arrays[index][...] = view
+
+    def start(self, async_op: bool) -> None:
         if self._is_compressed:
             # Dividing first keeps the sum within the range of 16 bits wherever the mean is.
             self._flat /= self._ranks
             np.copyto(self._sent, self._flat, casting="unsafe")
-        self._work = group._sequencer.issue(self._call, [], async_op)
+        self._work = self._run(async_op=True) if async_op else self._run()
 
     def finish(self) -> None:
         if self._work is not None:

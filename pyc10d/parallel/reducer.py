@@ -97,7 +97,7 @@ class Reducer:
         views[-1][position] = gradient is not None or earlier is not None
         self._awaited[number] -= 1
         while self._started < len(self._buckets) and not self._awaited[self._started]:
-            self._buckets[self._started].start(self._group, async_op=True)
+            self._buckets[self._started].start(async_op=True)
             self._started += 1
 
     def end(self) -> None:

@@ -1,14 +1,13 @@
 """Collectives on whole nests of arrays."""
 
 import functools
-import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pyc10d._native import Array
+from pyc10d._native import Array, hot
 from pyc10d.errors import MismatchError
 from pyc10d.group import addressing, world
 from pyc10d.group.process_group import ProcessGroup
@@ -24,10 +23,14 @@ _BUCKET_BYTES = 1 << 20
 _LARGEST_PACKED_BYTES = 128 << 10
 _LARGEST_PACKED_BYTES_NEARBY = 16 << 10
 _LAYOUTS_KEPT = 8
+_PLANS_KEPT = 64
 _LEAVES_SHOWN = 12
 _AVERAGED = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 
-_shape, _dtype, _is_writable = map(operator.attrgetter, ("shape", "dtype", "flags.writeable"))
+
+class _Route(NamedTuple):
+    compare: Callable[[], object]
+    buckets: list[buckets.Bucket]
 
 
 class _GroupState:
@@ -38,7 +41,7 @@ class _GroupState:
         is_one_host = len({peers[member].host for member in core.options.members}) == 1
         is_nearby = is_one_host and core.uses_shared_memory and not core.options.is_crowded
         self.largest_packed = _LARGEST_PACKED_BYTES_NEARBY if is_nearby else _LARGEST_PACKED_BYTES
-        self.buckets: dict[tuple[bytes, int | None], list[buckets.Bucket]] = {}
+        self.routes: dict[tuple[bytes, int | None], _Route] = {}
 
 
 _states: weakref.WeakKeyDictionary[ProcessGroup, _GroupState] = weakref.WeakKeyDictionary()
@@ -90,41 +93,41 @@ def _plan(structure: nests.Structure, slots: tuple[Slot, ...], options: _Options
     return _Plan(slots, paths, label, wire, packed, list(filter(is_alone, order)))
 
 
-@functools.lru_cache(maxsize=64)
-def _plan_for_plain_arrays(
-    structure: nests.Structure,
-    shapes: tuple[tuple[int, ...], ...],
-    dtypes: tuple[np.dtype[Any], ...],
-    options: _Options,
-) -> _Plan | None:
-    if not all(map(_is_plain, dtypes)):
-        return None
-    slots = tuple(map(_plain_slot, dtypes, shapes))
-    return _plan(structure, slots, options)
+_surveyed_plans: dict[tuple[Any, ...], _Plan] = {}
 
 
 def _prepare(tree: object, options: _Options) -> tuple[_Plan, list[Array], dict[int, Leaf]]:
     """The plan, an array for each leaf, and by index the leaves that are not their own array."""
-    layout.wire_dtype(options.compression)
-    arrays: list[Any] = []
-    structure = nests.flatten(tree, arrays)
-    # A Python statement for each of many small arrays would cost more than the collective does.
-    if {np.ndarray}.issuperset(map(type, arrays)) and all(map(_is_writable, arrays)):
-        shapes, dtypes = tuple(map(_shape, arrays)), tuple(map(_dtype, arrays))
-        if plan := _plan_for_plain_arrays(structure, shapes, dtypes, options):
-            return plan, arrays, {}
-    leaves, slots = {}, []
-    for index, value in enumerate(arrays):
-        if type(value) is np.ndarray and value.flags.writeable and _is_plain(value.dtype):
-            slots.append(_plain_slot(value.dtype, value.shape))
-            continue
+    if options.compression is not None:
+        layout.wire_dtype(options.compression)
+    if (survey := hot.survey(tree, np.ndarray)) is not None:
+        text, arrays, odd_indices = survey
+    else:
+        text, arrays = b"", []
+        nests.flatten(tree, arrays)
+        odd_indices = [index for index, value in enumerate(arrays) if not _is_own_array(value)]
+    leaves, odd_slots = {}, {}
+    for index in odd_indices:
         try:
-            leaves[index] = leaf = Leaf(value, options.is_averaged)
+            leaves[index] = leaf = Leaf(arrays[index], options.is_averaged)
         except (TypeError, ValueError) as error:
-            raise type(error)(f"{nests.leaf_paths(structure, 'tree')[index]}: {error}") from None
+            path = nests.leaf_paths(nests.flatten(tree, []), "tree")[index]
+            raise type(error)(f"{path}: {error}") from None
         arrays[index] = leaf.array
-        slots.append(Slot(leaf.element, leaf.array.dtype, leaf.array.shape))
-    return _plan(structure, tuple(slots), options), arrays, leaves
+        odd_slots[index] = Slot(leaf.element, leaf.array.dtype, leaf.array.shape)
+    key = (text, options, *odd_slots.values())
+    if (plan := _surveyed_plans.get(key)) is None:
+        slots = (odd_slots.get(i) or _plain_slot(a.dtype, a.shape) for i, a in enumerate(arrays))
+        plan = _plan(nests.flatten(tree, []), tuple(slots), options)
+        if len(_surveyed_plans) >= _PLANS_KEPT:
+            _surveyed_plans.clear()
+        if text:
+            _surveyed_plans[key] = plan
+    return plan, arrays, leaves
+
+
+def _is_own_array(value: Any) -> bool:
+    return type(value) is np.ndarray and value.flags.writeable and _is_plain(value.dtype)
 
 
 @functools.lru_cache(maxsize=256)
@@ -137,28 +140,31 @@ def _plain_slot(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Slot:
     return Slot(element_of(dtype), dtype, shape)
 
 
-def _exchange(group: ProcessGroup, plan: _Plan, arrays: list[Array], root: int | None) -> None:
+def _exchange(
+    group: ProcessGroup, state: _GroupState, plan: _Plan, arrays: list[Array], root: int | None
+) -> None:
+    kept, key = state.routes, (plan.label, root)
+    route = kept.pop(key, None) or _Route(
+        buckets.comparison(group, plan.label),
+        [
+            buckets.Bucket(group, [plan.slots[index] for index in run], plan.label, plan.wire, root)
+            for run in plan.packed
+        ],
+    )
     # Only buckets carry the label, and a broadcast's root hears from nobody.
     if root is not None or not plan.packed:
-        buckets.compare(group, plan.label)
-    kept, key = _states[group].buckets, (plan.label, root)
-    own = kept.pop(key, None) or [
-        buckets.Bucket(group, [plan.slots[index] for index in run], plan.label, plan.wire, root)
-        for run in plan.packed
-    ]
-    for bucket, run in zip(own, plan.packed, strict=True):
-        members = [arrays[index] for index in run]
-        if root in (None, group.rank()):
-            for view, array in zip(bucket.views, members, strict=True):
-                view[...] = array
-        bucket.start(group, async_op=False)
+        route.compare()
+    is_root = root is not None and root == group.rank()
+    for bucket, run in zip(route.buckets, plan.packed, strict=True):
+        if is_root or root is None:
+            bucket.load(arrays, run)
+        bucket.start(async_op=False)
         bucket.finish()
-        if root != group.rank():
-            for view, array in zip(bucket.views, members, strict=True):
-                array[...] = view
+        if not is_root:
+            bucket.store(arrays, run)
     for index in plan.alone:
         buckets.exchange_in_place(group, arrays[index], plan.slots[index].element, root)
-    kept[key] = own
+    kept[key] = route
     if len(kept) > _LAYOUTS_KEPT:
         del kept[next(iter(kept))]
 
@@ -169,7 +175,7 @@ def _run(group: ProcessGroup, tree: Any, root: int | None, compression: str | No
     options = _Options(root is None, compression, state.largest_packed)
     plan, arrays, leaves = group._checked("all_reduce", _prepare, tree, options)
     try:
-        _exchange(group, plan, arrays, root)
+        _exchange(group, state, plan, arrays, root)
     except MismatchError as error:
         raise MismatchError(
             f"{error}\nAll ranks must pass trees of the same structure, keys, shapes and dtypes, "

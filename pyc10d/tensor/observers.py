@@ -34,9 +34,10 @@ class Audience:
     def begin(self, vertices: Iterable[Vertex]) -> None:
         reached: dict[Observer, dict[Leaf, Any]] = {}
         for vertex in vertices:
-            tensor = vertex.tensor() if isinstance(vertex, Leaf) else None
-            if tensor is not None and tensor._observer is not None and tensor._vertex is vertex:
-                reached.setdefault(tensor._observer, {})[tensor._vertex] = tensor
+            if not isinstance(vertex, Leaf) or (tensor := vertex.tensor()) is None:
+                continue
+            if tensor._observer is not None and tensor._vertex is vertex:
+                reached.setdefault(tensor._observer, {})[vertex] = tensor
         for observer, tensors in reached.items():
             if observer.begin(tensors.values()):
                 self._unfinished.append(observer)

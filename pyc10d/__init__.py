@@ -1,4 +1,9 @@
-"""Collective communication for CPUs, with the API of torch.distributed."""
+"""Collective communication for CPUs, with the API of torch.distributed.
+
+Attributes:
+    __version__: The package's version.
+    default_pg_timeout: The timeout of a group that is given none.
+"""
 
 from pyc10d import futures, group
 from pyc10d._version import __version__

@@ -61,6 +61,7 @@ class Future(Generic[T]):
         raise TypeError("a Future cannot be pickled or copied; pass the result of its wait()")
 
     def done(self) -> bool:
+        """Whether there is a result or an exception yet."""
         return self._done
 
     def value(self) -> T:
@@ -113,9 +114,11 @@ class Future(Generic[T]):
         self._react(callback, None)
 
     def set_result(self, result: T) -> None:
+        """Completes the future with a value, and runs its callbacks."""
         self._complete(result, None)
 
     def set_exception(self, result: BaseException) -> None:
+        """Completes the future with an exception, which `wait` and `value` then raise."""
         if not isinstance(result, BaseException):
             raise TypeError(f"set_exception takes an exception instance, not {result!r}")
         self._complete(None, result)

@@ -129,6 +129,7 @@ class RemoteModule(_Module):  # type: ignore[misc]
         return self
 
     def extra_repr(self) -> str:
+        """Names the worker."""
         return f"on={self.on!r}"
 
     def __deepcopy__(self, memo: object) -> NoReturn:
@@ -155,27 +156,36 @@ class RemoteModule(_Module):  # type: ignore[misc]
         return self._refuse(method) if recurse else iter(())
 
     def parameters(self, recurse: bool = True) -> Any:
+        """Yields nothing, or with `recurse` raises ValueError. Use `remote_parameters`."""
         return self._nothing("parameters", recurse)
 
     def buffers(self, recurse: bool = True) -> Any:
+        """Yields nothing, or with `recurse` raises ValueError."""
         return self._nothing("buffers", recurse)
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Any:
+        """Like `parameters`."""
         return self._nothing("named_parameters", recurse)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Any:
+        """Like `buffers`."""
         return self._nothing("named_buffers", recurse)
 
     def state_dict(self, *args: Any, destination: Any = None, **kwargs: Any) -> Any:
+        """Adds nothing to a parent's state. Asked for its own, it raises ValueError."""
         return self._refuse("state_dict") if destination is None else destination
 
 
 def _refusal(method: str) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: self._refuse(method)
+    def refuse(self: RemoteModule, *args: Any, **kwargs: Any) -> NoReturn:
+        """Raises ValueError. Call it on the module's worker, through `get_module_rref()`."""
+        self._refuse(method)
+
+    return refuse
 
 
 # These would change the empty stand-in, and leave the module as it was.

@@ -20,10 +20,6 @@ class DistributedSampler:
     All ranks put the indices in the same order, and rank r takes every `num_replicas`-th from the
     r-th on. If they do not divide evenly, the order is extended by repeating it from its start, or
     with `drop_last` its end is cut off. Call `set_epoch` before each epoch for a new order.
-
-    Attributes:
-        num_samples: How many indices each rank gets.
-        total_size: How many all get together.
     """
 
     def __init__(
@@ -51,11 +47,13 @@ class DistributedSampler:
 
     @property
     def num_samples(self) -> int:
+        """How many indices each rank gets in an epoch."""
         share, rest = divmod(len(self.dataset), self.num_replicas)
         return share + (rest > 0 and not self.drop_last)
 
     @property
     def total_size(self) -> int:
+        """How many indices the ranks get together, counting any that are repeated."""
         return self.num_samples * self.num_replicas
 
     def set_epoch(self, epoch: int) -> None:

@@ -2,6 +2,8 @@
 
 from typing import TypeVar
 
+__all__ = ["async_execution"]
+
 F = TypeVar("F")
 
 

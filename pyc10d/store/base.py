@@ -30,6 +30,7 @@ class Store:
         return timedelta(seconds=self._timeout_s)
 
     def set_timeout(self, timeout: Timeout) -> None:
+        """Changes `timeout`, for this handle alone."""
         self._timeout_s = to_seconds(timeout, limits.DEFAULT_TIMEOUT_S)
 
     def clone(self) -> Self:
@@ -43,6 +44,7 @@ class Store:
         return False
 
     def set(self, key: Key, value: Value) -> None:
+        """Gives the key a value, in place of any that it has."""
         self._unsupported("set")
 
     def get(self, key: Key) -> bytes:
@@ -73,12 +75,15 @@ class Store:
         self._unsupported("wait")
 
     def num_keys(self) -> int:
+        """How many keys have values."""
         self._unsupported("num_keys")
 
     def list_keys(self) -> list[str]:
+        """The keys that have values."""
         self._unsupported("list_keys")
 
     def queue_push(self, key: Key, value: Value) -> None:
+        """Adds a value to the end of a queue, which is apart from the same key's value."""
         self._unsupported("queue_push")
 
     def queue_pop(self, key: Key, block: bool = True) -> bytes:
@@ -86,6 +91,7 @@ class Store:
         self._unsupported("queue_pop")
 
     def queue_len(self, key: Key) -> int:
+        """How many values the queue holds."""
         self._unsupported("queue_len")
 
     def append(self, key: Key, value: Value) -> None:
@@ -93,9 +99,11 @@ class Store:
         self._unsupported("append")
 
     def multi_get(self, keys: Iterable[Key]) -> list[bytes]:
+        """Waits until each key has a value, and returns the values in the keys' order."""
         return [self.get(key) for key in keys]
 
     def multi_set(self, keys: Iterable[Key], values: Iterable[Value]) -> None:
+        """Gives each key the value at the same position."""
         for key, value in list(zip(keys, values, strict=True)):
             self.set(key, value)
 

@@ -30,6 +30,7 @@ class FileStore(TableStore):
 
     @property
     def path(self) -> str:
+        """The file that holds the store."""
         return self._path
 
     def close(self) -> None:

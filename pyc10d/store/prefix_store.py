@@ -37,6 +37,7 @@ class PrefixStore(Store):
 
     @property
     def underlying_store(self) -> Store:
+        """The store that this one wraps."""
         return self._store
 
     @property

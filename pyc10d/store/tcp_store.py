@@ -154,10 +154,12 @@ class TCPStore(TableStore):
 
     @property
     def host(self) -> str:
+        """The master's name or address."""
         return self._host
 
     @property
     def port(self) -> int:
+        """The master's port. On a master that was given 0, this is the one that it picked."""
         return self._port
 
     def close(self) -> None:

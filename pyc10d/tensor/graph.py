@@ -58,6 +58,7 @@ class Op:
     saves: Sequence[str] = ()
     is_data_parallel: bool = False
     is_product: bool = False  # the rule for each of its two inputs reads only the other's elements
+    doc: str = ""  # of the method that is generated from it
     node_type: type[Node] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:

@@ -17,10 +17,11 @@ def _op(
     saves: str = "",
     each: bool = False,
     is_product: bool = False,
+    doc: str = "",
 ) -> None:
-    """`each` says that the op works on each element alone."""
+    """`each` says that the op works on each element alone. `doc` is for its generated method."""
     OPS[name] = Op(
-        name, forward, rules, saves.split(), is_data_parallel=each, is_product=is_product
+        name, forward, rules, saves.split(), is_data_parallel=each, is_product=is_product, doc=doc
     )
 
 
@@ -56,8 +57,8 @@ def _clamp(x: Array, min: Any = None, max: Any = None) -> Any:
     return np.clip(x, *(np.asarray(n) if hasattr(n, "numpy") else n for n in (min, max)))
 
 
-_op("add", np.add, lambda g, s: g, each=True)
-_op("sub", np.subtract, lambda g, s: g, lambda g, s: -g, each=True)
+_op("add", np.add, lambda g, s: g, each=True, doc="`self + other`.")
+_op("sub", np.subtract, lambda g, s: g, lambda g, s: -g, each=True, doc="`self - other`.")
 _op(
     "mul",
     np.multiply,
@@ -66,8 +67,17 @@ _op(
     saves="x y",
     each=True,
     is_product=True,
+    doc="`self * other`.",
 )
-_op("div", np.divide, lambda g, s: g / s.y, lambda g, s: -g * s.out / s.y, saves="y out", each=True)
+_op(
+    "div",
+    np.divide,
+    lambda g, s: g / s.y,
+    lambda g, s: -g * s.out / s.y,
+    saves="y out",
+    each=True,
+    doc="`self / other`.",
+)
 _op(
     "pow",
     np.power,
@@ -75,6 +85,7 @@ _op(
     lambda g, s: g * s.out * np.log(s.x + (s.x == 0)),
     saves="x y out",
     each=True,
+    doc="`self ** other`.",
 )
 _op(
     "maximum",
@@ -83,6 +94,7 @@ _op(
     lambda g, s: _share(g, s.y > s.x, s.x == s.y),
     saves="x y",
     each=True,
+    doc="The larger of each pair of elements. Ties share the gradient.",
 )
 _op(
     "minimum",
@@ -91,6 +103,7 @@ _op(
     lambda g, s: _share(g, s.y < s.x, s.x == s.y),
     saves="x y",
     each=True,
+    doc="The smaller of each pair of elements. Ties share the gradient.",
 )
 _op(
     "where",
@@ -101,21 +114,57 @@ _op(
     saves="x",
     each=True,
 )
-_op("neg", np.negative, lambda g, s: -g, each=True)
-_op("abs", np.abs, lambda g, s: g * np.sign(s.x), saves="x", each=True)
-_op("exp", np.exp, lambda g, s: g * s.out, saves="out", each=True)
-_op("log", np.log, lambda g, s: g / s.x, saves="x", each=True)
-_op("sqrt", np.sqrt, lambda g, s: g / (2 * s.out), saves="out", each=True)
-_op("sin", np.sin, lambda g, s: g * np.cos(s.x), saves="x", each=True)
-_op("cos", np.cos, lambda g, s: -g * np.sin(s.x), saves="x", each=True)
-_op("tanh", np.tanh, lambda g, s: g * (1 - s.out * s.out), saves="out", each=True)
-_op("sigmoid", _sigmoid, lambda g, s: g * s.out * (1 - s.out), saves="out", each=True)
+_op("neg", np.negative, lambda g, s: -g, each=True, doc="`-self`.")
+_op(
+    "abs",
+    np.abs,
+    lambda g, s: g * np.sign(s.x),
+    saves="x",
+    each=True,
+    doc="Each element's magnitude.",
+)
+_op(
+    "exp",
+    np.exp,
+    lambda g, s: g * s.out,
+    saves="out",
+    each=True,
+    doc="e to the power of each element.",
+)
+_op("log", np.log, lambda g, s: g / s.x, saves="x", each=True, doc="The natural logarithm.")
+_op("sqrt", np.sqrt, lambda g, s: g / (2 * s.out), saves="out", each=True, doc="The square root.")
+_op("sin", np.sin, lambda g, s: g * np.cos(s.x), saves="x", each=True, doc="The sine, of radians.")
+_op(
+    "cos",
+    np.cos,
+    lambda g, s: -g * np.sin(s.x),
+    saves="x",
+    each=True,
+    doc="The cosine, of radians.",
+)
+_op(
+    "tanh",
+    np.tanh,
+    lambda g, s: g * (1 - s.out * s.out),
+    saves="out",
+    each=True,
+    doc="The hyperbolic tangent.",
+)
+_op(
+    "sigmoid",
+    _sigmoid,
+    lambda g, s: g * s.out * (1 - s.out),
+    saves="out",
+    each=True,
+    doc="`1 / (1 + exp(-x))` for each element x.",
+)
 _op(
     "relu",
     lambda x: np.maximum(x, 0),
     lambda g, s: np.where(s.out > 0, g, 0),
     saves="out",
     each=True,
+    doc="Zero in place of each negative element.",
 )
 _op(
     "leaky_relu",
@@ -123,14 +172,23 @@ _op(
     lambda g, s: np.where(s.x > 0, g, g * s.negative_slope),
     saves="x",
     each=True,
+    doc="Multiplies the negative elements by `negative_slope`.",
 )
-_op("softplus", lambda x: np.logaddexp(x, 0), lambda g, s: g * _sigmoid(s.x), saves="x", each=True)
+_op(
+    "softplus",
+    lambda x: np.logaddexp(x, 0),
+    lambda g, s: g * _sigmoid(s.x),
+    saves="x",
+    each=True,
+    doc="`log(1 + exp(x))` for each element x.",
+)
 _op(
     "silu",
     lambda x: x * _sigmoid(x),
     lambda g, s: g * (s.out + _sigmoid(s.x) * (1 - s.out)),
     saves="x out",
     each=True,
+    doc="`x * sigmoid(x)` for each element x.",
 )
 _op(
     "gelu",
@@ -138,10 +196,24 @@ _op(
     lambda g, s: g * (_normal_cdf(s.x) + s.x * _normal_density(s.x)),
     saves="x",
     each=True,
+    doc="Each element times the standard normal distribution function at it, exactly.",
 )
-_op("clamp", _clamp, lambda g, s: np.where(s.out == s.x, g, 0), saves="x out", each=True)
-_op("clone", lambda x: x.copy(), lambda g, s: g, each=True)
-_op("to", lambda x, dtype: x.astype(dtype), lambda g, s: g, each=True)
+_op(
+    "clamp",
+    _clamp,
+    lambda g, s: np.where(s.out == s.x, g, 0),
+    saves="x out",
+    each=True,
+    doc="Limits each element to the bounds, which get no gradient.",
+)
+_op("clone", lambda x: x.copy(), lambda g, s: g, each=True, doc="A copy that stays in the graph.")
+_op(
+    "to",
+    lambda x, dtype: x.astype(dtype),
+    lambda g, s: g,
+    each=True,
+    doc="A copy with another NumPy dtype.",
+)
 
 
 # ---- Along axes ----
@@ -186,32 +258,48 @@ def _log_softmax(x: Array, dim: int) -> Any:
     return shifted - np.log(np.exp(shifted).sum(dim, keepdims=True))
 
 
-_op("sum", _reduction(np.sum), _spread)
-_op("mean", _reduction(np.mean), _of_mean)
-_op("amax", _reduction(np.max), _of_extreme, saves="x out")
-_op("amin", _reduction(np.min), _of_extreme, saves="x out")
+_op("sum", _reduction(np.sum), _spread, doc="The sum along `dim`, or of all elements.")
+_op("mean", _reduction(np.mean), _of_mean, doc="The mean along `dim`, or of all elements.")
+_op(
+    "amax",
+    _reduction(np.max),
+    _of_extreme,
+    saves="x out",
+    doc="The largest element along `dim`, or of all. Ties share the gradient.",
+)
+_op(
+    "amin",
+    _reduction(np.min),
+    _of_extreme,
+    saves="x out",
+    doc="The smallest element along `dim`, or of all. Ties share the gradient.",
+)
 _op(
     "logsumexp",
     _reduction(_logsumexp),
     lambda g, s: _spread(g, s) * np.exp(s.x - _spread(s.out, s)),
     saves="x out",
+    doc="`log(sum(exp(x)))` along `dim`, or of all elements, without overflow.",
 )
 _op(
     "cumsum",
     lambda x, dim: x.cumsum(dim),
     lambda g, s: np.flip(np.flip(g, s.dim).cumsum(s.dim), s.dim),
+    doc="The running sums along `dim`.",
 )
 _op(
     "softmax",
     lambda x, dim: np.exp(_log_softmax(x, dim)),
     lambda g, s: s.out * (g - (g * s.out).sum(s.dim, keepdims=True)),
     saves="out",
+    doc="The exponentials, scaled so that they sum to 1 along `dim`.",
 )
 _op(
     "log_softmax",
     _log_softmax,
     lambda g, s: g - np.exp(s.out) * g.sum(s.dim, keepdims=True),
     saves="out",
+    doc="The logarithm of `softmax`, without its underflow.",
 )
 
 
@@ -240,7 +328,15 @@ def _of_right_factor(g: Array, s: Any) -> Any:
     return gradient[..., 0] if s.y.ndim == 1 else gradient
 
 
-_op("matmul", np.matmul, _of_left_factor, _of_right_factor, saves="x y", is_product=True)
+_op(
+    "matmul",
+    np.matmul,
+    _of_left_factor,
+    _of_right_factor,
+    saves="x y",
+    is_product=True,
+    doc="`self @ other`.",
+)
 
 
 # ---- Moving elements ----
@@ -272,7 +368,12 @@ _op(
     lambda x, dims: x.transpose(dims),
     lambda g, s: g.transpose(np.argsort(np.mod(s.dims, max(g.ndim, 1)))),
 )
-_op("broadcast_to", lambda x, size: np.broadcast_to(x, size), lambda g, s: g)
+_op(
+    "broadcast_to",
+    lambda x, size: np.broadcast_to(x, size),
+    lambda g, s: g,
+    doc="A read-only view that repeats the elements to fill the shape `size`.",
+)
 _op("index", lambda x, key: x[key], lambda g, s: _put_back(g, s.shapes[0], s.key))
 _op(
     "gather",

@@ -101,27 +101,34 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         shape: tuple[int, ...] = self._array.shape
         return shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._array.ndim
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The array's NumPy dtype."""
         return self._array.dtype
 
     def size(self, dim: int | None = None) -> Any:
+        """The shape, or the length of the axis `dim`."""
         return self.shape if dim is None else self.shape[dim]
 
     def numel(self) -> int:
+        """The number of elements."""
         return self._array.size
 
     def item(self) -> Any:
+        """The only element, as a Python number."""
         return self._array.item()
 
     def tolist(self) -> Any:
+        """The elements, as nested lists of Python numbers."""
         return self._array.tolist()
 
     def numpy(self) -> Array:
@@ -189,6 +196,7 @@ class Tensor:
 
     @property
     def requires_grad(self) -> bool:
+        """Whether backward passes compute a gradient for this tensor."""
         return self._vertex is not None
 
     @requires_grad.setter
@@ -196,6 +204,7 @@ class Tensor:
         self.requires_grad_(is_wanted)
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        """Sets `requires_grad`, and returns this tensor."""
         if requires_grad and self.dtype.kind != "f":
             raise TypeError(f"only floats can have a gradient, not {self.dtype}; convert first")
         if not requires_grad and not self.is_leaf:
@@ -205,10 +214,12 @@ class Tensor:
 
     @property
     def grad_fn(self) -> Node | None:
+        """The node of the op that computed this tensor, or None if none was recorded."""
         return self._vertex if isinstance(self._vertex, Node) else None
 
     @property
     def is_leaf(self) -> bool:
+        """Whether no recorded op computed this tensor. Only a leaf keeps a `grad`."""
         return self.grad_fn is None
 
     @property
@@ -301,10 +312,12 @@ class Tensor:
         self._writable(value)[_key(key)] = _plain(value)
 
     def copy_(self, source: Any) -> Tensor:
+        """Overwrites the elements with `source`, which is broadcast, and returns this tensor."""
         self[...] = source
         return self
 
     def zero_(self) -> Tensor:
+        """Overwrites the elements with zeros, and returns this tensor."""
         return self.copy_(0)
 
     # ---- Ops whose arguments differ from the table's ----
@@ -313,36 +326,45 @@ class Tensor:
         return apply(OPS["index"], [self], {"key": _key(key)})
 
     def gather(self, dim: int, index: Any) -> Tensor:
+        """The elements at the positions along `dim` that `index` holds, in its shape."""
         return apply(OPS["gather"], [self, index], {"dim": dim})
 
     def where(self, condition: Any, other: Any) -> Tensor:
+        """This tensor's elements where `condition` holds, and elsewhere those of `other`."""
         return apply(OPS["where"], [condition, self, other], {})
 
     def masked_fill(self, mask: Any, value: Any) -> Tensor:
+        """A copy with `value` wherever `mask` holds."""
         fill = value if isinstance(value, Tensor) else self.dtype.type(value)
         return apply(OPS["where"], [mask, fill, self], {})
 
     def reshape(self, *shape: Any) -> Tensor:
+        """The same elements in another shape, in which one length may be -1."""
         return apply(OPS["reshape"], [self], {"shape": _shape(shape)})
 
     view = reshape
 
     def permute(self, *dims: Any) -> Tensor:
+        """A view with the axes in this order."""
         return apply(OPS["permute"], [self], {"dims": _shape(dims)})
 
     def transpose(self, dim0: int, dim1: int) -> Tensor:
+        """A view with two axes swapped."""
         dims = list(range(self.ndim))
         dims[dim0], dims[dim1] = dims[dim1], dims[dim0]
         return self.permute(dims)
 
     @property
     def T(self) -> Tensor:
+        """A view with the axes in reverse order."""
         return self.permute(range(self.ndim)[::-1])
 
     def unsqueeze(self, dim: int) -> Tensor:
+        """The same elements, with a new axis of length 1 at `dim`."""
         return self.reshape(np.expand_dims(self._array, dim).shape)
 
     def squeeze(self, dim: int | None = None) -> Tensor:
+        """The same elements without the axes of length 1, or without `dim` if it is one."""
         return (
             self
             if dim is not None and self.shape[dim] != 1
@@ -350,15 +372,18 @@ class Tensor:
         )
 
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+        """The same elements, with the axes from `start_dim` to `end_dim` made into one."""
         shape, end = self.shape, end_dim + 1 or self.ndim
         return self.reshape(*shape[:start_dim], math.prod(shape[start_dim:end]), *shape[end:])
 
     def var(self, dim: Any = None, *, correction: int = 1, keepdim: bool = False) -> Tensor:
+        """The variance along `dim`, or of all. Its divisor is the count less `correction`."""
         centred = self.sub(self.mean(dim, keepdim=True))
         total = centred.mul(centred).sum(dim, keepdim)
         return total.div(self.numel() / total.numel() - correction)
 
     def argmax(self, dim: int | None = None) -> Tensor:
+        """The position of the largest element along `dim`, or in the flattened tensor."""
         return Tensor(self._array.argmax(dim))
 
 
@@ -391,8 +416,17 @@ def _method_for(op: Op, input_count: int) -> Callable[..., Tensor]:
         options.apply_defaults()
         return apply(op, given[:input_count], dict(options.arguments))
 
-    function.__name__ = function.__qualname__ = op.name
-    return function
+    inputs = [
+        inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY)
+        for name in ("self", "other")[:input_count]
+    ]
+    vars(function)["__signature__"] = inspect.Signature([*inputs, *parameters[input_count:]])
+    return _named(function, op.name, op.doc)
+
+
+def _named(method: Callable[..., Tensor], name: str, doc: str) -> Callable[..., Tensor]:
+    method.__name__, method.__qualname__, method.__doc__ = name, f"Tensor.{name}", doc
+    return method
 
 
 def _add_operator(symbol: str, name: str, ufunc: np.ufunc) -> None:
@@ -407,11 +441,15 @@ def _add_operator(symbol: str, name: str, ufunc: np.ufunc) -> None:
             else self._update(ufunc, other)
         )
 
+    def in_place(self: Tensor, other: Any) -> Tensor:
+        return self._update(ufunc, other)
+
     setattr(Tensor, f"__{symbol}__", getattr(Tensor, name))
     setattr(Tensor, f"__r{symbol}__", lambda self, other: apply(OPS[name], [other, self], {}))
     if name != "matmul":
         setattr(Tensor, f"__i{symbol}__", augmented)
-        setattr(Tensor, f"{name}_", lambda self, other: self._update(ufunc, other))
+        doc = f"Like `{name}`, but in place and not recorded. Returns this tensor."
+        setattr(Tensor, f"{name}_", _named(in_place, f"{name}_", doc))
 
 
 def _add_unrecorded(symbol: str) -> None:

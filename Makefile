@@ -30,7 +30,7 @@ endif
 .DELETE_ON_ERROR:
 # Two pips must not work on one environment at once. The compilers run in parallel regardless.
 .NOTPARALLEL:
-.PHONY: help venv build demo test test-python test-c mpirun lint
+.PHONY: help venv build demo test test-python test-c mpirun lint docs
 .PHONY: check-sanitizers check-deep check-cross cross-tools clean
 .PHONY: check-threads check-fuzz fuzz-tools check-soak check-longevity
 
@@ -39,6 +39,7 @@ help:
 	@echo "make test              run the Python and C tests (also: test-python, test-c)"
 	@echo "make build             build the package into $(VENV)"
 	@echo "make lint              check style and types"
+	@echo "make docs              build the manual and the API reference into build/site"
 	@echo "make check-sanitizers  run the C tests under ASan and UBSan"
 	@echo "make check-deep        run all of the slow checks:"
 	@echo "     check-cross         the C tests for $(CROSS_CPU) under qemu-user"
@@ -134,6 +135,11 @@ lint: $(VENV)/requirements-lint.txt $(VENV)/requirements-test.txt
 	$(BIN)/mypy
 	@echo "clang-format --dry-run -Werror ($(words $(C_FILES)) files)"
 	@$(BIN)/clang-format --dry-run -Werror $(C_FILES)
+
+# From scratch, since Sphinx does not repeat the warnings of a page that has not changed.
+docs: build $(VENV)/requirements-docs.txt
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
 
 clean:
 	rm -rf build dist $(EXTENSION)

@@ -1,6 +1,7 @@
-"""Every Python block in the manual is a whole program, and runs."""
+"""The manual's Python blocks run, what it names exists, and it covers the public names."""
 
 import importlib.util
+import inspect
 import re
 from pathlib import Path
 
@@ -53,3 +54,66 @@ def test_every_public_name_and_variable_is_documented():
         *re.findall(r"PYC10D_[A-Z_]+", sources),
     } - {"__version__"}
     assert not {name for name in names if not re.search(rf"\b{name}\b", manual)}
+
+
+REFERENCE_MODULES = re.findall(r"^## `(.*)`$", (ROOT / "docs/reference.md").read_text(), re.M)
+
+
+def test_the_reference_has_every_public_module():
+    """`make docs` then fails if a name in the `__all__` of one of them gets no entry."""
+    public = {"pyc10d"}
+    for path in (ROOT / "pyc10d").rglob("*.py"):
+        if re.search(r"^__all__ =", path.read_text(), re.M):
+            parts = path.relative_to(ROOT).with_suffix("").parts
+            public.add(".".join(parts).removesuffix(".__init__"))
+    # `pyc10d` has the stores' names too.
+    internal = {name for name in public if re.match(r"pyc10d\.(_|cli|store)", name)}
+    assert public - internal <= set(REFERENCE_MODULES)
+
+
+def is_ours(member):
+    function = member.fget if isinstance(member, property) else member
+    module_name = getattr(function, "__module__", None) or ""
+    return inspect.isroutine(function) and module_name.startswith("pyc10d")
+
+
+@pytest.mark.parametrize("module_name", REFERENCE_MODULES)
+def test_every_public_name_has_a_docstring(module_name):
+    if module_name == "pyc10d.nn":
+        require(importlib.util.find_spec("torch"), "torch is not installed")
+    module = importlib.import_module(module_name)
+    assert module.__doc__
+    missing = []
+    for name in getattr(module, "__all__", []):
+        value = getattr(module, name)
+        if inspect.ismodule(value):
+            assert value.__name__ in REFERENCE_MODULES
+        elif not (value.__doc__ if callable(value) else f"    {name}: " in module.__doc__):
+            missing.append(name)
+        if inspect.isclass(value):
+            missing += [
+                f"{name}.{member_name}"
+                for member_name, member in inspect.getmembers(value, is_ours)
+                if not member_name.startswith("_") and not inspect.getdoc(member)
+            ]
+    assert not missing
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_source_paths_exist(page):
+    folders = "csrc|pyc10d|tests|bench|examples|docs|tools|cmake|\\.ci"
+    for path in re.findall(rf"`((?:{folders})/[\w./-]*)`", page.read_text()):
+        assert (ROOT / path).exists(), path
+
+
+def test_the_recipes_name_what_is_in_their_files():
+    """In a step, each name in code that comes after a path is in that file."""
+    steps = re.findall(r"^\d\. .*(?:\n   .*)*", (ROOT / "docs/contributing.md").read_text(), re.M)
+    assert steps
+    for step in steps:
+        path = None
+        for code in re.findall(r"`([^`]+)`", step):
+            if "/" in code:
+                path = ROOT / code
+            elif path and path.is_file() and code.isidentifier():
+                assert re.search(rf"\b{code}\b", path.read_text()), f"{code} in {path}"

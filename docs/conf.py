@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from sphinx.util import logging
+from sphinx.util.inspect import signature, stringify_signature
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
@@ -72,11 +73,28 @@ def navigation(readme):
     return f"\n```{{toctree}}\n:hidden:\n\n{pages}\n```\n"
 
 
+def without_folder_links(text, folder):
+    """A site has no page for a folder, so only the link's words remain."""
+    link = r"\[([^]]*)\]\(([^)#]+)\)"
+    return re.sub(link, lambda found: found[1] if (folder / found[2]).is_dir() else found[0], text)
+
+
 def complete_page(app, name, source):
+    source[0] = without_folder_links(source[0], (ROOT / name).parent)
     if name == root_doc:
         source[0] += navigation(source[0])
     elif name == REFERENCE:
         source[0] = MODULE_SECTION.sub(with_entries, source[0])
+
+
+def own_signature(app, what, name, value, *unused):
+    """The stand-in for torch's Module would lend its own signature to a subclass."""
+    if name != "pyc10d.nn.RemoteModule":
+        return None
+    parameters = signature(value.__init__, bound_method=True)
+    return stringify_signature(
+        parameters, show_return_annotation=False, unqualified_typehints=True
+    ), None
 
 
 def check_reference(app, env):
@@ -94,5 +112,6 @@ def write_index(app, error):
 
 def setup(app):
     app.connect("source-read", complete_page)
+    app.connect("autodoc-process-signature", own_signature)
     app.connect("env-check-consistency", check_reference)
     app.connect("build-finished", write_index)

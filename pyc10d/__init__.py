@@ -1,8 +1,7 @@
 """Collective communication for CPUs, with the API of torch.distributed.
 
-Attributes:
-    __version__: The package's version.
-    default_pg_timeout: The timeout of a group that is given none.
+`__version__` is the package's version, and `default_pg_timeout` the timeout of a group that is
+given none.
 """
 
 from pyc10d import futures, group

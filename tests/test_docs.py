@@ -88,7 +88,7 @@ def test_every_public_name_has_a_docstring(module_name):
         value = getattr(module, name)
         if inspect.ismodule(value):
             assert value.__name__ in REFERENCE_MODULES
-        elif not (value.__doc__ if callable(value) else f"    {name}: " in module.__doc__):
+        elif not (value.__doc__ if callable(value) else f"`{name}`" in module.__doc__):
             missing.append(name)
         if inspect.isclass(value):
             missing += [

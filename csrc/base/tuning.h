@@ -1,5 +1,4 @@
-/* Every size at which one method gives way to another. docs/tuning.md says how each was found.
- * bench/crossovers.py tries other values by defining them on the compiler's command line. */
+/* Every size at which one method gives way to another. docs/tuning.md says how each was found. */
 #ifndef PYC_BASE_TUNING_H
 #define PYC_BASE_TUNING_H
 

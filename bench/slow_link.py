@@ -50,7 +50,8 @@ def run_on_hosts(layout: list[int], command: list[str]) -> tuple[str, int]:
         tempfile.TemporaryDirectory() as folder,
         hosts.Network(Path(folder), max(layout) + 1) as network,
     ):
-        shaping = "root tbf rate 1gbit burst 32kb latency 50ms"
+        # The burst is 2 ms long, or a late timer would waste part of the rate.
+        shaping = "root tbf rate 1gbit burst 256kb latency 50ms"
         for host in network.hosts:
             host.shell(f"tc qdisc add dev eth0 {shaping}")
             network.switch.shell(f"tc qdisc add dev {host.name} {shaping}")

@@ -17,9 +17,9 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from sizes import format_size, parse_size
 
 import pyc10d
+from pyc10d.cli.bench.sizes import format_size, parse_size
 
 MIB = 1 << 20
 LIMIT_MIB = 16

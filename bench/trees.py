@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sizes import format_size
 
 import pyc10d
+from pyc10d.cli.bench.sizes import format_size
 from pyc10d.parallel import average
 
 ARRAYS, TURNS, CALLS = 200, 8, 12

@@ -7,10 +7,11 @@ import argparse
 from collections.abc import Sequence
 
 from pyc10d._version import __version__
-from pyc10d.cli import doctor, run, trace
+from pyc10d.cli import bench, doctor, run, trace
 
 _SUBCOMMANDS = (
     run,
+    bench,
     doctor,
     trace,
 )

@@ -63,10 +63,10 @@ def _reduce_tensor(tensor: Any) -> Any:
     """torch's own way copies, and takes a view's whole storage."""
     if not _torch.is_dense(tensor) or _torch.is_lazy(tensor) or tensor.__dict__:
         return tensor.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-    size, address = tensor.nbytes, tensor.data_ptr()
-    if size < _SMALLEST_APART_BYTES and address and tensor.is_contiguous():
+    is_small = (size := tensor.nbytes) < _SMALLEST_APART_BYTES and tensor.is_contiguous()
+    if is_small and _torch.has_storage_for(tensor, tensor.numel()):
         # Going through an array would take several times as long.
-        content, shape = ctypes.string_at(address, size), tuple(tensor.shape)
+        content, shape = ctypes.string_at(tensor.data_ptr(), size), tuple(tensor.shape)
         dtype = _torch.dtype_name(tensor)
         return _rebuild_small_tensor, (content, shape, dtype, tensor.requires_grad)
     memory = _torch.memory_of(tensor)

@@ -62,13 +62,20 @@ class _Memory:
         }
 
 
+def has_storage_for(tensor: Any, elements: int) -> bool:
+    """FSDP empties the storage under tensors that keep their shapes."""
+    needed = (tensor.storage_offset() + elements) * tensor.itemsize
+    return bool(tensor.data_ptr() and tensor.untyped_storage().nbytes() >= needed)
+
+
 def memory_of(tensor: Any) -> np.ndarray[Any, Any]:
     """A view of a dense tensor. A dtype that NumPy lacks is seen as unsigned integers."""
     name = dtype_name(tensor)
     dtype = np.dtype(name if name in _NUMPY_NAMES else f"u{tensor.element_size()}")
     if tensor.numel() == 0:
         return np.empty(tuple(tensor.shape), dtype)
-    if tensor.data_ptr() == 0:
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    if not has_storage_for(tensor, 1 + sum((length - 1) * stride for length, stride in steps)):
         raise ValueError("the tensor's storage has been freed; resize it before the call")
     return np.asarray(_Memory(tensor, dtype))
 

@@ -1,12 +1,14 @@
 """From a caller's array to the contiguous memory that the core works on."""
 
 import functools
+import sys
 import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyc10d import _torch
+from pyc10d._native import _core
 from pyc10d._native._core import ffi, lib
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -46,10 +48,21 @@ class Element(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def _element(dtype: np.dtype[Any] | str) -> Element:
     name = str(dtype)
+    if name == "bfloat16" and isinstance(dtype, np.dtype) and dtype.itemsize == 2:
+        _core.learn_bfloat16(dtype.num)
     if name in _CODES:
         return Element(name, _CODES[name], b"")
     is_brief = isinstance(dtype, np.dtype) and dtype.kind in "SUMm"
     return Element(name, _BYTES, label_for(np.dtype(dtype).str[1:] if is_brief else name))
+
+
+@functools.cache
+def _teach_torch_to_the_hot_entries() -> None:
+    """All but complex tensors, which may be lazily conjugated."""
+    torch = sys.modules["torch"]
+    dtypes = {getattr(torch, n, None): code for n, code in _CODES.items() if "complex" not in n}
+    members = "dtype", "is_cpu", "is_nested", "is_contiguous", "is_neg", "data_ptr", "numel"
+    _core.learn_torch(torch.Tensor, dtypes, *members, "storage_offset", "untyped_storage", "nbytes")
 
 
 def _refusal(tensor: object) -> TypeError:
@@ -103,6 +116,7 @@ class Operand:
         self._is_written, self._flips = is_written, (False, False)
         self.is_torch = not isinstance(tensor, np.ndarray) and _torch.is_tensor(tensor)
         if self.is_torch:
+            _teach_torch_to_the_hot_entries()
             _check_dense(tensor)
             view = _torch.memory_of(tensor)
             self.element = _element(_torch.dtype_name(tensor))

@@ -78,6 +78,14 @@ def reduce(
     algorithm: str = "auto",
 ) -> Work | None:
     """Replaces rank `dst`'s tensor with the reduction of all ranks'. The others' are unchanged."""
+    if (
+        group is None
+        and not async_op
+        and group_dst is None
+        and (default := world.default)
+        and hot.reduce(default._address, tensor, dst, op, algorithm)
+    ):
+        return None
     group = joined(group)
     return group and group.reduce(
         tensor, root(group, "reduce", "dst", dst, group_dst), op, async_op, algorithm=algorithm
@@ -198,6 +206,14 @@ def gather(
     group_dst: int | None = None,
 ) -> Work | None:
     """Copies rank r's tensor into `gather_list[r]` on rank `dst`. The pieces may be uneven."""
+    if (
+        group is None
+        and not async_op
+        and group_dst is None
+        and (default := world.default)
+        and hot.gather(default._address, gather_list, tensor, dst)
+    ):
+        return None
     group = joined(group)
     return group and group.gather(
         tensor, gather_list, root_or_zero(group, "gather", "dst", dst, group_dst), async_op
@@ -213,6 +229,14 @@ def scatter(
     group_src: int | None = None,
 ) -> Work | None:
     """Copies rank `src`'s `scatter_list[r]` into the tensor of rank r. The pieces may be uneven."""
+    if (
+        group is None
+        and not async_op
+        and group_src is None
+        and (default := world.default)
+        and hot.scatter(default._address, tensor, scatter_list, src)
+    ):
+        return None
     group = joined(group)
     return group and group.scatter(
         tensor, scatter_list, root_or_zero(group, "scatter", "src", src, group_src), async_op

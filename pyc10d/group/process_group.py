@@ -198,6 +198,8 @@ class ProcessGroup:
         algorithm: str = "auto",
     ) -> Work | None:
         """Replaces rank `dst`'s tensor with the reduction of all ranks'. The others' stay."""
+        if not async_op and hot.reduce(self._address, tensor, dst, op, algorithm):
+            return None
         return self._issue(
             "reduce", [tensor], async_op, self._reduction, "reduce", tensor, dst, op, algorithm
         )
@@ -212,6 +214,10 @@ class ProcessGroup:
         algorithm: str = "auto",
     ) -> Work | None:
         """Gives rank r the reduction of all ranks' `input_list[r]`."""
+        if not async_op and hot.reduce_scatter_list(
+            self._address, output, input_list, op, algorithm
+        ):
+            return None
         return self._issue(
             "reduce_scatter",
             [output],
@@ -269,6 +275,8 @@ class ProcessGroup:
         algorithm: str = "auto",
     ) -> Work | None:
         """Copies rank r's tensor into `tensor_list[r]` on every rank."""
+        if not async_op and hot.all_gather_list(self._address, tensor_list, tensor, algorithm):
+            return None
         return self._issue(
             "all_gather", tensor_list, async_op, calls.all_gather, tensor_list, tensor, algorithm
         )
@@ -329,6 +337,8 @@ class ProcessGroup:
         async_op: bool = False,
     ) -> Work | None:
         """Copies rank r's tensor into `gather_list[r]` on rank `dst`."""
+        if not async_op and hot.gather(self._address, gather_list, tensor, dst):
+            return None
         outputs = [] if gather_list is None else gather_list
         return self._issue("gather", outputs, async_op, calls.gather, tensor, gather_list, dst)
 
@@ -340,6 +350,8 @@ class ProcessGroup:
         async_op: bool = False,
     ) -> Work | None:
         """Copies rank `src`'s `scatter_list[r]` into the tensor of rank r."""
+        if not async_op and hot.scatter(self._address, tensor, scatter_list, src):
+            return None
         return self._issue("scatter", [tensor], async_op, calls.scatter, tensor, scatter_list, src)
 
     def all_to_all(
@@ -349,6 +361,10 @@ class ProcessGroup:
         async_op: bool = False,
     ) -> Work | None:
         """Copies rank r's `input_tensor_list[s]` into `output_tensor_list[r]` on rank s."""
+        if not async_op and hot.all_to_all_list(
+            self._address, output_tensor_list, input_tensor_list
+        ):
+            return None
         return self._issue(
             "all_to_all",
             output_tensor_list,

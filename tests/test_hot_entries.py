@@ -1,0 +1,134 @@
+"""A blocking call may take an entry in C, and one with async_op never does. They must agree."""
+
+import random
+import warnings
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import pyc10d
+from jobs import run
+from torch_ranks import use_torch
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+def numpy_kinds():
+    return [
+        lambda a: a,
+        lambda a: a.astype(ml_dtypes.bfloat16),
+        lambda a: a.astype(">f4"),
+        lambda a: a.astype(np.int32),
+        lambda a: np.repeat(a, 2)[::2],
+        lambda a: a.reshape(1, -1),
+        lambda a: a[1:],
+        lambda a: a[:0],
+        lambda a: a[0:1].reshape(()),
+        read_only,
+    ]
+
+
+def torch_kinds():
+    import torch
+
+    def freed(a):
+        whole = torch.tensor(np.concatenate([a, a]))
+        view = whole[len(a) :]
+        whole.untyped_storage().resize_(0)
+        return view
+
+    warnings.simplefilter("ignore")
+    return [
+        torch.tensor,
+        lambda a: torch.tensor(a).bfloat16(),
+        lambda a: torch.tensor(a, requires_grad=True),
+        lambda a: torch.tensor(a)._neg_view(),
+        lambda a: (torch.tensor(a) * 1j).conj(),
+        lambda a: torch.tensor(a).repeat_interleave(2)[::2],
+        lambda a: torch.tensor(a).reshape(1, -1),
+        lambda a: torch.tensor(a[0]),
+        lambda a: torch.tensor(a).to_sparse(),
+        lambda a: torch.tensor(a).reshape(1, -1).to_sparse_csr(),
+        lambda a: torch.tensor(a).to("meta"),
+        lambda a: torch.nested.nested_tensor([torch.tensor(a)]),
+        lambda a: torch.quantize_per_tensor(torch.tensor(a), 1, 0, torch.qint8),
+        freed,
+    ]
+
+
+def outcome(rank, size, kinds, seed, async_op):
+    """Ranks must all refuse a call or all make it, so only a lone one mixes kinds."""
+    draws, made = random.Random(seed), []
+    usual, count = draws.choice([kinds[0], *kinds]), draws.choice([1, 4, 3000])
+
+    if usual is read_only and size > 1:  # a root would refuse what the others do not
+        usual = kinds[0]
+
+    def array(pieces=1):
+        kind = draws.choice(kinds) if size == 1 and draws.random() < 0.2 else usual
+        made.append(kind(np.arange(pieces * count, dtype=np.float32) % 8 + rank + len(made)))
+        return made[-1]
+
+    def arrays():
+        return [array()] * size if draws.random() < 0.1 else [array() for _ in range(size)]
+
+    def in_place(gathers):
+        whole = np.arange(size * count, dtype=np.float32) + rank
+        made.append(whole)
+        piece = whole[(rank + draws.randrange(2)) % size * count :][:count]
+        return (whole, piece) if gathers else (piece, whole)
+
+    def at_root():
+        pieces = [usual(np.full(count, float(r), np.float32)) for r in range(size)]
+        made.extend(pieces)
+        return pieces if rank == size - 1 else None
+
+    def own():
+        made.append(usual(np.full(count, rank + 5, np.float32)))
+        return made[-1]
+
+    function, arguments = draws.choice(
+        [
+            lambda: (pyc10d.all_reduce, [array()]),
+            lambda: (pyc10d.all_gather_into_tensor, [array(size), array()]),
+            lambda: (pyc10d.all_gather_into_tensor, in_place(True)),
+            lambda: (pyc10d.reduce_scatter_tensor, [array(), array(size)]),
+            lambda: (pyc10d.reduce_scatter_tensor, in_place(False)),
+            lambda: (pyc10d.all_to_all_single, [array(size), array(size)]),
+            lambda: (pyc10d.all_to_all_single, [array(size)] * 2),
+            lambda: (pyc10d.all_gather, [arrays(), array()]),
+            lambda: (pyc10d.reduce_scatter, [array(), arrays()]),
+            lambda: (pyc10d.all_to_all, [arrays(), arrays()]),
+            lambda: (pyc10d.reduce, [own(), size - 1]),
+            lambda: (pyc10d.gather, [own(), at_root(), size - 1]),
+            lambda: (pyc10d.scatter, [own(), at_root(), size - 1]),
+        ]
+    )()
+    try:
+        if work := function(*arguments, async_op=async_op):
+            work.wait()
+    except (TypeError, ValueError) as error:
+        return repr(error)
+    return [each.tolist() for each in made]
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("make_kinds", [numpy_kinds, torch_kinds])
+def test_both_paths_give_the_same_results_and_errors(make_kinds, size, monkeypatch):
+    if make_kinds is torch_kinds:
+        use_torch(monkeypatch)
+
+    def body(rank, size):
+        kinds, refused = make_kinds(), 0
+        for seed in range(250):
+            expected = outcome(rank, size, kinds, seed, True)
+            assert outcome(rank, size, kinds, seed, False) == expected, seed
+            assert outcome(rank, size, kinds, seed, rank == 0) == expected, seed
+            refused += isinstance(expected, str)
+        assert 5 < refused < 200
+
+    run(body, size, timeout=20)

@@ -447,6 +447,43 @@ def test_a_failed_pass_keeps_no_graph(kind):
     drive(run)
 
 
+def fail_once_told(gradient):
+    assert held["told"].wait(jobs.PATIENCE_S)
+    raise KeyError("the first cause")
+
+
+def failing_branch():
+    held["told"] = threading.Event()
+    branch = Ours.leaf([1.0]) * 2
+    branch.register_hook(fail_once_told)
+    return branch
+
+
+def tell():
+    held["told"].set()
+
+
+def test_a_failure_while_the_leader_computes_keeps_its_cause():
+    def run():
+        def outlast_the_failure(gradient):
+            rpc.rpc_sync("w1", tell)
+            (part,) = contexts.registry().require(context_id).passes.values()
+            while part._error is None or part._unanswered:
+                time.sleep(0.01)
+
+        with autograd.context() as context_id:
+            first = rpc.rpc_sync("w1", square, (Ours.leaf([1.0]),))
+            middle = first * 2
+            middle.register_hook(outlast_the_failure)
+            branch = rpc.rpc_sync("w1", failing_branch)
+            last = rpc.rpc_sync("w1", square, (middle,))
+            aside = rpc.rpc_sync("w2", Ours.leaf, ([1.0],))
+            with pytest.raises(KeyError, match="the first cause"):
+                autograd.backward(context_id, [(last + branch + aside).sum()])
+
+    drive(run, 3)
+
+
 def test_bad_arguments(kind):
     def run():
         x = kind.leaf([1.0, 2.0])

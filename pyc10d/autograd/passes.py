@@ -137,6 +137,8 @@ class Part:
         """Only while no other part runs, so that nothing that this one could use waits unseen."""
         is_alone = self._id[1] == self._agent.rank and not self._unanswered
         if is_alone and len(self._outbox) == 1 and self._partner is None:
+            if self._error is not None:  # the peer's part may be gone, or still be running
+                raise self._error
             peer, gradients = self._outbox.popitem()
             returned, has_finished = self._call(peer, _trade_gradients_of_pass, gradients)
             self._arrived |= returned

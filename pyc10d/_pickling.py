@@ -51,7 +51,8 @@ def _rebuild_tensor(memory: np.ndarray[Any, Any], dtype: str, requires_grad: boo
 def _rebuild_small_tensor(
     content: bytes, shape: tuple[int, ...], dtype: str, requires_grad: bool
 ) -> Any:
-    torch = sys.modules.get("torch") or importlib.import_module("torch")
+    import torch  # unlike sys.modules, this waits for a thread that is importing it
+
     tensor = torch.empty(
         shape, dtype=getattr(torch, dtype), device="cpu", requires_grad=requires_grad
     )

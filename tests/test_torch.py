@@ -7,6 +7,7 @@ import pytest
 
 import pyc10d
 from jobs import pyc10d_run, require, run_script
+from pyc10d import _pickling
 
 
 @pytest.fixture(autouse=True)
@@ -131,4 +132,46 @@ def test_every_kind_of_tensor(tmp_path):
         assert large.untyped_storage().resizable()
     """
     done = run_script(tmp_path, program, pyc10d_run(2))
+    assert done.returncode == 0, done.stderr
+
+
+def test_views_beyond_their_storage_are_refused(tmp_path):
+    program = """
+        import pytest, torch, pyc10d
+
+        pyc10d.init_process_group()
+        for count, kept_bytes in [(100, 0), (100, 396), (100_000, 0), (100_000, 4)]:
+            whole = torch.ones(count)
+            views = [whole, whole[50:], whole[1::2]]
+            whole.untyped_storage().resize_(kept_bytes)
+            for view in views:
+                with pytest.raises(ValueError, match="storage has been freed"):
+                    pyc10d.all_reduce(view)
+                with pytest.raises(ValueError, match="storage has been freed"):
+                    pyc10d.all_gather_object([None] * 2, view)
+    """
+    done = run_script(tmp_path, program, pyc10d_run(2))
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_tensor_arrives_while_another_thread_imports_torch(tmp_path):
+    import torch
+
+    (tmp_path / "tensor").write_bytes(_pickling.pack(torch.arange(3))[0])
+    program = f"""
+        import concurrent.futures, pathlib, pickle, sys
+        import pyc10d._pickling
+
+        content = pathlib.Path({str(tmp_path / "tensor")!r}).read_bytes()
+        pool, arrivals = concurrent.futures.ThreadPoolExecutor(), []
+
+        def arrive_meanwhile(event, arguments):
+            if event == "import" and arguments[0].startswith("torch.") and not arrivals:
+                arrivals.append(pool.submit(pickle.loads, content))
+
+        sys.addaudithook(arrive_meanwhile)
+        import torch
+        assert arrivals[0].result().tolist() == [0, 1, 2]
+    """
+    done = run_script(tmp_path, program)
     assert done.returncode == 0, done.stderr

@@ -217,3 +217,18 @@ def test_the_digits_example_learns():
     assert done.returncode == 0, done.stderr
     (accuracy,) = re.findall(r"test accuracy (\S+)%", done.stdout)
     assert float(accuracy) >= 95
+
+
+def test_synchronize_that_raises_on_one_rank_is_not_paired_with_its_next():
+    def job(rank, size):
+        weight = ones(2)
+        parallel = DataParallel([weight], compression="float16")
+        if rank:
+            weight.grad = np.full(2, 1e9)
+            with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+                parallel.synchronize()
+        weight.grad = np.ones(2)
+        with pytest.raises(pyc10d.MismatchError):
+            parallel.synchronize()
+
+    run(job, 2)

@@ -1,8 +1,11 @@
 """average and broadcast on nests of arrays."""
 
 import collections
+import enum
 import gc
+import math
 import weakref
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -186,6 +189,7 @@ def test_bad_input_is_refused_and_the_group_goes_on():
             (lambda: broadcast([{1, 2}]), TypeError, r"tree\[0\]: expected an array"),
             (lambda: broadcast([np.array([None])]), TypeError, "hold pointers"),
             (lambda: average({object(): 1}), TypeError, "keys of type object"),
+            (lambda: average(np.timedelta64(4, "ns")), TypeError, "cannot hold a mean"),
             (lambda: broadcast(2**63), ValueError, "64 bits"),
             (lambda: broadcast(1, src=2), ValueError, "src"),
             (lambda: average(1, compression=["fp16"]), ValueError, "compression must be"),
@@ -216,3 +220,32 @@ def test_torch_tensors_pair_with_numpy_arrays(monkeypatch):
         return [each.tolist() for each in tree]
 
     assert run(job, 2) == [[[[2] * 3] * 2, [2] * 4, [2j] * 2]] * 2
+
+
+def test_a_call_that_raises_on_one_rank_is_not_paired_with_its_next():
+    def job(rank, size):
+        def average_strictly(value):
+            with np.errstate(over="raise"):
+                return average(np.full(2, value), compression="float16").tolist()
+
+        with pytest.raises(FloatingPointError):
+            average_strictly(1e9)
+        assert average_strictly(2.0 * rank) == [1, 1]
+        if rank:
+            with pytest.raises(FloatingPointError):
+                average_strictly(1e9)
+        with pytest.raises(pyc10d.MismatchError):
+            average_strictly(1.0)
+
+    run(job, 2)
+
+
+def test_keys_that_a_dict_takes_for_equal_pair_up():
+    def job(rank, size):
+        number, word = enum.IntEnum("Number", "one").one, enum.StrEnum("Word", "a").a
+        pairs = [(1, True), (1, 1.0), (1, number), ("a", word), (0.5, Fraction(1, 2)), (2, 2 + 0j)]
+        for count, pair in enumerate(pairs):
+            key = pair[rank]
+            assert average({key: np.full(count + 1, 2.0 * rank), math.inf: None})[key][0] == 1
+
+    run(job, 2)

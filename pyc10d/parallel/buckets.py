@@ -1,5 +1,6 @@
 """The flat buffers, and every collective on arrays that this package makes."""
 
+import contextlib
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ import numpy as np
 
 from pyc10d._native import Array, Call, Operand, Side, hot
 from pyc10d._native.arrays import Element
+from pyc10d.errors import DistError
 from pyc10d.group.process_group import ProcessGroup
 from pyc10d.group.work import Work
 from pyc10d.parallel.layout import Slot
@@ -54,6 +56,12 @@ def comparison(group: ProcessGroup, label: bytes) -> Callable[[], object]:
     """A call that raises on every rank unless all have this label."""
     token = np.zeros(1, np.float32)
     return _planned(group, token, element_of(token.dtype), label, None, ReduceOp.SUM)
+
+
+def give_up(group: ProcessGroup) -> None:
+    """After an exchange has raised. Or ranks that went on with it would pair it with our next."""
+    with contextlib.suppress(DistError):
+        group._sequencer.refuse("all_reduce")
 
 
 def exchange_in_place(

@@ -27,7 +27,10 @@ def storage_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _number(value: Any, is_averaged: bool) -> Array:
-    if is_averaged and isinstance(value, int | np.integer | np.bool_):
+    is_whole = (
+        value.dtype.kind in "biu" if isinstance(value, np.generic) else isinstance(value, int)
+    )
+    if is_averaged and is_whole:
         return np.array(float(value))
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise ValueError("the integer does not fit 64 bits; use broadcast_object_list")

@@ -1,5 +1,6 @@
 """Takes nests of lists, tuples and dicts apart, and puts them together again."""
 
+import contextlib
 import copy
 import enum
 import numbers
@@ -51,13 +52,25 @@ def rebuild(node: Any, leaves: Iterator[Any]) -> Any:
     return None if node is None else next(leaves)
 
 
+def _plainest(number: Any) -> Any:
+    for kind in (int, float):
+        with contextlib.suppress(OverflowError, ValueError):
+            if (plain := kind(number.real)) == number:
+                return plain
+    return number
+
+
 def _spelling(key: object) -> str:
-    """The same in every process, which the repr of just any object is not."""
+    """The same in every process, and for equal keys such as 1 and True, as plans are cached so."""
     if isinstance(key, np.generic):
         key = key.item()
     if isinstance(key, tuple):
         return f"({', '.join(map(_spelling, key))},)"
-    if key is None or isinstance(key, str | bytes | numbers.Number | enum.Enum):
+    if isinstance(key, str | bytes):
+        return str.__repr__(key) if isinstance(key, str) else bytes.__repr__(key)
+    if isinstance(key, numbers.Number):
+        return repr(_plainest(key))
+    if key is None or isinstance(key, enum.Enum):
         return repr(key)
     raise TypeError(
         f"ranks cannot pair up dict keys of type {type(key).__name__}; use strings, numbers, "

@@ -1,6 +1,5 @@
 """Averages gradients, bucket by bucket, while the backward pass computes the rest."""
 
-import contextlib
 import itertools
 import threading
 from collections.abc import Collection, Sequence
@@ -8,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pyc10d.errors import DistError, MismatchError
+from pyc10d.errors import MismatchError
 from pyc10d.group.process_group import ProcessGroup
 from pyc10d.parallel import layout
-from pyc10d.parallel.buckets import Bucket
+from pyc10d.parallel.buckets import Bucket, give_up
 from pyc10d.parallel.layout import Slot
 from pyc10d.parallel.leaves import element_of
 from pyc10d.tensor import Tensor, no_grad
@@ -81,7 +80,7 @@ class Reducer:
                 if id(parameter) not in coming:
                     self.take(parameter, None)
         except BaseException:
-            self._in_pass.release()
+            self.abandon()
             raise
         return True
 
@@ -127,6 +126,4 @@ class Reducer:
 
     def abandon(self) -> None:
         self._in_pass.release()
-        # Or ranks that went on with this pass would pair it with our next.
-        with contextlib.suppress(DistError):
-            self._group._sequencer.refuse("all_reduce")
+        give_up(self._group)

@@ -182,6 +182,9 @@ def _run(group: ProcessGroup, tree: Any, root: int | None, compression: str | No
             f"with the same options. This rank's is {plan.label.decode()}:\n{plan.describe()}",
             error.ranks,
         ) from None
+    except BaseException:
+        buckets.give_up(group)
+        raise
     if not leaves:
         return tree
     for index, leaf in leaves.items():

@@ -1,10 +1,12 @@
 """shared_empty and plan_all_reduce."""
 
+import contextlib
 import gc
 import os
 import resource
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -148,7 +150,7 @@ def test_a_rank_that_wakes_after_the_timeout_cannot_touch_the_array(tmp_path):
             finally:
                 (tmp_path / "woken").touch()
             return
-        while "State:\tT" not in open(f"/proc/{pids[1]}/status").read():  # noqa: SIM115
+        while "State:\tT" not in Path(f"/proc/{pids[1]}/status").read_text():
             time.sleep(0.01)
         with pytest.raises(DistTimeoutError):
             pyc10d.all_reduce(x)
@@ -158,6 +160,54 @@ def test_a_rank_that_wakes_after_the_timeout_cannot_touch_the_array(tmp_path):
         assert (x == 7).all() and not is_shared(x)
 
     run(body, 2, timeout=2)
+
+
+@pytest.mark.parametrize("limit", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
+def test_a_late_rank_never_takes_what_a_rank_without_memory_wrote_after_its_error(limit, tmp_path):
+    def body(rank, size):
+        x = pyc10d.shared_empty(2**23)[:100_000]
+        x[:] = rank + 1
+        pyc10d.barrier()
+        if rank == 1:
+            await_file(tmp_path / "left")
+            with contextlib.suppress(pyc10d.DistError):
+                pyc10d.broadcast(x, 0)
+                assert (x == 1).all()
+            (tmp_path / "ended").touch()
+            return
+        field = "VmSize:" if limit == resource.RLIMIT_AS else "VmData:"
+        used = int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) << 10
+        resource.setrlimit(limit, (used + 2**24,) * 2)
+        with pytest.raises(DistTimeoutError):
+            pyc10d.broadcast(x, 0)
+        x[:] = 100
+        (tmp_path / "left").touch()
+        await_file(tmp_path / "ended")
+
+    run(body, 2, timeout=1)
+
+
+def test_a_failure_loses_nothing_that_is_written_beside_the_calls_part():
+    def body(rank, size):
+        whole = pyc10d.shared_empty(2**22, np.int64)
+        whole[:], counter = 0, 0
+        work = pyc10d.all_reduce(whole[1 : -1 - rank], async_op=True)
+        while not work.is_completed():
+            whole[0] += 1
+            counter += 1
+        assert isinstance(work.exception(), MismatchError)
+        assert whole[0] == counter and not is_shared(whole)
+
+    run(body, 2)
+
+
+def test_arrays_leave_half_of_the_descriptors_to_the_program():
+    def body(rank, size):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        arrays = [pyc10d.shared_empty(1) for _ in range(200)]
+        assert is_shared(arrays[0]) and not is_shared(arrays[-1]) and held()[0] <= 70
+
+    run(body, 2)
 
 
 def test_survivors_keep_using_the_array():

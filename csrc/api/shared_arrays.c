@@ -24,7 +24,7 @@ static pyc_status share(pyc_group *group, uint64_t bytes, pyc_shared_array **arr
     pyc_status status = pyc_group_hand_down(group, PYC_CHANNEL_ARRAYS, &signature, 0, &fd);
     if (status == PYC_OK && fd >= 0)
         *array =
-            pyc_shared_array_map(&group->segment, signature.sequence, fd, largest_bytes, bytes);
+            pyc_shared_array_map(&group->segment, signature.sequence, &fd, largest_bytes, bytes);
     pyc_descriptor_close(&fd);
 
     uint64_t all_have_it = *array != NULL;

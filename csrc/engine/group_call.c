@@ -1,4 +1,5 @@
 /* The path of one call through a group. */
+#include "base/descriptor.h"
 #include "engine/turn.h"
 #include "engine/waiting.h"
 #include "engine/watch.h"
@@ -31,8 +32,8 @@ pyc_status pyc_group_execute(pyc_group *group, const pyc_call *call,
         pyc_host_begin(&host, &group->segment, call, signature);
         pyc_status status =
             pyc_group_drive(group, signature, call->timeout_ns, step_on_host, &host);
-        if (status != PYC_OK && host.lent) /* a late rank may yet reach for it */
-            pyc_shared_array_withdraw(host.lent);
+        if (status != PYC_OK && group->fork_generation == pyc_fork_generation)
+            pyc_host_abandon(&host);
         if (status != PYC_OK || !host.has_declined)
             return status;
     }

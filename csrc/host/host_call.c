@@ -95,6 +95,25 @@ static void conclude_meeting(pyc_host_call *host) {
     }
 }
 
+void pyc_host_abandon(pyc_host_call *host) {
+    uint64_t offset = pyc_host_preface_of(host, host->segment->rank)->offset;
+    if (host->lent && !pyc_shared_array_withdraw(host->lent, offset, host->lent_bytes)) {
+        pyc_host_own_region(host)->has_defaulted = true;
+        atomic_thread_fence(memory_order_seq_cst); /* before the caller writes to the array */
+    }
+}
+
+/* What was read from a rank that has defaulted may be anything, so this waits for its error. */
+pyc_progress pyc_host_check_lenders(pyc_host_call *host) {
+    atomic_thread_fence(memory_order_acquire); /* after the reads of the arrays */
+    for (int32_t rank = 0; rank < host->segment->size; rank++) {
+        pyc_region *region = pyc_region_of(host->segment, rank);
+        if (region->has_defaulted && !pyc_host_has_reached(host, rank, &region->served, UINT64_MAX))
+            return PYC_BLOCKED;
+    }
+    return PYC_DONE;
+}
+
 pyc_progress pyc_host_advance(pyc_host_call *host) {
     const pyc_segment *segment = host->segment;
     if (host->met == segment->size)

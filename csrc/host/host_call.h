@@ -17,12 +17,13 @@ struct pyc_host_call {
     const pyc_signature *signature;
     /* What follows the meeting of the signatures. */
     pyc_progress (*proceed)(pyc_host_call *host);
-    pyc_copier *copy_out;   /* into the caller's output */
-    size_t bytes;           /* of one piece */
-    int32_t met;            /* the slots of the ranks below this one have been checked */
-    pyc_shared_array *lent; /* withdraw it if the call fails */
-    bool is_in_place;       /* all ranks have lent the same, so nothing is staged */
-    bool has_declined;      /* after PYC_DONE, on all ranks or none: the call is for the links */
+    pyc_copier *copy_out; /* into the caller's output */
+    size_t bytes;         /* of one piece */
+    int32_t met;          /* the slots of the ranks below this one have been checked */
+    pyc_shared_array *lent;
+    size_t lent_bytes;
+    bool is_in_place;  /* all ranks have lent the same, so nothing is staged */
+    bool has_declined; /* after PYC_DONE, on all ranks or none: the call is for the links */
 
     /* Chunks, by their numbers on the segment: the call's own, and the next of each stage. */
     uint64_t first_chunk, end_chunk, next_staged, next_served, next_finished;
@@ -41,5 +42,7 @@ bool pyc_host_runs(const pyc_segment *segment, const pyc_call *call);
 void pyc_host_begin(pyc_host_call *host, pyc_segment *segment, const pyc_call *call,
                     const pyc_signature *signature);
 pyc_progress pyc_host_advance(pyc_host_call *host);
+/* After a failure, since a late rank may yet reach for what this one has lent. */
+void pyc_host_abandon(pyc_host_call *host);
 
 #endif

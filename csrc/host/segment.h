@@ -29,7 +29,8 @@ typedef struct {
 /* Larger arrays pass through the staging buffers in chunks, numbered through all calls. */
 typedef struct {
     _Alignas(PYC_APART_BYTES) pyc_bell bell; /* rung for every flag of the region */
-    _Atomic int32_t cpu; /* a hint: 1 more than where the owner last waited for long */
+    _Atomic bool has_defaulted; /* the owner has left a call, but could not withdraw its array */
+    _Atomic int32_t cpu;        /* a hint: 1 more than where the owner last waited for long */
     _Alignas(PYC_APART_BYTES) _Atomic uint64_t staged; /* chunks that the owner has copied in */
     _Alignas(PYC_APART_BYTES) _Atomic uint64_t served; /* chunks that it has read from others */
 } pyc_region;

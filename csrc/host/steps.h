@@ -9,6 +9,8 @@
 void pyc_host_prepare_all_reduce(pyc_host_call *host);
 void pyc_host_prepare_broadcast(pyc_host_call *host);
 void pyc_host_prepare_pieces(pyc_host_call *host);
+/* The last step of a call in place. */
+pyc_progress pyc_host_check_lenders(pyc_host_call *host);
 
 static inline bool pyc_host_fits_slot(const pyc_host_call *host) {
     return host->bytes <= host->segment->payload_bytes;
@@ -34,6 +36,7 @@ static inline pyc_preface *pyc_host_preface_of(const pyc_host_call *host, int32_
  * chunk at once. */
 static inline bool pyc_host_lend(pyc_host_call *host, const void *data, size_t bytes) {
     pyc_shared_array *array = host->lent = pyc_shared_array_find(host->segment, data, bytes);
+    host->lent_bytes = bytes;
     *pyc_host_preface_of(host, host->segment->rank) =
         array ? (pyc_preface){array->id, (uint64_t)((const char *)data - array->own)}
               : (pyc_preface){0};
@@ -138,7 +141,12 @@ static inline bool pyc_host_may_finish(pyc_host_call *host) {
 }
 
 static inline pyc_progress pyc_host_mark_finished(pyc_host_call *host) {
-    return ++host->next_finished == host->end_chunk ? PYC_DONE : PYC_MOVED;
+    if (++host->next_finished < host->end_chunk)
+        return PYC_MOVED;
+    if (!host->is_in_place)
+        return PYC_DONE;
+    host->proceed = pyc_host_check_lenders;
+    return pyc_host_check_lenders(host);
 }
 
 #endif

@@ -259,6 +259,8 @@ typedef struct pyc_shared_array pyc_shared_array;
  * A failed call on the array, or a fork in the child, leaves a private copy at its address. */
 pyc_status pyc_group_share_array(pyc_group *group, uint64_t bytes, pyc_shared_array **array);
 void *pyc_shared_array_data(const pyc_shared_array *array);
+/* A forked child then finds zeros, and the fork copies nothing. */
+void pyc_shared_array_leave_out_of_forks(pyc_shared_array *array);
 /* Not collective. The array may outlive its group. */
 void pyc_shared_array_free(pyc_shared_array *array);
 

@@ -150,12 +150,14 @@ class Group:
         check(lib.pyc_group_call(self.pointer, call.struct))
         call.store()
 
-    def share_array(self, size_bytes: int) -> Any:
+    def share_array(self, size_bytes: int, is_inherited: bool) -> Any:
         """A buffer that owns its memory, or None if the ranks cannot share any."""
         created, free = ffi.new("pyc_shared_array **"), lib.pyc_shared_array_free
         check(lib.pyc_group_share_array(self.pointer, size_bytes, created))
         if not (array := created[0]):
             return None
+        if not is_inherited:
+            lib.pyc_shared_array_leave_out_of_forks(array)
         data = ffi.gc(lib.pyc_shared_array_data(array), lambda _: free(array), size_bytes)
         return ffi.buffer(data, size_bytes)
 

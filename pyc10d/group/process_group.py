@@ -417,9 +417,14 @@ class ProcessGroup:
 
     def shared_empty(self, shape: int | Sequence[int], dtype: Any = float) -> Array:
         """Like `numpy.empty`, in memory that this group's collectives need not copy."""
+        return self._shared_empty(shape, dtype, True)
+
+    def _shared_empty(self, shape: Any, dtype: Any, is_inherited: bool) -> Array:
         shape, dtype = self._checked("all_reduce", arguments.array_layout, shape, dtype)
         size_bytes, memory = math.prod(shape) * dtype.itemsize, list[Any]()
-        self._sequencer.issue(lambda: memory.append(self._core.share_array(size_bytes)), [], False)
+        self._sequencer.issue(
+            lambda: memory.append(self._core.share_array(size_bytes, is_inherited)), [], False
+        )
         return np.ndarray(shape, dtype, memory[0])
 
     # ---- Point to point ----

@@ -113,7 +113,11 @@ class Bucket:
     @staticmethod
     def _allocate(group: ProcessGroup, count: int, dtype: np.dtype[Any]) -> Array:
         is_small = count * dtype.itemsize < _SMALLEST_SHARED_BYTES
-        return np.empty(count, dtype) if is_small else group.shared_empty(count, dtype)
+        return (
+            np.empty(count, dtype)
+            if is_small
+            else group._shared_empty(count, dtype, is_inherited=False)
+        )
 
     def load(self, arrays: list[Array], indices: list[int]) -> None:
         if not hot.copy_leaves(arrays, indices, self._flat, self._flat.itemsize, True):

@@ -39,8 +39,14 @@ def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
     return array.__reduce_ex__(5)
 
 
+@functools.cache
+def _whole_torch() -> Any:
+    """Unlike a look at sys.modules, this waits for a thread that is importing it."""
+    return importlib.import_module("torch")
+
+
 def _rebuild_tensor(memory: np.ndarray[Any, Any], dtype: str, requires_grad: bool) -> Any:
-    importlib.import_module("torch")
+    _whole_torch()
     tensor = _torch.tensor_of(memory, dtype)
     # A copy has storage of torch's own, which can be resized.
     return (tensor.clone() if memory.nbytes < _SMALLEST_APART_BYTES else tensor).requires_grad_(
@@ -51,8 +57,7 @@ def _rebuild_tensor(memory: np.ndarray[Any, Any], dtype: str, requires_grad: boo
 def _rebuild_small_tensor(
     content: bytes, shape: tuple[int, ...], dtype: str, requires_grad: bool
 ) -> Any:
-    import torch  # unlike sys.modules, this waits for a thread that is importing it
-
+    torch = _whole_torch()
     tensor = torch.empty(
         shape, dtype=getattr(torch, dtype), device="cpu", requires_grad=requires_grad
     )
@@ -60,15 +65,25 @@ def _rebuild_small_tensor(
     return tensor
 
 
+def _content_of(tensor: Any) -> bytes | None:
+    """Going through an array would take several times as long."""
+    if tensor.is_contiguous():
+        stored, repeats = tensor.numel(), 1
+    elif not any(tensor.stride()):  # as the gradient of a sum is
+        stored, repeats = 1, tensor.numel()
+    else:
+        return None
+    if not _torch.has_storage_for(tensor, stored):
+        return None
+    return ctypes.string_at(tensor.data_ptr(), stored * tensor.itemsize) * repeats
+
+
 def _reduce_tensor(tensor: Any) -> Any:
     """torch's own way copies, and takes a view's whole storage."""
     if not _torch.is_dense(tensor) or _torch.is_lazy(tensor) or tensor.__dict__:
         return tensor.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-    is_small = (size := tensor.nbytes) < _SMALLEST_APART_BYTES and tensor.is_contiguous()
-    if is_small and _torch.has_storage_for(tensor, tensor.numel()):
-        # Going through an array would take several times as long.
-        content, shape = ctypes.string_at(tensor.data_ptr(), size), tuple(tensor.shape)
-        dtype = _torch.dtype_name(tensor)
+    if 0 < tensor.nbytes < _SMALLEST_APART_BYTES and (content := _content_of(tensor)):
+        shape, dtype = tuple(tensor.shape), _torch.dtype_name(tensor)
         return _rebuild_small_tensor, (content, shape, dtype, tensor.requires_grad)
     memory = _torch.memory_of(tensor)
     return _rebuild_tensor, (memory, _torch.dtype_name(tensor), tensor.requires_grad)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pyc10d.autograd.kinds import LocalGraph, Origin, kind_of
+from pyc10d.autograd.kinds import Origin, kind_named, kind_of
 from pyc10d.rpc import current
 from pyc10d.rpc.agent import Agent
 
@@ -56,7 +56,7 @@ class Context:
         with self.registry.lock:
             if self.is_open:
                 self.sends[time] = Send(node, peer)
-        return _receive, (kind, value.detach(), (self.id, self.registry.agent.rank, time))
+        return _receive, (kind.module, value.detach(), (self.id, self.registry.agent.rank, time))
 
     def copy_of_gradients(self) -> dict[Any, Any]:
         return self.gradients.copy()
@@ -203,9 +203,9 @@ def _join(context_id: int) -> Context:
     return registry().join(context_id)
 
 
-def _receive(kind: type[LocalGraph], detached: Any, origin: Origin) -> Any:
+def _receive(kind: str, detached: Any, origin: Origin) -> Any:
     registry().tick(origin[2])
-    return kind.under_receive_node(detached, origin)
+    return kind_named(kind).under_receive_node(detached, origin)
 
 
 def _release(context_id: int, census: Census, sender: int) -> None:

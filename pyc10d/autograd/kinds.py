@@ -3,7 +3,7 @@
 import functools
 import importlib
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from pyc10d import _torch
 from pyc10d.tensor import Tensor
@@ -33,6 +33,8 @@ class Exchange(Protocol):
 class LocalGraph(Protocol):
     """The part of one worker's graph that one backward pass reaches."""
 
+    module: ClassVar[str]  # names the kind in messages, where a class would take longer
+
     @staticmethod
     def is_recording() -> bool: ...
 
@@ -57,12 +59,12 @@ class LocalGraph(Protocol):
 
 
 @functools.cache
-def _implementation(module: str) -> type[LocalGraph]:
+def kind_named(module: str) -> type[LocalGraph]:
     kind: type[LocalGraph] = importlib.import_module(f"pyc10d.autograd.{module}").Graph
     return kind
 
 
 def kind_of(value: object) -> type[LocalGraph] | None:
     if isinstance(value, Tensor):
-        return _implementation("numpy_graph")
-    return _implementation("torch_graph") if _torch.is_tensor(value) else None
+        return kind_named("numpy_graph")
+    return kind_named("torch_graph") if _torch.is_tensor(value) else None

@@ -30,6 +30,8 @@ class Receive(Node):
 
 
 class Graph:
+    module = "numpy_graph"
+
     def __init__(self) -> None:
         self._roots: list[Vertex] = []
         self._sends: dict[int, Vertex] = {}

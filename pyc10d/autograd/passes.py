@@ -18,7 +18,7 @@ from typing import Any
 from pyc10d import futures
 from pyc10d.autograd import contexts
 from pyc10d.autograd.contexts import Context
-from pyc10d.autograd.kinds import LocalGraph, Origin
+from pyc10d.autograd.kinds import LocalGraph, Origin, kind_named
 from pyc10d.errors import DistError, DistTimeoutError
 from pyc10d.rpc.invocation import Later
 
@@ -45,6 +45,7 @@ class Part:
         self._error: BaseException | None = None
         self._news: futures.Future[None] | None = None  # while the part's thread waits
         self._trade: futures.Future[Answer] | None = None  # the leader's, until it is answered
+        self._ending: futures.Future[None] | None = None  # what the leader awaits after that
         self._partner: int | None = None  # on the leader: it has answered a trade, but not finished
 
     def checked(self, origins: list[Origin]) -> list[Origin]:
@@ -177,7 +178,8 @@ class Part:
     def _answer_trade(self) -> None:
         """Before anything that may take long."""
         if (trade := self._trade) is not None:
-            self._trade, self._context.endings[self._id[1:]] = None, self._ending
+            self._trade = None
+            self._ending = self._context.endings[self._id[1:]] = futures.Future()
             trade.set_result((self._outbox.pop(self._id[1], {}), False))
 
     def flush(self) -> None:
@@ -200,19 +202,19 @@ class Part:
             self._error = None  # its traceback refers to this part
 
     def run_for(self, trade: futures.Future[Answer]) -> None:
-        self._trade, self._ending = trade, futures.Future[None]()
+        self._trade = trade
         try:
             self.run()
         except BaseException as error:
-            (self._trade or self._ending).set_exception(error)
+            (self._ending or trade).set_exception(error)
         else:
-            if self._trade is None:
+            if self._ending is not None:
                 self._ending.set_result(None)
             else:
                 trade.set_result((self._outbox.pop(self._id[1], {}), True))
         finally:
-            self._trade = None
-            del self._ending, trade  # an error's traceback refers to this frame
+            self._trade = self._ending = None
+            del trade  # an error's traceback refers to this frame
 
 
 def _enter(context: Context, pass_id: PassId, kind: type[LocalGraph], retain: bool) -> Part:
@@ -231,8 +233,10 @@ def _find(pass_id: PassId) -> Part | None:
     return part
 
 
-def _mark(pass_id: PassId, kind: type[LocalGraph], retain: bool, times: list[int]) -> list[Origin]:
-    return _enter(contexts.registry().require(pass_id[0]), pass_id, kind, retain).mark(times)
+def _mark(pass_id: PassId, kind: str, retain: bool, times: list[int]) -> list[Origin]:
+    return _enter(contexts.registry().require(pass_id[0]), pass_id, kind_named(kind), retain).mark(
+        times
+    )
 
 
 def _deliver_gradients_of_pass(pass_id: PassId, gradients: dict[int, Any]) -> None:
@@ -249,7 +253,8 @@ def _trade_gradients_of_pass(pass_id: PassId, gradients: dict[int, Any]) -> Late
     if (part := _find(pass_id)) is None:
         raise contexts.registry().require(pass_id[0]).ended_error()
     part.accept(gradients)
-    part.is_started, trade = True, futures.Future[Answer]()
+    trade: futures.Future[Answer] = futures.Future()
+    part.is_started = True
     return Later(trade, work=functools.partial(part.run_for, trade))
 
 
@@ -276,7 +281,7 @@ def lead(context: Context, kind: type[LocalGraph], roots: Sequence[Any], retain:
             origins = own.mark(times.pop(agent.rank)) if agent.rank in times else []
             others.update(times)
             requests: list[Any] = [
-                (peer, (_mark, (pass_id, kind, retain, each), {}), agent.timeout_s)
+                (peer, (_mark, (pass_id, kind.module, retain, each), {}), agent.timeout_s)
                 for peer, each in times.items()
             ]
             calls = [agent.start_call(*request) for request in requests[1:]]

@@ -131,6 +131,8 @@ def _run_engine(
 
 
 class Graph:
+    module = "torch_graph"
+
     def __init__(self) -> None:
         self._roots: list[Any] = []
         self._seeds: list[Any] = []

@@ -1,12 +1,15 @@
 #include "engine/waiting.h"
 
 #include "base/descriptor.h"
+#include "base/yield.h"
 #include "engine/health.h"
 #include "engine/watch.h"
 
 #include <sched.h>
 
 enum { SPINS_A_CLOCK_READING = 64 };
+/* A yield that finds no other task is quicker. */
+#define LONE_YIELD_NS (3 * PYC_US)
 #define USUAL_WAIT_NS (1 * PYC_US)
 
 static _Thread_local bool is_in_background;
@@ -62,13 +65,20 @@ static bool should_spin(const pyc_group *group, const pyc_need *need, int64_t id
            (idle_ns < USUAL_WAIT_NS || !shares_cpu_with_awaited(group, need));
 }
 
+static void yield(const pyc_group *group, const pyc_need *need) {
+    if (!group->is_crowded && !is_in_background && group->rank > need->peers[0])
+        pyc_yield_or_move(LONE_YIELD_NS);
+    else
+        sched_yield();
+}
+
 static void wait_for(void *context, const pyc_need *need, int64_t idle_ns) {
     const pyc_group *group = ((pyc_watch *)context)->group;
     bool peer_can_end_it = need->flag || need->receiving || need->sending;
     if (peer_can_end_it && should_spin(group, need, idle_ns))
         spin(need);
     else if (peer_can_end_it && idle_ns < (is_in_background ? PYC_SPIN_NS : PYC_YIELD_NS))
-        sched_yield();
+        yield(group, need);
     else if (need->flag)
         pyc_bell_sleep(need->bell, need->flag, need->flag_value, PYC_TICK_NS);
     else

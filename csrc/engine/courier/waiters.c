@@ -3,6 +3,7 @@
  * not back soon, the standby takes over. When all is quiet, one thread polls and the rest sleep. */
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/yield.h"
 #include "engine/courier/courier.h"
 #include "engine/turn.h"
 
@@ -11,6 +12,8 @@
 #define EXPECTED_BACK_NS (1 * PYC_MS)
 /* How long a thread yields before it sleeps, if it has reason to expect something. */
 #define ALERT_NS (1 * PYC_MS)
+/* Longer than the turn of a thread that only polls, as some other libraries keep one. */
+#define LEAST_REQUEST_NS (15 * PYC_US)
 #define SHORT_TICK_NS (5 * PYC_MS)
 
 void pyc_waiter_enter(pyc_courier *courier, pyc_waiter *waiter) {
@@ -175,7 +178,9 @@ pyc_status pyc_waiter_wait(pyc_courier *courier, pyc_waiter *waiter, int64_t dea
             continue;
         if (now_ns < alert_until_ns) {
             pthread_mutex_unlock(&courier->lock);
-            if (!has_moved)
+            if (!has_moved && is_caller)
+                pyc_yield_or_move(LEAST_REQUEST_NS);
+            else if (!has_moved)
                 sched_yield();
             pthread_mutex_lock(&courier->lock);
         } else if (!courier->poller) {

@@ -15,6 +15,7 @@
 /* ---- Over links ---- */
 
 #define PYC_SEGMENT_BYTES (512 * PYC_KIB)
+#define PYC_LONGEST_SEND_BYTES (PYC_SEGMENT_BYTES + PYC_KIB) /* with room for a header */
 #define PYC_PAIR_DOUBLING_MAX_BYTES (256 * PYC_KIB)
 #define PYC_DOUBLING_MAX_BYTES (64 * PYC_KIB)
 #define PYC_HIERARCHICAL_DOUBLING_MAX_BYTES (64 * PYC_KIB)

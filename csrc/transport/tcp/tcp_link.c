@@ -1,5 +1,6 @@
 /* A link over a stream socket. */
 #include "base/descriptor.h"
+#include "base/tuning.h"
 #include "transport/link.h"
 #include "transport/socket.h"
 
@@ -16,8 +17,16 @@ static ssize_t outcome(ssize_t result) {
     return pyc_socket_would_block(result) ? 0 : PYC_LINK_CLOSED;
 }
 
+/* The kernel handles no acknowledgement during a send, so a long one stalls its own stream. */
 static ssize_t send_parts(pyc_link *base, const struct iovec *parts, int part_count) {
-    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)part_count};
+    struct iovec first_parts[64];
+    struct msghdr message = {.msg_iov = first_parts};
+    size_t most_parts = PYC_MIN((size_t)part_count, PYC_LENGTH(first_parts));
+    for (size_t room = PYC_LONGEST_SEND_BYTES; room && message.msg_iovlen < most_parts;) {
+        struct iovec part = parts[message.msg_iovlen];
+        room -= part.iov_len = PYC_MIN(part.iov_len, room);
+        first_parts[message.msg_iovlen++] = part;
+    }
     return outcome(sendmsg(((tcp_link *)base)->fd, &message, MSG_NOSIGNAL));
 }
 

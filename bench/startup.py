@@ -22,7 +22,8 @@ PROGRAMS = {
     ),
     "Gloo": (
         "import torch, torch.distributed as dist; dist.init_process_group('gloo'); "
-        "dist.all_reduce(torch.ones(1))"
+        "dist.all_reduce(torch.ones(1)); "
+        "import atexit; atexit.register(dist.destroy_process_group)"
     ),
 }
 REPORT = """

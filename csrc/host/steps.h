@@ -66,6 +66,7 @@ static inline void pyc_host_fold(const pyc_host_call *host, size_t bytes, int32_
                      .targets = segment->targets,
                      .source_count = segment->size,
                      .target_count = target_count,
+                     .second_is_distant = segment->rank == 0,
                      .count = bytes / pyc_dtype_bytes(host->call->dtype)};
     pyc_reduce(&reduction, PYC_WHOLE_FOLD, &fold);
 }

@@ -1,17 +1,23 @@
 /* The one kernel template. The file of an instruction set includes kernel_vectors.h, defines
  * runs_here, widen_float16, narrow_float16, KERNELS and ISA_NAME, and then includes this. */
+#include "base/tuning.h"
+
 #include <math.h>
 
 INLINE f32s widen_bfloat16(halves value) {
     return (f32s)(__builtin_convertvector(value, u32s) << 16);
 }
 
-INLINE halves narrow_bfloat16(f32s value) {
+/* Into the upper half of each lane. */
+INLINE u32s round_to_bfloat16(f32s value) {
     u32s bits = (u32s)value;
     u32s nearest_even = bits + 0x7fff + (bits >> 16 & 1);
     u32s quiet_nan = bits | 0x400000;
-    return __builtin_convertvector(choose((lanes)(value != value), quiet_nan, nearest_even) >> 16,
-                                   halves);
+    return choose((lanes)(value != value), quiet_nan, nearest_even);
+}
+
+INLINE halves narrow_bfloat16(f32s value) {
+    return __builtin_convertvector(round_to_bfloat16(value) >> 16, halves);
 }
 
 INLINE lanes widen(pyc_dtype dtype, halves value) {
@@ -169,32 +175,61 @@ INLINE void fold_vector(pyc_dtype dtype, pyc_op op, const pyc_fold *fold, size_t
         store(dtype, fold->targets[i], offset, bytes, result);
 }
 
-/* The fold is passed by value so that the compiler knows that no store can change it. */
-INLINE void fold_body(pyc_dtype dtype, pyc_op op, pyc_fold fold, size_t body_bytes) {
-    for (size_t offset = 0; offset < body_bytes; offset += stride_bytes(dtype))
-        fold_vector(dtype, op, &fold, offset, stride_bytes(dtype));
+INLINE u32s fold_upper_halves(pyc_op op, const pyc_fold *pair, u32s left, u32s right) {
+    lanes result = combine(PYC_DTYPE_BFLOAT16, op, (lanes)left, (lanes)right);
+    if (op == PYC_OP_SUM && pair->divisor)
+        result = divide(PYC_DTYPE_BFLOAT16, result, pair->divisor);
+    return round_to_bfloat16((f32s)result);
 }
 
-INLINE void fold_all(pyc_dtype dtype, pyc_op op, const pyc_fold *fold) {
-    size_t bytes = fold->count * pyc_dtype_bytes(dtype);
-    size_t tail_bytes = bytes % stride_bytes(dtype), body_bytes = bytes - tail_bytes;
-    bool is_plain = !fold->scale_first && !fold->scale_rest && !fold->round_each_step;
-    if (is_plain && fold->source_count == 2 && fold->target_count <= 2) {
-        /* The commonest shape gets a loop with its pointers in registers. A lone target is
-         * stored twice, which costs less than a second copy of every kernel. */
-        const void *sources[] = {fold->sources[0], fold->sources[1]};
-        void *targets[] = {fold->targets[0], fold->targets[fold->target_count - 1]};
-        pyc_fold pair = {.sources = sources,
-                         .targets = targets,
-                         .source_count = 2,
-                         .target_count = 2,
-                         .divisor = fold->divisor};
-        fold_body(dtype, op, pair, body_bytes);
-    } else {
-        fold_body(dtype, op, *fold, body_bytes);
+/* A whole vector of them, the even and the odd ones apart, so that none changes its lane. */
+INLINE void fold_bfloat16_pair(pyc_op op, const pyc_fold *pair, size_t offset) {
+    const uint32_t upper = 0xffff0000;
+    u32s left = (u32s)load(PYC_DTYPE_UINT32, pair->sources[0], offset, sizeof(lanes));
+    u32s right = (u32s)load(PYC_DTYPE_UINT32, pair->sources[1], offset, sizeof(lanes));
+    u32s result = fold_upper_halves(op, pair, left << 16, right << 16) >> 16 |
+                  (fold_upper_halves(op, pair, left & upper, right & upper) & upper);
+    for (int32_t i = 0; i < pair->target_count; i++)
+        store(PYC_DTYPE_UINT32, pair->targets[i], offset, sizeof(lanes), (lanes)result);
+}
+
+/* The commonest shape gets a loop with its pointers in registers. A lone target is stored twice,
+ * which costs less than a second copy of every kernel. Returns the bytes that it has done. */
+INLINE size_t fold_pair(pyc_dtype dtype, pyc_op op, const pyc_fold *fold, size_t bytes) {
+    const void *sources[] = {fold->sources[0], fold->sources[1]};
+    void *targets[] = {fold->targets[0], fold->targets[fold->target_count - 1]};
+    pyc_fold pair = {.sources = sources,
+                     .targets = targets,
+                     .source_count = 2,
+                     .target_count = 2,
+                     .divisor = fold->divisor};
+    /* Never beyond the end, where the lines are another rank's to write. */
+    const char *distant = fold->sources[fold->second_is_distant];
+    for (size_t at = 0; at < PYC_MIN(PYC_PREFETCH_BYTES, bytes); at += PYC_CACHE_LINE_BYTES)
+        __builtin_prefetch(distant + at);
+    size_t step = dtype == PYC_DTYPE_BFLOAT16 ? sizeof(lanes) : stride_bytes(dtype), offset = 0;
+    for (; offset + step <= bytes; offset += step) {
+        if (offset + PYC_PREFETCH_BYTES < bytes)
+            __builtin_prefetch(distant + offset + PYC_PREFETCH_BYTES);
+        if (dtype == PYC_DTYPE_BFLOAT16)
+            fold_bfloat16_pair(op, &pair, offset);
+        else
+            fold_vector(dtype, op, &pair, offset, step);
     }
-    if (tail_bytes)
-        fold_vector(dtype, op, fold, body_bytes, tail_bytes);
+    return offset;
+}
+
+INLINE void fold_all(pyc_dtype dtype, pyc_op op, const pyc_fold *given) {
+    /* A copy, so that the compiler knows that no store can change it. */
+    const pyc_fold fold = *given;
+    size_t bytes = fold.count * pyc_dtype_bytes(dtype), offset = 0;
+    bool is_plain = !fold.scale_first && !fold.scale_rest && !fold.round_each_step;
+    if (is_plain && fold.source_count == 2 && fold.target_count <= 2)
+        offset = fold_pair(dtype, op, &fold, bytes);
+    for (; offset + stride_bytes(dtype) <= bytes; offset += stride_bytes(dtype))
+        fold_vector(dtype, op, &fold, offset, stride_bytes(dtype));
+    if (offset < bytes)
+        fold_vector(dtype, op, &fold, offset, bytes - offset);
 }
 
 static ISA_TARGET void copy(void *target, const void *source, size_t bytes) {

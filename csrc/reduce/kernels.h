@@ -11,6 +11,8 @@ typedef struct {
     void *const *targets;
     int32_t source_count, target_count;
     uint64_t count;
+    bool
+        second_is_distant; /* a hint: of two sources that one, not the first, is in another cache */
     /* The rest is for floating-point dtypes. */
     bool scale_first, scale_rest; /* which sources are multiplied by `factor` as they are read */
     bool round_each_step;         /* half types are rounded after each operation, as NumPy does */

@@ -15,7 +15,7 @@ scenario draw_scenario(uint64_t *draws) {
         plan.call_seeds[call] = draw_below(draws, UINT32_MAX);
     plan.pipe_bytes = PIPE_BYTES[draw_below(draws, LENGTH(PIPE_BYTES))];
     /* A frame fills the buffer a few times. The largest reuse the segment's staging buffers. */
-    plan.largest_count = plan.pipe_bytes * (draw_below(draws, 8) ? 1 : 48) / 16 + 9;
+    plan.largest_count = plan.pipe_bytes * (draw_below(draws, 8) ? 1 : 96) / 16 + 9;
     plan.longest_delay_ns = DELAYS_NS[draw_below(draws, LENGTH(DELAYS_NS))];
 
     plan.fault = plan.size > 1 ? (fault_kind)draw_below(draws, FAULT_COUNT) : NO_FAULT;

@@ -1,4 +1,4 @@
-"""A blocking call may take an entry in C, and one with async_op never does. They must agree."""
+"""Most blocking calls may take an entry in C, and few with async_op do. The paths must agree."""
 
 import random
 import warnings

@@ -19,3 +19,11 @@ pyc_status pyc_thread_start(const char *name, void *(*run)(void *), void *argume
     pthread_setname_np(*thread, name);
     return PYC_OK;
 }
+
+void pyc_steady_condition_init(pthread_cond_t *condition) {
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &steady);
+    pthread_condattr_destroy(&steady);
+}

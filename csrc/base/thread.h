@@ -9,4 +9,7 @@
 pyc_status pyc_thread_start(const char *name, void *(*run)(void *), void *argument,
                             pthread_t *thread);
 
+/* Its timed waits then count on the clock of pyc_now_ns. */
+void pyc_steady_condition_init(pthread_cond_t *condition);
+
 #endif

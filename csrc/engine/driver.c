@@ -6,6 +6,10 @@
 pyc_status pyc_drive(pyc_task_step *step, void *task, const pyc_runtime *runtime, void *context) {
     pyc_need need;
     pyc_progress progress = step(task, &need);
+    if (progress == PYC_BLOCKED && need.flag) { /* most waits end before the clock is needed */
+        runtime->wait(context, &need, 0);
+        progress = step(task, &need);
+    }
     if (progress == PYC_DONE)
         return PYC_OK;
 

@@ -7,6 +7,16 @@
 
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+
+/* A caller that waits at once runs its call sooner than the thread could, so it gets a moment to
+ * come. Even waking the thread costs more than a small call. So while callers do come, the thread
+ * dozes unwoken, and finds any other call when it looks. */
+#define GRACE_NS (25 * PYC_US)
+#define PROMPT_WAIT_NS (100 * PYC_US)
+#define LONGEST_DOZING_NS (20 * PYC_MS)
+#define DOZE_NS (1 * PYC_MS)
+enum { PROMPT_WAITS_BEFORE_DOZING = 4 };
 
 struct pyc_queued_call {
     pyc_work work;
@@ -19,7 +29,7 @@ struct pyc_queued_call {
 
 void pyc_queue_init(pyc_queue *queue) {
     pthread_mutex_init(&queue->lock, NULL);
-    pthread_cond_init(&queue->has_call, NULL);
+    pyc_steady_condition_init(&queue->has_call);
 }
 
 void pyc_queue_destroy(pyc_queue *queue) {
@@ -44,17 +54,42 @@ static pyc_status run(pyc_group *group, pyc_queued_call *queued) {
     return status;
 }
 
+/* With the lock. */
+static void sleep_until(pyc_queue *queue, int64_t until_ns) {
+    struct timespec until = pyc_timespec(until_ns);
+    pthread_cond_timedwait(&queue->has_call, &queue->lock, &until);
+}
+
+/* With the lock. Returns the time until which a new call is left to its caller. */
+static int64_t await_call(pyc_queue *queue) {
+    if (queue->prompt_waits < PROMPT_WAITS_BEFORE_DOZING ||
+        pyc_now_ns() - queue->added_ns > LONGEST_DOZING_NS) {
+        pthread_cond_wait(&queue->has_call, &queue->lock);
+    } else {
+        queue->is_dozing = true;
+        sleep_until(queue, pyc_now_ns() + DOZE_NS);
+        queue->is_dozing = false;
+    }
+    return pyc_now_ns() + GRACE_NS;
+}
+
 static void *serve(void *argument) {
     pyc_group *group = argument;
     pyc_queue *queue = &group->queue;
     pyc_waiting_enter_background();
+    prctl(PR_SET_TIMERSLACK, (unsigned long)(GRACE_NS / 4));
     pthread_mutex_lock(&queue->lock);
-    while (queue->first || !queue->is_stopped) {
+    for (int64_t grace_until_ns = 0; queue->first || !queue->is_stopped;) {
         pyc_queued_call *queued = queue->first;
         if (!queued) {
-            pthread_cond_wait(&queue->has_call, &queue->lock);
+            grace_until_ns = await_call(queue);
             continue;
         }
+        if (pyc_now_ns() < grace_until_ns) {
+            sleep_until(queue, grace_until_ns);
+            continue;
+        }
+        queue->prompt_waits = 0;
         queue->first = queued->next;
         pthread_mutex_unlock(&queue->lock);
         pyc_turn_await_uninterrupted(group, queued->ticket);
@@ -90,6 +125,7 @@ static pyc_status append(pyc_group *group, pyc_queued_call *queued) {
         PYC_TRY(pyc_thread_start("pyc10d calls", serve, group, &queue->thread));
     queue->has_thread = true;
     queued->ticket = pyc_turn_draw(group);
+    queue->added_ns = pyc_now_ns();
     *(queue->first ? &queue->last->next : &queue->first) = queued;
     queue->last = queued;
     return PYC_OK;
@@ -101,13 +137,15 @@ pyc_status pyc_queue_add(pyc_group *group, const pyc_call *call, const pyc_signa
     if (!queued)
         return pyc_fail_errno("allocate a call");
     pthread_mutex_lock(&group->queue.lock);
+    bool needs_waking = !group->queue.is_dozing || group->queue.first;
     pyc_status status = append(group, queued);
     pthread_mutex_unlock(&group->queue.lock);
     if (status != PYC_OK) {
         free(queued);
         return status;
     }
-    pthread_cond_signal(&group->queue.has_call);
+    if (needs_waking)
+        pthread_cond_signal(&group->queue.has_call);
     *work = &queued->work;
     return PYC_OK;
 }
@@ -125,9 +163,18 @@ static pyc_queued_call *take_over(pyc_group *group) {
     return queued;
 }
 
+static void note_wait(pyc_queue *queue, const pyc_queued_call *awaited, int64_t now_ns) {
+    pthread_mutex_lock(&queue->lock);
+    bool is_prompt = now_ns - queue->added_ns < PROMPT_WAIT_NS && awaited == queue->last;
+    queue->prompt_waits =
+        is_prompt ? PYC_MIN(queue->prompt_waits + 1, PROMPT_WAITS_BEFORE_DOZING) : 0;
+    pthread_mutex_unlock(&queue->lock);
+}
+
 static pyc_status await(pyc_group *group, pyc_work *work, int64_t timeout_ns) {
     pyc_queue *queue = &group->queue;
     int64_t start_ns = pyc_now_ns(), checked_ns = start_ns;
+    note_wait(queue, (pyc_queued_call *)work, start_ns);
     while (!pyc_work_is_done(work)) {
         if (timeout_ns) {
             queue->patience_ns = timeout_ns;

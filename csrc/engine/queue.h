@@ -17,6 +17,9 @@ typedef struct {
     pyc_queued_call *first, *last; /* in the order of their tickets */
     bool has_thread, is_stopped;
     pthread_t thread;
+    int64_t added_ns; /* of the latest call */
+    int prompt_waits; /* how many of the latest calls were waited for as soon as they were added */
+    bool is_dozing;   /* the thread will look again by itself */
 
     pyc_bell finished;
     /* A waiter's own limit, which applies to whichever call is running; 0 for none. */

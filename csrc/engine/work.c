@@ -2,6 +2,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/thread.h"
 #include "engine/group.h"
 
 #include <stdlib.h>
@@ -17,11 +18,7 @@ pyc_status pyc_board_create(pyc_board **result) {
     pyc_board *board = calloc(1, sizeof *board);
     if (!board)
         return pyc_fail_errno("allocate a board");
-    pthread_condattr_t steady;
-    pthread_condattr_init(&steady);
-    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
-    pthread_cond_init(&board->has_work, &steady);
-    pthread_condattr_destroy(&steady);
+    pyc_steady_condition_init(&board->has_work);
     pthread_mutex_init(&board->lock, NULL);
     board->end = &board->first;
     board->fork_generation = pyc_fork_generation;

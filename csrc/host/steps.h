@@ -52,9 +52,10 @@ typedef struct {
     size_t offset, bytes;
 } pyc_span;
 
-/* The part of a piece that a chunk covers. */
+/* The part of a piece that a chunk covers. The end goes first: programs write and read arrays from
+ * the start, so the end is in the cache now, and the start will be wanted next. */
 static inline pyc_span pyc_host_chunk(const pyc_host_call *host, uint64_t chunk) {
-    size_t offset = (chunk - host->first_chunk) * host->chunk_bytes;
+    size_t offset = (host->end_chunk - 1 - chunk) * host->chunk_bytes;
     return (pyc_span){offset, PYC_MIN(host->chunk_bytes, host->bytes - offset)};
 }
 

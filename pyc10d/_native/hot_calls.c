@@ -127,6 +127,15 @@ HOT_ENTRY(all_to_all_list, ALL_TO_ALL, 3, LISTED(1, 2))
 HOT_ENTRY(gather, GATHER, 4, ROOT(3) && LISTED(1, 2))
 HOT_ENTRY(scatter, SCATTER, 4, ROOT(3) && LISTED(1, 2))
 
+/* (array, op, algorithm). Gives the bytes of the call, for the background, or None. */
+static PyObject *describe_all_reduce(PyObject *Py_UNUSED(module), PyObject *const *given,
+                                     Py_ssize_t count) {
+    pyc_call call = {.collective = PYC_COLLECTIVE_ALL_REDUCE};
+    if (count == 3 && ARRAY(0) && OP(1) && ALGORITHM(2) && pyc_op_supports(call.op, call.dtype))
+        return PyBytes_FromStringAndSize((const char *)&call, sizeof call);
+    Py_RETURN_NONE;
+}
+
 /* ---- Plans: functions of C, since a Python frame would be a fifth of a small call ---- */
 
 enum { PLAN_GROUP, PLAN_ARRAY, PLAN_OP, PLAN_LABEL, PLAN_FALLBACK };
@@ -184,6 +193,7 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyMethodDef METHODS[] = {
     FAST(all_reduce),
     FAST(broadcast),
+    FAST(describe_all_reduce),
     FAST(barrier),
     FAST(reduce),
     FAST(gather),

@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 try:
     from numpy.lib.array_utils import byte_bounds
 except ImportError:  # NumPy 1
@@ -28,6 +30,7 @@ _ALGORITHMS = {
     }
     for collective, code in COLLECTIVES.items()
 }
+_CALL_POINTER = ffi.typeof("pyc_call *")
 FOR_OBJECTS: int = lib.PYC_INTENT_OBJECTS
 FOR_CUSTOM_OP: int = lib.PYC_INTENT_CUSTOM_OP
 FOR_NEW_GROUP: int = lib.PYC_INTENT_NEW_GROUP
@@ -184,6 +187,20 @@ class Call:
     def store(self) -> None:
         for operand in self._operands:
             operand.store()
+
+
+class PlainCall(Call):
+    """One that a hot entry has described, on an array that needs no copy."""
+
+    needs_copy = False
+
+    def __init__(self, description: bytes, tensor: Any) -> None:
+        self.struct, self._operands = ffi.from_buffer(_CALL_POINTER, description), []
+        # Assigning to a tensor's `data` would let go of its storage.
+        self._memory = tensor if isinstance(tensor, np.ndarray) else tensor.untyped_storage()
+
+    def load(self) -> None:
+        pass
 
 
 class Mail:

@@ -17,6 +17,7 @@ from pyc10d._native import (
     Group,
     Mail,
     Operand,
+    PlainCall,
     check_algorithm,
     hot,
     nanoseconds,
@@ -162,6 +163,8 @@ class ProcessGroup:
         """Replaces the tensor, on every rank, with the reduction of all ranks' tensors."""
         if not async_op and hot.all_reduce(self._address, tensor, op, algorithm):
             return None
+        if async_op and (description := hot.describe_all_reduce(tensor, op, algorithm)):
+            return self._sequencer.issue(PlainCall(description, tensor), [tensor], True)
         return self._issue(
             "all_reduce",
             [tensor],

@@ -3,6 +3,7 @@
  * not back soon, the standby takes over. When all is quiet, one thread polls and the rest sleep. */
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/thread.h"
 #include "base/yield.h"
 #include "engine/courier/courier.h"
 #include "engine/turn.h"
@@ -17,11 +18,7 @@
 #define SHORT_TICK_NS (5 * PYC_MS)
 
 void pyc_waiter_enter(pyc_courier *courier, pyc_waiter *waiter) {
-    pthread_condattr_t steady;
-    pthread_condattr_init(&steady);
-    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
-    pthread_cond_init(&waiter->wake, &steady);
-    pthread_condattr_destroy(&steady);
+    pyc_steady_condition_init(&waiter->wake);
     waiter->next = courier->waiters;
     courier->waiters = waiter;
 }

@@ -4,170 +4,33 @@
 given none.
 """
 
-from pyc10d import futures, group
-from pyc10d._version import __version__
-from pyc10d.errors import (
-    AuthenticationError,
-    DistBackendError,
-    DistError,
-    DistNetworkError,
-    DistStoreError,
-    DistTimeoutError,
-    MismatchError,
-    PeerLostError,
-)
-from pyc10d.group.collectives import (
-    all_gather,
-    all_gather_coalesced,
-    all_gather_into_tensor,
-    all_gather_object,
-    all_gather_single,
-    all_reduce,
-    all_reduce_coalesced,
-    all_to_all,
-    all_to_all_single,
-    barrier,
-    broadcast,
-    broadcast_object_list,
-    gather,
-    gather_object,
-    monitored_barrier,
-    plan_all_reduce,
-    reduce,
-    reduce_scatter,
-    reduce_scatter_single,
-    reduce_scatter_tensor,
-    scatter,
-    scatter_object_list,
-    shared_empty,
-)
-from pyc10d.group.point_to_point import (
-    P2POp,
-    batch_isend_irecv,
-    irecv,
-    isend,
-    recv,
-    recv_object_list,
-    send,
-    send_object_list,
-)
-from pyc10d.group.process_group import ProcessGroup
-from pyc10d.group.queries import (
-    Backend,
-    default_pg_timeout,
-    get_backend,
-    get_node_local_rank,
-    get_pg_count,
-    get_rank,
-    get_world_size,
-    is_available,
-    is_backend_available,
-    is_gloo_available,
-    is_initialized,
-    is_mpi_available,
-    is_nccl_available,
-    is_torchelastic_launched,
-)
-from pyc10d.group.shrink import shrink_group
-from pyc10d.group.subgroups import (
-    GroupMember,
-    get_global_rank,
-    get_group_rank,
-    get_process_group_ranks,
-    new_group,
-    new_subgroups,
-    new_subgroups_by_enumeration,
-    split_group,
-)
-from pyc10d.group.work import Work
-from pyc10d.group.world import destroy_process_group, init_process_group
-from pyc10d.reduce_op import ReduceOp
-from pyc10d.store import (
-    FileStore,
-    HashStore,
-    PrefixStore,
-    QueueEmptyError,
-    Store,
-    StoreTimeoutError,
-    TCPStore,
-)
+import importlib
+import importlib.util
+import sys
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "AuthenticationError",
-    "Backend",
-    "DistBackendError",
-    "DistError",
-    "DistNetworkError",
-    "DistStoreError",
-    "DistTimeoutError",
-    "FileStore",
-    "GroupMember",
-    "HashStore",
-    "MismatchError",
-    "P2POp",
-    "PeerLostError",
-    "PrefixStore",
-    "ProcessGroup",
-    "QueueEmptyError",
-    "ReduceOp",
-    "Store",
-    "StoreTimeoutError",
-    "TCPStore",
-    "Work",
-    "__version__",
-    "all_gather",
-    "all_gather_coalesced",
-    "all_gather_into_tensor",
-    "all_gather_object",
-    "all_gather_single",
-    "all_reduce",
-    "all_reduce_coalesced",
-    "all_to_all",
-    "all_to_all_single",
-    "barrier",
-    "batch_isend_irecv",
-    "broadcast",
-    "broadcast_object_list",
-    "default_pg_timeout",
-    "destroy_process_group",
-    "futures",
-    "gather",
-    "gather_object",
-    "get_backend",
-    "get_global_rank",
-    "get_group_rank",
-    "get_node_local_rank",
-    "get_pg_count",
-    "get_process_group_ranks",
-    "get_rank",
-    "get_world_size",
-    "group",
-    "init_process_group",
-    "irecv",
-    "is_available",
-    "is_backend_available",
-    "is_gloo_available",
-    "is_initialized",
-    "is_mpi_available",
-    "is_nccl_available",
-    "is_torchelastic_launched",
-    "isend",
-    "monitored_barrier",
-    "new_group",
-    "new_subgroups",
-    "new_subgroups_by_enumeration",
-    "plan_all_reduce",
-    "recv",
-    "recv_object_list",
-    "reduce",
-    "reduce_scatter",
-    "reduce_scatter_single",
-    "reduce_scatter_tensor",
-    "scatter",
-    "scatter_object_list",
-    "send",
-    "send_object_list",
-    "shared_empty",
-    "shrink_group",
-    "split_group",
-]
+from pyc10d._version import __version__ as __version__
+
+
+def _is_the_command() -> bool:
+    words = [word.rpartition("/")[2] for word in sys.orig_argv[1:3]]
+    return words[:1] == ["pyc10d"] or words == ["-m", "pyc10d"]
+
+
+def _load_on_first_use(name: str) -> object:
+    # `from pyc10d import rpc` asks here first, also from within the modules being loaded.
+    if name.isidentifier() and not importlib.util.find_spec(f"pyc10d.{name}"):
+        api = importlib.import_module("pyc10d._api")
+        globals().update((each, getattr(api, each)) for each in ["__all__", *api.__all__])
+        # Python looks every name up more slowly in a module that has this.
+        globals().pop("__getattr__", None)
+    if name not in globals():
+        raise AttributeError(f"module 'pyc10d' has no attribute {name!r}")
+    return globals()[name]
+
+
+if TYPE_CHECKING or not _is_the_command():
+    from pyc10d._api import *  # noqa: F403
+    from pyc10d._api import __all__ as __all__
+else:  # so that `pyc10d run` starts its ranks without waiting for NumPy
+    __getattr__ = _load_on_first_use

@@ -10,7 +10,7 @@ PYTHON_LAYERS = [
     *("_version", "errors", "_timeouts", "_torch", "_pickling", "reduce_op", "futures", "_native"),
     *("_net", "store", "rendezvous", "group", "rpc", "tensor", "autograd", "optim", "nn"),
     *("parallel", "torch_backend"),
-    *("__init__", "cli", "__main__"),
+    *("_api", "__init__", "cli", "__main__"),
 ]
 
 

@@ -1,5 +1,6 @@
 import os
 import resource
+import subprocess
 import threading
 import time
 
@@ -135,9 +136,29 @@ def test_importing_starts_no_thread_and_imports_nothing_heavy(tmp_path):
     program = """
         import os, sys, numpy
         threads = len(os.listdir("/proc/self/task"))
-        import pyc10d
+        from pyc10d import *
         assert len(os.listdir("/proc/self/task")) == threads
         assert not {"torch", "mpi4py"} & set(sys.modules)
     """
     done = run_script(tmp_path, program)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_launcher_starts_without_numpy():
+    command = [*pyc10d_run(1), "sh", "-c", "cat /proc/$PPID/maps"]
+    maps = subprocess.check_output(command, text=True)
+    assert "python" in maps and "numpy" not in maps
+
+
+def test_calls_leave_the_cpu_mask_as_it_was():
+    def body(rank, size):
+        mask = os.sched_getaffinity(0)
+        for _ in range(5):
+            os.sched_setaffinity(0, {min(mask)})
+            pyc10d.barrier()
+            os.sched_setaffinity(0, mask)
+            for _ in range(50):
+                pyc10d.all_reduce(np.ones(100_000))
+            assert os.sched_getaffinity(0) == mask
+
+    run(body, 2)

@@ -15,10 +15,10 @@ from typing import Any
 
 from pyc10d._native import Group, Record, failure_listeners
 from pyc10d._net import settings
+from pyc10d._version import TRACE_FORMAT, TRACE_VERSION
 from pyc10d.errors import DistError
 from pyc10d.rendezvous.join import Job
 
-FORMAT, VERSION = "pyc10d trace", 1
 _MOST_GROUPS, _MOST_ERRORS = 64, 16
 
 
@@ -118,8 +118,8 @@ def _write(trace: _Trace) -> None:
     path = trace.folder / f"{job.peers[0].id:016x}-rank{job.rank}.json"
     with _lock:
         content = {
-            "format": FORMAT,
-            "version": VERSION,
+            "format": TRACE_FORMAT,
+            "version": TRACE_VERSION,
             "job": f"{job.peers[0].id:016x}",
             "rank": job.rank,
             "world_size": len(job.peers),

@@ -5,7 +5,6 @@ import functools
 import sys
 
 from pyc10d.cli import options
-from pyc10d.cli.doctor.checkup import examine
 from pyc10d.cli.launcher import Job, launch
 from pyc10d.errors import DistError
 
@@ -40,6 +39,8 @@ def _execute(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> 
         command = [sys.executable, "-m", "pyc10d", "doctor", "--timeout", str(arguments.timeout)]
         return launch(Job(command, arguments.ranks, _GRACE_SECONDS))
     try:
+        from pyc10d.cli.doctor.checkup import examine  # `pyc10d run` does without NumPy
+
         examine(arguments.timeout)
     except (DistError, ValueError, OSError, ImportError) as error:
         print(f"pyc10d doctor: failed with {type(error).__name__}: {error}", file=sys.stderr)

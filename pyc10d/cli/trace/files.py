@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pyc10d.group.tracing import FORMAT, VERSION
+from pyc10d._version import TRACE_FORMAT, TRACE_VERSION
 
 TIMELINE_SUFFIX = ".timeline.json"
 _MOST_RANKS = 1 << 20
@@ -106,12 +106,12 @@ def _group(entry: Any, rank: int, written_ns: int) -> Group:
 
 def _read_file(path: Path) -> RankTrace:
     content = json.loads(path.read_bytes())
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
+    if not isinstance(content, dict) or content.get("format") != TRACE_FORMAT:
         raise _ForeignError
-    if (version := _get(content, "version", int)) > VERSION:
+    if (version := _get(content, "version", int)) > TRACE_VERSION:
         raise _NewerError(
             f"{path.name} has version {version} of the trace format, and this pyc10d reads up to "
-            f"version {VERSION}; upgrade pyc10d to read it"
+            f"version {TRACE_VERSION}; upgrade pyc10d to read it"
         )
     job, written_ns = _get(content, "job", str), _get(content, "written_ns", int)
     rank, size = _get(content, "rank", int), _get(content, "world_size", int)

@@ -70,6 +70,16 @@ def test_collectives_on_views_at_different_offsets(size, transport):
     run(body, size, transport)
 
 
+def test_outputs_too_large_for_the_cache():
+    def body(rank, size):
+        count = 2**20 + 3
+        check_collectives(rank, size, count, np.empty)
+        shared = pyc10d.shared_empty(size * count)
+        check_collectives(rank, size, count, lambda n: shared[:n])
+
+    run(body, 3)
+
+
 def test_ranks_may_mix_shared_and_other_arrays():
     def body(rank, size):
         first, second = (pyc10d.shared_empty(size * max(COUNTS)) for _ in range(2))

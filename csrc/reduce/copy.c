@@ -4,13 +4,11 @@
 #include "base/tuning.h"
 #include "reduce/kernels.h"
 
-#include <string.h>
-
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <emmintrin.h>
 
-enum { LINE_BYTES = 64, PAGE_BYTES = 4096 };
+enum { PAGE_BYTES = 4096 };
 
 static bool has_fast_strings;
 
@@ -27,37 +25,26 @@ __attribute__((constructor)) static void detect_fast_strings(void) {
  * Zen 3 it crawls if the target lies just above the source, counted within a page. */
 void pyc_copy(void *target, const void *source, size_t bytes) {
     size_t lead = ((uintptr_t)target - (uintptr_t)source) % PAGE_BYTES;
-    if (bytes >= PYC_STRING_COPY_MIN_BYTES && has_fast_strings && (lead == 0 || lead >= LINE_BYTES))
+    if (bytes >= PYC_STRING_COPY_MIN_BYTES && has_fast_strings &&
+        (lead == 0 || lead >= PYC_CACHE_LINE_BYTES))
         __asm__ volatile("rep movsb" : "+D"(target), "+S"(source), "+c"(bytes) : : "memory");
     else
         pyc_best_kernels->copy(target, source, bytes);
 }
 
 void pyc_copy_past_cache(void *target, const void *source, size_t bytes) {
-    char *to = target;
-    const char *from = source;
-    size_t done = PYC_MIN(-(uintptr_t)to % LINE_BYTES, bytes);
-    pyc_copy(to, from, done);
-    for (; done + LINE_BYTES <= bytes; done += LINE_BYTES) {
-        __m128i line[LINE_BYTES / sizeof(__m128i)];
-        memcpy(line, from + done, sizeof line);
-#pragma GCC unroll 4
-        for (size_t i = 0; i < PYC_LENGTH(line); i++)
-            _mm_stream_si128((__m128i *)(to + done) + i, line[i]);
-    }
-    pyc_copy(to + done, from + done, bytes - done);
-    _mm_sfence(); /* a later release does not order these stores */
+    pyc_best_kernels->copy_past_cache(target, source, bytes);
+    _mm_sfence(); /* a later release does not order those stores */
 }
 
 #else
 
-/* Arm's cores notice a stream of whole lines by themselves. */
 void pyc_copy(void *target, const void *source, size_t bytes) {
     pyc_best_kernels->copy(target, source, bytes);
 }
 
 void pyc_copy_past_cache(void *target, const void *source, size_t bytes) {
-    pyc_copy(target, source, bytes);
+    pyc_best_kernels->copy_past_cache(target, source, bytes);
 }
 
 #endif

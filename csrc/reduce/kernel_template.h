@@ -1,5 +1,6 @@
 /* The one kernel template. The file of an instruction set includes kernel_vectors.h, defines
- * runs_here, widen_float16, narrow_float16, KERNELS and ISA_NAME, and then includes this. */
+ * runs_here, widen_float16, narrow_float16, store_past_cache, KERNELS and ISA_NAME, and then
+ * includes this. */
 #include "base/tuning.h"
 
 #include <math.h>
@@ -244,6 +245,15 @@ static ISA_TARGET void copy(void *target, const void *source, size_t bytes) {
         memcpy((char *)target + offset, (const char *)source + offset, bytes - offset);
 }
 
+static ISA_TARGET void copy_past_cache(void *target, const void *source, size_t bytes) {
+    size_t offset = PYC_MIN(-(uintptr_t)target % PYC_CACHE_LINE_BYTES, bytes);
+    copy(target, source, offset);
+    for (; offset + sizeof(lanes) <= bytes; offset += sizeof(lanes))
+        store_past_cache((char *)target + offset,
+                         load(PYC_DTYPE_UINT32, source, offset, sizeof(lanes)));
+    copy((char *)target + offset, (const char *)source + offset, bytes - offset);
+}
+
 #define DEFINE_KERNEL(op, dtype)                                                                   \
     static ISA_TARGET void fold_##dtype##_##op(const pyc_fold *fold) {                             \
         fold_all(PYC_DTYPE_##dtype, PYC_OP_##op, fold);                                            \
@@ -257,5 +267,6 @@ const pyc_kernels KERNELS = {
     .isa = ISA_NAME,
     .runs_here = runs_here,
     .copy = copy,
+    .copy_past_cache = copy_past_cache,
     .fold = {PYC_DTYPES(LIST_KERNELS)},
 };

@@ -25,5 +25,9 @@ INLINE halves narrow_float16(f32s value) {
     return (halves)_mm256_cvtps_ph((__m256)value, _MM_FROUND_TO_NEAREST_INT);
 }
 
+INLINE void store_past_cache(void *aligned, lanes value) {
+    _mm256_stream_si256(aligned, (__m256i)value);
+}
+
 #include "reduce/kernel_template.h"
 #endif

@@ -22,5 +22,9 @@ INLINE halves narrow_float16(f32s value) {
     return (halves)_mm512_maskz_cvtps_ph(0xffff, (__m512)value, _MM_FROUND_TO_NEAREST_INT);
 }
 
+INLINE void store_past_cache(void *aligned, lanes value) {
+    _mm512_stream_si512(aligned, (__m512i)value);
+}
+
 #include "reduce/kernel_template.h"
 #endif

@@ -33,4 +33,8 @@ INLINE halves narrow_float16(f32s value) {
     return __builtin_convertvector(narrowed | (bits >> 16 & 0x8000), halves);
 }
 
+INLINE void store_past_cache(void *aligned, lanes value) {
+    memcpy(aligned, &value, sizeof value);
+}
+
 #include "reduce/kernel_template.h"

@@ -22,5 +22,10 @@ INLINE halves narrow_float16(f32s value) {
     return (halves)vcvt_f16_f32((float32x4_t)value);
 }
 
+INLINE void store_past_cache(void *aligned, lanes value) {
+    /* Arm's cores notice a stream of whole lines by themselves. */
+    memcpy(aligned, &value, sizeof value);
+}
+
 #include "reduce/kernel_template.h"
 #endif

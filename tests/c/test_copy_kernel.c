@@ -36,8 +36,13 @@ static void check_copy(const pyc_kernels *kernels) {
     check_length(kernels, 300007);
 }
 
+static void check_both_copies(const pyc_kernels *kernels) {
+    check_copy(kernels);
+    check_copy(&(pyc_kernels){.isa = kernels->isa, .copy = kernels->copy_past_cache});
+}
+
 int main(void) {
-    for_each_isa(check_copy);
+    for_each_isa(check_both_copies);
     check_copy(&(pyc_kernels){.isa = "pyc_copy", .copy = pyc_copy});
     check_copy(&(pyc_kernels){.isa = "pyc_copy_past_cache", .copy = pyc_copy_past_cache});
 }

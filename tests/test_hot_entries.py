@@ -1,5 +1,8 @@
 """Most blocking calls may take an entry in C, and few with async_op do. The paths must agree."""
 
+import copy
+import inspect
+import pickle
 import random
 import warnings
 
@@ -132,3 +135,25 @@ def test_both_paths_give_the_same_results_and_errors(make_kinds, size, monkeypat
         assert 5 < refused < 200
 
     run(body, size, timeout=20)
+
+
+def test_a_function_with_a_shortcut_is_still_like_a_function():
+    function = pyc10d.all_reduce
+    assert pickle.loads(pickle.dumps(function)) is function is copy.deepcopy(function)
+    assert inspect.isroutine(function) and "all_reduce" in repr(function)
+    assert "algorithm" in inspect.signature(function).parameters and function.__doc__
+    with pytest.raises(TypeError, match="missing 1 required"):
+        function()
+
+
+def test_arguments_by_keyword():
+    def body(rank, size):
+        x, y, z = (np.full(2, rank + 1.0) for _ in range(3))
+        pyc10d.all_reduce(x, op=pyc10d.ReduceOp.MAX)
+        pyc10d.all_reduce(op=pyc10d.ReduceOp.MIN, tensor=y)
+        pyc10d.broadcast(z, src=1)
+        with pytest.raises(TypeError, match="multiple values"):
+            pyc10d.broadcast(z, 1, src=1)
+        assert (x[0], y[0], z[0]) == (3, 1, 2)
+
+    run(body, 3)

@@ -70,7 +70,8 @@ fail_at_exit = hot.lib.pyc_python_fail_at_exit
 finalize_mpi_on_success = hot.lib.pyc_python_finalize_mpi_on_success
 
 if any(
-    getattr(hot.lib, f"pyc_python_install{part}")(id(hot)) for part in ("", "_parcels", "_nests")
+    getattr(hot.lib, f"pyc_python_install{part}")(id(hot))
+    for part in ("", "_parcels", "_nests", "_shortcuts")
 ):
     raise ImportError("out of memory while loading pyc10d's C core")
 hot.configure(

@@ -3,7 +3,9 @@ from typing import Any, NoReturn
 
 ffi: Any
 lib: Any
+Shortcut: Any
 
+def shortcut(*parts: object) -> Any: ...
 def configure(
     array_type: type,
     dtypes: tuple[int, ...],
@@ -32,7 +34,7 @@ def copy_leaves(
 def reduce(
     group: int | None, array: object, root: object, op: object, algorithm: object, /
 ) -> bool: ...
-def gather(group: int | None, outputs: object, input: object, root: object, /) -> bool: ...
+def gather(group: int | None, input: object, outputs: object, root: object, /) -> bool: ...
 def scatter(group: int | None, output: object, inputs: object, root: object, /) -> bool: ...
 
 all_gather_list, reduce_scatter_list, all_to_all_list = all_gather, reduce_scatter, all_to_all

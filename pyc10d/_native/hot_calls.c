@@ -124,7 +124,7 @@ HOT_ENTRY(reduce_scatter, REDUCE_SCATTER, 5, STACKED(1, 2) && OP(3) && ALGORITHM
 HOT_ENTRY(reduce_scatter_list, REDUCE_SCATTER, 5, LISTED(1, 2) && OP(3) && ALGORITHM(4))
 HOT_ENTRY(all_to_all, ALL_TO_ALL, 3, STACKED(1, 2))
 HOT_ENTRY(all_to_all_list, ALL_TO_ALL, 3, LISTED(1, 2))
-HOT_ENTRY(gather, GATHER, 4, ROOT(3) && LISTED(1, 2))
+HOT_ENTRY(gather, GATHER, 4, ROOT(3) && LISTED(2, 1))
 HOT_ENTRY(scatter, SCATTER, 4, ROOT(3) && LISTED(1, 2))
 
 /* (array, op, algorithm). Gives the bytes of the call, for the background, or None. */

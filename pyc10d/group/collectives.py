@@ -1,7 +1,6 @@
 """torch.distributed's collectives. Each acts on `group`, or else on the default group.
 
 `src` and `dst` are ranks of the default group, and `group_src` and `group_dst` ranks of `group`.
-Two Python calls would be a fifth of a small collective's time, so the commonest try the core first.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,13 +8,14 @@ from typing import Any
 
 from pyc10d._native import Array, hot
 from pyc10d._timeouts import Timeout
-from pyc10d.group import world
 from pyc10d.group.addressing import joined, member_of, root, root_or_zero
 from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group.shortcuts import shortcut
 from pyc10d.group.work import Work
 from pyc10d.reduce_op import ReduceOp
 
 
+@shortcut(hot.all_reduce, 1)
 def all_reduce(
     tensor: object,
     op: ReduceOp = ReduceOp.SUM,
@@ -25,13 +25,6 @@ def all_reduce(
     algorithm: str = "auto",
 ) -> Work | None:
     """Replaces the tensor, on every rank, with the reduction of all ranks' tensors."""
-    if (
-        group is None
-        and not async_op
-        and (default := world.default)
-        and hot.all_reduce(default._address, tensor, op, algorithm)
-    ):
-        return None
     group = joined(group)
     return group and group.all_reduce(tensor, op, async_op, algorithm=algorithm)
 
@@ -67,6 +60,7 @@ def all_reduce_coalesced(
     return group and group.all_reduce_coalesced(tensors, op, async_op)
 
 
+@shortcut(hot.reduce, 2)
 def reduce(
     tensor: object,
     dst: int | None = None,
@@ -78,20 +72,13 @@ def reduce(
     algorithm: str = "auto",
 ) -> Work | None:
     """Replaces rank `dst`'s tensor with the reduction of all ranks'. The others' are unchanged."""
-    if (
-        group is None
-        and not async_op
-        and group_dst is None
-        and (default := world.default)
-        and hot.reduce(default._address, tensor, dst, op, algorithm)
-    ):
-        return None
     group = joined(group)
     return group and group.reduce(
         tensor, root(group, "reduce", "dst", dst, group_dst), op, async_op, algorithm=algorithm
     )
 
 
+@shortcut(hot.reduce_scatter_list, 2)
 def reduce_scatter(
     output: object,
     input_list: Sequence[object],
@@ -106,6 +93,7 @@ def reduce_scatter(
     return group and group.reduce_scatter(output, input_list, op, async_op, algorithm=algorithm)
 
 
+@shortcut(hot.reduce_scatter, 2)
 def reduce_scatter_tensor(
     output: object,
     input: object,
@@ -116,17 +104,11 @@ def reduce_scatter_tensor(
     algorithm: str = "auto",
 ) -> Work | None:
     """Gives rank r the r-th equal piece of the reduction of all ranks' inputs."""
-    if (
-        group is None
-        and not async_op
-        and (default := world.default)
-        and hot.reduce_scatter(default._address, output, input, op, algorithm)
-    ):
-        return None
     group = joined(group)
     return group and group.reduce_scatter_tensor(output, input, op, async_op, algorithm=algorithm)
 
 
+@shortcut(hot.broadcast, 2)
 def broadcast(
     tensor: object,
     src: int | None = None,
@@ -137,20 +119,13 @@ def broadcast(
     algorithm: str = "auto",
 ) -> Work | None:
     """Copies rank `src`'s tensor into the tensor of every other rank."""
-    if (
-        group is None
-        and not async_op
-        and group_src is None
-        and (default := world.default)
-        and hot.broadcast(default._address, tensor, src, algorithm)
-    ):
-        return None
     group = joined(group)
     return group and group.broadcast(
         tensor, root(group, "broadcast", "src", src, group_src), async_op, algorithm=algorithm
     )
 
 
+@shortcut(hot.all_gather_list, 2)
 def all_gather(
     tensor_list: Sequence[object],
     tensor: object,
@@ -164,6 +139,7 @@ def all_gather(
     return group and group.all_gather(tensor_list, tensor, async_op, algorithm=algorithm)
 
 
+@shortcut(hot.all_gather, 2)
 def all_gather_into_tensor(
     output_tensor: object,
     input_tensor: object,
@@ -173,13 +149,6 @@ def all_gather_into_tensor(
     algorithm: str = "auto",
 ) -> Work | None:
     """Fills the output with all ranks' inputs, one after another."""
-    if (
-        group is None
-        and not async_op
-        and (default := world.default)
-        and hot.all_gather(default._address, output_tensor, input_tensor, algorithm)
-    ):
-        return None
     group = joined(group)
     return group and group.all_gather_into_tensor(
         output_tensor, input_tensor, async_op, algorithm=algorithm
@@ -197,6 +166,7 @@ def all_gather_coalesced(
     return group and group.all_gather_coalesced(output_tensor_lists, input_tensor_list, async_op)
 
 
+@shortcut(hot.gather, 3)
 def gather(
     tensor: object,
     gather_list: Sequence[object] | None = None,
@@ -206,20 +176,13 @@ def gather(
     group_dst: int | None = None,
 ) -> Work | None:
     """Copies rank r's tensor into `gather_list[r]` on rank `dst`. The pieces may be uneven."""
-    if (
-        group is None
-        and not async_op
-        and group_dst is None
-        and (default := world.default)
-        and hot.gather(default._address, gather_list, tensor, dst)
-    ):
-        return None
     group = joined(group)
     return group and group.gather(
         tensor, gather_list, root_or_zero(group, "gather", "dst", dst, group_dst), async_op
     )
 
 
+@shortcut(hot.scatter, 3)
 def scatter(
     tensor: object,
     scatter_list: Sequence[object] | None = None,
@@ -229,20 +192,13 @@ def scatter(
     group_src: int | None = None,
 ) -> Work | None:
     """Copies rank `src`'s `scatter_list[r]` into the tensor of rank r. The pieces may be uneven."""
-    if (
-        group is None
-        and not async_op
-        and group_src is None
-        and (default := world.default)
-        and hot.scatter(default._address, tensor, scatter_list, src)
-    ):
-        return None
     group = joined(group)
     return group and group.scatter(
         tensor, scatter_list, root_or_zero(group, "scatter", "src", src, group_src), async_op
     )
 
 
+@shortcut(hot.all_to_all_list, 2)
 def all_to_all(
     output_tensor_list: Sequence[object],
     input_tensor_list: Sequence[object],
@@ -254,6 +210,7 @@ def all_to_all(
     return group and group.all_to_all(output_tensor_list, input_tensor_list, async_op)
 
 
+@shortcut(hot.all_to_all, 2)
 def all_to_all_single(
     output: object,
     input: object,
@@ -263,21 +220,13 @@ def all_to_all_single(
     async_op: bool = False,
 ) -> Work | None:
     """`all_to_all` on two tensors that are cut along their first axes, evenly by default."""
-    if (
-        group is None
-        and not async_op
-        and output_split_sizes is None
-        and input_split_sizes is None
-        and (default := world.default)
-        and hot.all_to_all(default._address, output, input)
-    ):
-        return None
     group = joined(group)
     return group and group.all_to_all_single(
         output, input, output_split_sizes, input_split_sizes, async_op
     )
 
 
+@shortcut(hot.barrier, 0)
 def barrier(
     group: ProcessGroup | None = None,
     async_op: bool = False,
@@ -285,14 +234,6 @@ def barrier(
     timeout: Timeout | None = None,
 ) -> Work | None:
     """Returns once every rank has called it. `timeout` replaces the group's."""
-    if (
-        group is None
-        and not async_op
-        and timeout is None
-        and (default := world.default)
-        and hot.barrier(default._address)
-    ):
-        return None
     group = joined(group)
     return group and group.barrier(async_op, timeout)
 

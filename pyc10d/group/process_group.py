@@ -340,7 +340,7 @@ class ProcessGroup:
         async_op: bool = False,
     ) -> Work | None:
         """Copies rank r's tensor into `gather_list[r]` on rank `dst`."""
-        if not async_op and hot.gather(self._address, gather_list, tensor, dst):
+        if not async_op and hot.gather(self._address, tensor, gather_list, dst):
             return None
         outputs = [] if gather_list is None else gather_list
         return self._issue("gather", outputs, async_op, calls.gather, tensor, gather_list, dst)

@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import random
+import threading
 import warnings
 
 import ml_dtypes
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import run
+from jobs import await_file, run
 from torch_ranks import use_torch
 
 
@@ -157,3 +158,14 @@ def test_arguments_by_keyword():
         assert (x[0], y[0], z[0]) == (3, 1, 2)
 
     run(body, 3)
+
+
+def test_a_small_call_that_has_to_wait_lets_other_threads_run(transport, tmp_path):
+    def body(rank, size):
+        if rank == 0:
+            threading.Timer(0.2, (tmp_path / "ran").touch).start()
+        else:
+            await_file(tmp_path / "ran")
+        pyc10d.barrier()
+
+    run(body, 2, transport, timeout=10)

@@ -1,6 +1,7 @@
 /* Checks a collective's arguments, and turns them into a signature. */
 #include "api/checks.h"
 #include "engine/health.h"
+#include "engine/turn.h"
 #include "schedule/shape.h"
 
 #include <inttypes.h>
@@ -125,6 +126,27 @@ pyc_status pyc_group_call(pyc_group *group, const pyc_call *call) {
     PYC_TRY(check_or_refuse(group, call));
     pyc_signature signature = sign(group, call);
     return pyc_group_submit(group, call, &signature);
+}
+
+static bool may_be_prompt(const pyc_group *group, const pyc_call *call) {
+    return group->fork_generation == pyc_fork_generation && !group->is_crowded && !group->journal &&
+           !call->input_parts && !call->data_parts && check(group, call) == PYC_OK &&
+           call->count * pyc_dtype_bytes(call->dtype) <= group->segment.payload_bytes;
+}
+
+pyc_status pyc_group_call_promptly(pyc_group *group, const pyc_call *call,
+                                   void (*on_delay)(void *context), void *context) {
+    if (!may_be_prompt(group, call) || !pyc_turn_try_take(group)) {
+        on_delay(context);
+        return pyc_group_call(group, call);
+    }
+    pyc_signature signature = sign(group, call);
+    group->on_delay = on_delay;
+    group->delay_context = context;
+    pyc_status status = pyc_group_run_in_turn(group, call, &signature);
+    group->on_delay = NULL;
+    pyc_turn_pass(group);
+    return status;
 }
 
 pyc_status pyc_group_start_call(pyc_group *group, const pyc_call *call, pyc_work **work) {

@@ -69,6 +69,8 @@ struct pyc_group {
     pyc_channel channel;
     pyc_segment segment; /* without memory unless all ranks share a host and a segment */
     pyc_workspace workspace;
+    void (*on_delay)(void *context); /* of a prompt call, until it has run */
+    void *delay_context;
     pyc_recorder recorder;
     pyc_journal *journal; /* NULL unless the group is traced */
 
@@ -92,6 +94,13 @@ static inline bool pyc_group_shares_memory_with(const pyc_group *group, int32_t 
 /* In turn. */
 void pyc_group_close_links(pyc_group *group);
 void pyc_group_drop_segment(pyc_group *group);
+
+static inline void pyc_group_note_delay(pyc_group *group) {
+    void (*on_delay)(void *) = group->on_delay;
+    group->on_delay = NULL;
+    if (on_delay)
+        on_delay(group->delay_context);
+}
 
 /* Runs a recorded call on the segment or over links. In turn; in group_call.c. */
 pyc_status pyc_group_execute(pyc_group *group, const pyc_call *call,

@@ -37,6 +37,7 @@ pyc_status pyc_group_execute(pyc_group *group, const pyc_call *call,
         if (status != PYC_OK || !host.has_declined)
             return status;
     }
+    pyc_group_note_delay(group);
     pyc_executor executor;
     pyc_plan plan = pyc_plan_for(call, group->rank, group->size, &group->topology);
     pyc_executor_begin(&executor, &group->workspace, pyc_schedule_for(call, &plan), &plan, call,
@@ -69,8 +70,10 @@ static pyc_status admit_and_execute(pyc_group *group, const pyc_call *call,
 
 pyc_status pyc_group_run_in_turn(pyc_group *group, const pyc_call *call, pyc_signature *signature) {
     bool is_troubled = atomic_load_explicit(&group->is_troubled, memory_order_relaxed);
-    if (is_troubled)
+    if (is_troubled) {
+        pyc_group_note_delay(group);
         PYC_TRY(check_open(group));
+    }
     if (group->journal)
         pyc_journal_begin_call(group, pyc_recorder_calls(&group->recorder));
     pyc_recorder_add(&group->recorder, signature);

@@ -39,6 +39,12 @@ static inline pyc_status pyc_turn_take(pyc_group *group) {
     return pyc_turn_has_come(group, ticket) ? PYC_OK : pyc_turn_await(group, ticket);
 }
 
+/* Only if nobody holds or awaits one. */
+static inline bool pyc_turn_try_take(pyc_group *group) {
+    uint64_t ticket = atomic_load_explicit(&group->turns.serving, memory_order_acquire);
+    return atomic_compare_exchange_strong(&group->turns.next_ticket, &ticket, ticket + 1);
+}
+
 static inline void pyc_turn_pass(pyc_group *group) {
     /* Sequentially consistent in place of pyc_bell_ring's fence. */
     atomic_fetch_add(&group->turns.serving, 1);

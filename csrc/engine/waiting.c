@@ -85,9 +85,15 @@ static void wait_for(void *context, const pyc_need *need, int64_t idle_ns) {
         sleep_on_descriptors(group, need);
 }
 
+/* The driver first asks after one short spin. */
+static int64_t read_clock_for(void *context) {
+    pyc_group_note_delay(((pyc_watch *)context)->group);
+    return pyc_now_ns();
+}
+
 pyc_status pyc_group_drive(pyc_group *group, const pyc_signature *signature, int64_t timeout_ns,
                            pyc_task_step *step, void *task) {
-    static const pyc_runtime runtime = {pyc_read_clock, wait_for, pyc_watch_judge};
+    static const pyc_runtime runtime = {read_clock_for, wait_for, pyc_watch_judge};
     pyc_watch watch = {.group = group,
                        .signature = signature,
                        .timeout_ns = timeout_ns ? timeout_ns : group->timeout_ns};

@@ -239,6 +239,10 @@ typedef struct {
 
 /* Runs one collective to its end. Calls from several threads run in the order of their arrival. */
 pyc_status pyc_group_call(pyc_group *group, const pyc_call *call);
+/* The same, for a caller that holds a lock which is dear to let go of. Unless the call ends within
+ * some microseconds, `on_delay` runs once, on this thread, before anything that may take longer. */
+pyc_status pyc_group_call_promptly(pyc_group *group, const pyc_call *call,
+                                   void (*on_delay)(void *context), void *context);
 /* Counts a call that a layer above refused, so that ranks which went ahead with it are told. */
 pyc_status pyc_group_refuse(pyc_group *group, pyc_collective collective);
 

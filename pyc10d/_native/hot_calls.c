@@ -83,11 +83,17 @@ static pyc_group *group_at(PyObject *address) {
     return address == Py_None ? NULL : PyLong_AsVoidPtr(address);
 }
 
-/* The caller's frame keeps the group and the arrays alive. */
+static void release_gil(void *thread) {
+    *(PyThreadState **)thread = PyEval_SaveThread();
+}
+
+/* The caller's frame keeps the group and the arrays alive. A call that is over within microseconds
+ * keeps the GIL: beside a busy thread, taking it back would cost milliseconds. */
 static PyObject *run(pyc_group *group, const pyc_call *call) {
-    PyThreadState *thread = PyEval_SaveThread();
-    pyc_status status = pyc_group_call(group, call);
-    PyEval_RestoreThread(thread);
+    PyThreadState *thread = NULL;
+    pyc_status status = pyc_group_call_promptly(group, call, release_gil, &thread);
+    if (thread)
+        PyEval_RestoreThread(thread);
     if (status != PYC_OK)
         return PyObject_CallNoArgs(raise_last_error);
     Py_RETURN_TRUE;

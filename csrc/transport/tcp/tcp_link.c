@@ -9,6 +9,7 @@
 typedef struct {
     pyc_link base;
     int fd;
+    bool was_empty;
 } tcp_link;
 
 static ssize_t outcome(ssize_t result) {
@@ -30,9 +31,17 @@ static ssize_t send_parts(pyc_link *base, const struct iovec *parts, int part_co
     return outcome(sendmsg(((tcp_link *)base)->fd, &message, MSG_NOSIGNAL));
 }
 
+/* A read locks the socket even if it finds nothing, which holds up a stream that is coming in. */
 static ssize_t receive_parts(pyc_link *base, const struct iovec *parts, int part_count) {
+    tcp_link *link = (tcp_link *)base;
+    bool is_stream = part_count && parts[part_count - 1].iov_len > PYC_SEGMENT_BYTES;
+    if (is_stream && link->was_empty &&
+        poll(&(struct pollfd){.fd = link->fd, .events = POLLIN}, 1, 0) == 0)
+        return 0;
     struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)part_count};
-    return outcome(recvmsg(((tcp_link *)base)->fd, &message, 0));
+    ssize_t moved = outcome(recvmsg(link->fd, &message, 0));
+    link->was_empty = moved == 0;
+    return moved;
 }
 
 static bool arm(pyc_link *base, short wanted, struct pollfd *event) {

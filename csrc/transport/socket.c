@@ -73,6 +73,20 @@ uint16_t pyc_socket_port(int fd) {
     return ntohs(name.any.sa_family == AF_INET ? name.v4.sin_port : name.v6.sin6_port);
 }
 
+void pyc_socket_unpace_if_local(int fd) {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } own = {.v6 = {0}}, other = {.v6 = {0}};
+    if (getsockname(fd, &own.any, &(socklen_t){sizeof own}) != 0 ||
+        getpeername(fd, &other.any, &(socklen_t){sizeof other}) != 0)
+        return;
+    own.v4.sin_port = other.v4.sin_port = 0; /* at the same place in both families */
+    if (memcmp(&own, &other, sizeof own) == 0)
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+}
+
 int pyc_socket_accept(int listener) {
     return PYC_OPEN(accept4(listener, NULL, NULL, SOCKET_FLAGS));
 }

@@ -20,6 +20,9 @@ bool pyc_tcp_address(const char *ip, uint16_t port, pyc_address *address);
 
 int pyc_socket_listen(const pyc_address *address);
 uint16_t pyc_socket_port(int fd);
+/* Within a host there is no network to probe, and a default such as BBR delays packets for nothing.
+ */
+void pyc_socket_unpace_if_local(int fd);
 int pyc_socket_accept(int listener);
 /* The connection may still be under way; its outcome then comes with the first read. */
 int pyc_socket_dial(const pyc_address *address);

@@ -67,6 +67,7 @@ pyc_link *pyc_tcp_link_open(int fd) {
         pyc_descriptor_close(&fd);
         return NULL;
     }
+    pyc_socket_unpace_if_local(fd);
     *link = (tcp_link){.base.methods = &methods, .fd = fd};
     return &link->base;
 }

@@ -156,6 +156,12 @@ def test_arguments_by_keyword():
         with pytest.raises(TypeError, match="multiple values"):
             pyc10d.broadcast(z, 1, src=1)
         assert (x[0], y[0], z[0]) == (3, 1, 2)
+        pair = pyc10d.new_group([1, 2])
+        if rank:
+            x[:] = y[:] = rank
+            pyc10d.all_reduce(x, group=pair, async_op=False, algorithm="ring")
+            pyc10d.broadcast(y, 1, pair)
+            assert (x[0], y[0]) == (3, 1)
 
     run(body, 3)
 

@@ -1,6 +1,6 @@
 /* Stands in for a Python function, whose frame would be a third of a small collective's time. It
- * offers the commonest arguments to a hot entry, on the default group, and else calls the function.
- * There are a few of them, which live as long as the process. */
+ * offers the arguments to a hot entry if that takes all that were given, and else calls the
+ * function. There are a few of them, which live as long as the process. */
 #include <Python.h>
 #include <structmember.h>
 
@@ -14,33 +14,59 @@
 typedef PyObject *vector_function(PyObject *, PyObject *const *, size_t, PyObject *);
 typedef PyObject *fast_function(PyObject *, PyObject *const *, Py_ssize_t);
 
-enum { MOST_ARGUMENTS = 5 };
+enum { MOST_PARAMETERS = 8, GROUP_POSITION = 0, NO_POSITION = -1 };
+
+typedef struct {
+    PyObject *name, *default_value; /* the latter NULL if there is none */
+    int position;                   /* among the entry's arguments */
+} parameter;
 
 typedef struct {
     PyObject base;
     vector_function *call;
     PyObject *attributes, *function, *world;
+    PyObject *group_type; /* None if ranks would have to be translated for another group */
     fast_function *entry;
-    /* The entry's arguments after the group. A caller gives from `least` to `most` of the first,
-     * and may give the last of those by `keyword`. */
-    PyObject *defaults[MOST_ARGUMENTS], *keyword;
-    Py_ssize_t least, most, count;
+    parameter parameters[MOST_PARAMETERS];
+    Py_ssize_t parameter_count, positional_count, entry_count;
 } shortcut;
 
 static PyTypeObject *shortcut_type;
 static PyObject *default_name, *address_name;
 
+/* Names are compared by identity: those in source code are interned. */
+static bool bind(const shortcut *self, PyObject *const *given, Py_ssize_t count, PyObject *names,
+                 PyObject **arguments) {
+    Py_ssize_t name_count = names ? Py_SIZE(names) : 0, matched = 0;
+    for (Py_ssize_t i = 0; i < self->parameter_count; i++) {
+        const parameter *each = &self->parameters[i];
+        PyObject *value = i < count ? given[i] : each->default_value;
+        for (Py_ssize_t named = 0; i >= count && named < name_count; named++) {
+            if (PyTuple_GetItem(names, named) == each->name) {
+                value = given[count + named];
+                matched++;
+            }
+        }
+        if (!value || (each->position == NO_POSITION && value != each->default_value))
+            return false;
+        if (each->position != NO_POSITION)
+            arguments[each->position] = value;
+    }
+    return matched == name_count && count <= self->positional_count;
+}
+
 /* True if it made the call. */
-static PyObject *try_entry(const shortcut *self, PyObject *const *given, Py_ssize_t given_count) {
-    PyObject *group = PyDict_GetItem(self->world, default_name);
-    if (!group || group == Py_None)
+static PyObject *try_entry(const shortcut *self, PyObject **arguments) {
+    PyObject *given = arguments[GROUP_POSITION];
+    PyObject *group = (PyObject *)Py_TYPE(given) == self->group_type
+                          ? given
+                          : PyDict_GetItem(self->world, default_name);
+    if (!group || group == Py_None || (given != Py_None && given != group))
         Py_RETURN_FALSE;
     Py_INCREF(group); /* another thread may destroy it during the call */
-    PyObject *arguments[1 + MOST_ARGUMENTS] = {PyObject_GetAttr(group, address_name)};
-    for (Py_ssize_t i = 0; i < self->count; i++)
-        arguments[1 + i] = i < given_count ? given[i] : self->defaults[i];
-    PyObject *has_run = arguments[0] ? self->entry(NULL, arguments, 1 + self->count) : NULL;
-    Py_XDECREF(arguments[0]);
+    PyObject *address = arguments[GROUP_POSITION] = PyObject_GetAttr(group, address_name);
+    PyObject *has_run = address ? self->entry(NULL, arguments, self->entry_count) : NULL;
+    Py_XDECREF(address);
     Py_DECREF(group);
     return has_run;
 }
@@ -66,11 +92,9 @@ static PyObject *pass_on(PyObject *self, PyObject *const *given, Py_ssize_t coun
 static PyObject *call(PyObject *object, PyObject *const *given, size_t flagged, PyObject *names) {
     const shortcut *self = (shortcut *)object;
     Py_ssize_t count = (Py_ssize_t)(flagged & ~OFFSET_FLAG);
-    bool is_common = !names ? count >= self->least && count <= self->most
-                            : count == self->most - 1 && Py_SIZE(names) == 1 &&
-                                  PyTuple_GetItem(names, 0) == self->keyword;
-    if (is_common) {
-        PyObject *has_run = try_entry(self, given, count + (names != NULL));
+    PyObject *arguments[MOST_PARAMETERS];
+    if (bind(self, given, count, names, arguments)) {
+        PyObject *has_run = try_entry(self, arguments);
         Py_XDECREF(has_run); /* True and False outlive this */
         if (has_run != Py_False)
             return has_run ? Py_NewRef(Py_None) : NULL;
@@ -78,19 +102,25 @@ static PyObject *call(PyObject *object, PyObject *const *given, size_t flagged, 
     return pass_on(object, given, count, names);
 }
 
-/* (function, the globals that hold `default`, entry, defaults, least, most, keyword) */
+/* (function, the globals that hold `default`, group type, entry, number of positional parameters,
+ * and for each parameter its name, its position and any default) */
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *entry, *defaults;
+    PyObject *entry, *parameters;
     shortcut *self = (shortcut *)PyType_GenericAlloc(shortcut_type, 0);
-    if (!self || !PyArg_ParseTuple(arguments, "OO!O!O!nnO", &self->function, &PyDict_Type,
-                                   &self->world, &PyCFunction_Type, &entry, &PyTuple_Type,
-                                   &defaults, &self->least, &self->most, &self->keyword))
+    if (!self || !PyArg_ParseTuple(arguments, "OO!OO!nO!", &self->function, &PyDict_Type,
+                                   &self->world, &self->group_type, &PyCFunction_Type, &entry,
+                                   &self->positional_count, &PyTuple_Type, &parameters))
         return NULL;
-    if ((self->count = Py_SIZE(defaults)) > MOST_ARGUMENTS)
-        return PyErr_Format(PyExc_ValueError, "too many arguments for a shortcut");
+    if ((self->parameter_count = Py_SIZE(parameters)) > MOST_PARAMETERS)
+        return PyErr_Format(PyExc_ValueError, "too many parameters for a shortcut");
     Py_INCREF(arguments);
-    for (Py_ssize_t i = 0; i < self->count; i++)
-        self->defaults[i] = PyTuple_GetItem(defaults, i);
+    for (Py_ssize_t i = 0; i < self->parameter_count; i++) {
+        parameter *each = &self->parameters[i];
+        if (!PyArg_ParseTuple(PyTuple_GetItem(parameters, i), "Ui|O", &each->name, &each->position,
+                              &each->default_value))
+            return NULL;
+        self->entry_count += each->position != NO_POSITION;
+    }
     self->entry = (fast_function *)(void (*)(void))PyCFunction_GetFunction(entry);
     self->call = call;
     return Py_NewRef((PyObject *)self);

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pyc10d._native import hot
 from pyc10d.group import world
+from pyc10d.group.process_group import ProcessGroup
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,12 +23,19 @@ def shortcut(entry: Callable[..., bool], needed: int) -> Callable[[Function], Fu
     """The entry takes a group, the function's `needed` first arguments, any op, any algorithm."""
 
     def decorate(function: Any) -> Any:
-        names = function.__code__.co_varnames[: function.__code__.co_argcount]
-        defaults = (None,) * (len(names) - len(function.__defaults__)) + function.__defaults__
-        most = names.index("group") if "op" in names else needed
-        last = names[most - 1] if most else None
-        all_defaults = (*defaults[:most], *(function.__kwdefaults__ or {}).values())
-        made = hot.shortcut(function, vars(world), entry, all_defaults, needed, most, last)
+        code, named = function.__code__, function.__kwdefaults__ or {}
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        defaults = [*function.__defaults__, *named.values()]
+        optional = {
+            name: (value,) for name, value in zip(names[::-1], defaults[::-1], strict=False)
+        }
+        taken = ["group", *names[:needed], *(name for name in names if name in ("op", "algorithm"))]
+        parameters = tuple(
+            (name, taken.index(name) if name in taken else -1, *optional.get(name, ()))
+            for name in names
+        )
+        group_type = None if "src" in names or "dst" in names else ProcessGroup
+        made = hot.shortcut(function, vars(world), group_type, entry, code.co_argcount, parameters)
         return functools.update_wrapper(made, function)
 
     return decorate

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import stat
-import tempfile
 from pathlib import Path
 
 from pyc10d._net import settings
@@ -19,6 +18,8 @@ def from_variable() -> bytes | None:
 
 
 def _create(path: Path) -> None:
+    import tempfile  # slow to load, and most jobs need no key file
+
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
         print(os.urandom(32).hex(), file=draft, flush=True)
@@ -42,6 +43,8 @@ def _read(path: Path) -> bytes:
 
 def from_user_file() -> bytes:
     """Made on first use. Without a writable home, it serves the ranks of one host."""
+    import tempfile
+
     in_home = Path(os.path.expanduser("~/.pyc10d/key"))
     in_temporary = Path(tempfile.gettempdir()) / f"pyc10d-{os.geteuid()}.key"
     chosen = settings.text("PYC10D_KEY_FILE")

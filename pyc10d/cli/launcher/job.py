@@ -1,7 +1,6 @@
 """What to run, and the environment that each rank runs it in."""
 
 import os
-import secrets
 import socket
 from dataclasses import dataclass
 
@@ -23,14 +22,14 @@ def rank_environments(world_size: int) -> list[dict[str, str]]:
         name: value for name, value in os.environ.items() if not name.startswith("TORCHELASTIC_")
     }
     defaults = {
-        "PYC10D_JOB_KEY": secrets.token_hex(32),
+        "PYC10D_JOB_KEY": os.urandom(32).hex(),
         "MASTER_ADDR": _LOOPBACK,
         "MASTER_PORT": str(_free_port()),
         "PYTHONUNBUFFERED": "1",
         **_thread_counts(world_size),
     }
     common |= {name: value for name, value in defaults.items() if not _is_set(name)}
-    common["PYC10D_JOB_ID"] = secrets.token_hex(8)
+    common["PYC10D_JOB_ID"] = os.urandom(8).hex()
     common["WORLD_SIZE"] = common["LOCAL_WORLD_SIZE"] = str(world_size)
     return [common | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(world_size)]
 

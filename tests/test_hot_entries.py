@@ -6,6 +6,7 @@ import pickle
 import random
 import threading
 import warnings
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -145,6 +146,15 @@ def test_a_function_with_a_shortcut_is_still_like_a_function():
     assert "algorithm" in inspect.signature(function).parameters and function.__doc__
     with pytest.raises(TypeError, match="missing 1 required"):
         function()
+
+
+def test_a_mock_of_a_function_with_a_shortcut_knows_its_parameters():
+    assert inspect.getfullargspec(pyc10d.all_reduce).kwonlyargs == ["algorithm"]
+    with mock.patch("pyc10d.all_reduce", autospec=True) as mocked:
+        pyc10d.all_reduce(1)
+        mocked.assert_called_once_with(tensor=1)
+        with pytest.raises(TypeError, match="asinc_op"):
+            pyc10d.all_reduce(1, asinc_op=True)
 
 
 def test_arguments_by_keyword():

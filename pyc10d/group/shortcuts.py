@@ -1,6 +1,7 @@
 """Lets the module's commonest calls reach the core with no Python frame."""
 
 import functools
+import inspect
 import types
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -11,9 +12,10 @@ from pyc10d.group.process_group import ProcessGroup
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# A shortcut pickles, prints and binds as its function would.
+# A shortcut pickles, prints, binds and shows its parameters as its function would.
 hot.Shortcut.__reduce__ = lambda self: self.__qualname__
 hot.Shortcut.__repr__ = lambda self: repr(self.__wrapped__)
+hot.Shortcut.__signature__ = property(lambda self: inspect.signature(self.__wrapped__))
 hot.Shortcut.__get__ = lambda self, owner, _=None: (
     self if owner is None else types.MethodType(self, owner)
 )
@@ -36,6 +38,7 @@ def shortcut(entry: Callable[..., bool], needed: int) -> Callable[[Function], Fu
         )
         group_type = None if "src" in names or "dst" in names else ProcessGroup
         made = hot.shortcut(function, vars(world), group_type, entry, code.co_argcount, parameters)
+        made.__call__ = function  # where mock's autospec looks for the parameters
         return functools.update_wrapper(made, function)
 
     return decorate

@@ -6,6 +6,7 @@ import pickle
 import random
 import threading
 import warnings
+import weakref
 from unittest import mock
 
 import ml_dtypes
@@ -142,6 +143,7 @@ def test_both_paths_give_the_same_results_and_errors(make_kinds, size, monkeypat
 def test_a_function_with_a_shortcut_is_still_like_a_function():
     function = pyc10d.all_reduce
     assert pickle.loads(pickle.dumps(function)) is function is copy.deepcopy(function)
+    assert weakref.ref(function)() is function
     assert inspect.isroutine(function) and "all_reduce" in repr(function)
     assert "algorithm" in inspect.signature(function).parameters and function.__doc__
     with pytest.raises(TypeError, match="missing 1 required"):

@@ -54,3 +54,9 @@ def test_the_list_of_sources_is_complete():
     core = ROOT / "csrc"
     listed = [line for line in (core / "sources.txt").read_text().splitlines() if line[0] != "#"]
     assert listed == sorted(str(path.relative_to(core)) for path in core.rglob("*.c"))
+
+
+def test_the_binding_counts_references_to_constants():
+    """From Python 3.12 on these macros do not, and a wheel built there must run on 3.11."""
+    for path in (ROOT / "pyc10d/_native").glob("*.[ch]"):
+        assert "Py_RETURN_" not in path.read_text(), relative(path)

@@ -150,6 +150,13 @@ pyc_status pyc_queue_add(pyc_group *group, const pyc_call *call, const pyc_signa
     return PYC_OK;
 }
 
+void pyc_queue_rouse(pyc_queue *queue) {
+    pthread_mutex_lock(&queue->lock);
+    if (queue->first && queue->is_dozing)
+        pthread_cond_signal(&queue->has_call);
+    pthread_mutex_unlock(&queue->lock);
+}
+
 /* The first call, if its turn has come and the thread has not woken for it yet. */
 static pyc_queued_call *take_over(pyc_group *group) {
     pyc_queue *queue = &group->queue;

@@ -29,6 +29,8 @@ typedef struct {
 void pyc_queue_init(pyc_queue *queue);
 pyc_status pyc_queue_add(pyc_group *group, const pyc_call *call, const pyc_signature *signature,
                          pyc_work **work);
+/* Somebody depends on the calls without waiting for them here, so the thread must not doze. */
+void pyc_queue_rouse(pyc_queue *queue);
 pyc_status pyc_queue_wait(pyc_work *work, int64_t timeout_ns);
 /* Takes no more calls, and waits until the thread has ended those that it has. Not in turn. */
 void pyc_queue_stop(pyc_queue *queue);

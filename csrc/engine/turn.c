@@ -61,6 +61,7 @@ void pyc_turn_await_uninterrupted(pyc_group *group, uint64_t ticket) {
 }
 
 pyc_status pyc_turn_await(pyc_group *group, uint64_t ticket) {
+    pyc_queue_rouse(&group->queue);
     for (int64_t checked_ns = pyc_now_ns(); !sleep_one_tick(&group->turns, ticket);) {
         if (pyc_now_ns() - checked_ns < PYC_TICK_NS)
             continue;

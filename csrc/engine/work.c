@@ -44,6 +44,8 @@ static void pin(pyc_work *work) {
 }
 
 void pyc_board_watch(pyc_board *board, pyc_work *work) {
+    if (!work->is_transfer && !pyc_work_is_done(work))
+        pyc_queue_rouse(&work->group->queue);
     work->board = board;
     /* Once it is watched, another thread may take the work off and free it. */
     _Atomic int64_t *watched = work->is_transfer ? &work->group->mailbox.watched : NULL;

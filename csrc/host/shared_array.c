@@ -147,13 +147,18 @@ pyc_shared_array *pyc_shared_array_find(const pyc_segment *segment, const void *
     return array;
 }
 
+static bool map_own_part(const pyc_shared_array *array, int flags) {
+    return mmap(array->own, array->own_bytes, PROT_READ | PROT_WRITE, flags | MAP_FIXED, array->fd,
+                array->own - array->mapping) != MAP_FAILED;
+}
+
 /* Copy-on-write loses nothing that another thread, or another group's call, writes meanwhile. */
 bool pyc_shared_array_withdraw(pyc_shared_array *array, size_t offset, size_t bytes) {
     pthread_mutex_lock(&list_lock);
     bool was_shared = array->mapping != NULL;
-    bool is_private = !was_shared || mmap(array->own, array->own_bytes, PROT_READ | PROT_WRITE,
-                                          MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, array->fd,
-                                          array->own - array->mapping) != MAP_FAILED;
+    bool is_private = !was_shared || map_own_part(array, MAP_PRIVATE | MAP_NORESERVE);
+    if (!is_private) /* the failure may have left a hole */
+        map_own_part(array, MAP_SHARED);
     array->may_be_in_use = true;
     if (was_shared && is_private)
         let_go_of_other_parts(array);

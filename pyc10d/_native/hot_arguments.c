@@ -41,7 +41,7 @@ PyObject *pyc_hot_learn_torch(PyObject *Py_UNUSED(module), PyObject *arguments) 
                           &torch.untyped_storage, &torch.nbytes))
         return NULL;
     Py_INCREF(arguments);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* ---- One array ---- */

@@ -65,12 +65,12 @@ static PyObject *report_stalls(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (!stall_logger)
         stall_logger = Py_NewRef(logger);
     pyc_set_stall_report(log_stall, period_ns);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *raise_interruption(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     if (!raised_type)
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     PyErr_Restore(raised_type, raised_value, raised_traceback);
     raised_type = raised_value = raised_traceback = NULL;
     return NULL;
@@ -96,7 +96,7 @@ static PyObject *run(pyc_group *group, const pyc_call *call) {
         PyEval_RestoreThread(thread);
     if (status != PYC_OK)
         return PyObject_CallNoArgs(raise_last_error);
-    Py_RETURN_TRUE;
+    return Py_NewRef(Py_True);
 }
 
 /* The first argument is the group's address. `reads` fills in `call` from the others. */
@@ -139,7 +139,7 @@ static PyObject *describe_all_reduce(PyObject *Py_UNUSED(module), PyObject *cons
     pyc_call call = {.collective = PYC_COLLECTIVE_ALL_REDUCE};
     if (count == 3 && ARRAY(0) && OP(1) && ALGORITHM(2) && pyc_op_supports(call.op, call.dtype))
         return PyBytes_FromStringAndSize((const char *)&call, sizeof call);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* ---- Plans: functions of C, since a Python frame would be a fifth of a small call ---- */
@@ -191,7 +191,7 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
     main_thread = main_thread_id;
     pthread_atfork(NULL, NULL, become_main_thread);
     pyc_set_interrupt_check(run_signal_handlers);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 #define FAST(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}

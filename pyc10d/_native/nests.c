@@ -143,7 +143,7 @@ static PyObject *copy_leaves(PyObject *Py_UNUSED(module), PyObject *const *argum
         if (Py_TYPE((PyObject *)leaf) != Py_TYPE(arguments[2]) ||
             PyArray_DESCR(leaf) != PyArray_DESCR(flat) ||
             !(PyArray_FLAGS(leaf) & NPY_ARRAY_C_CONTIGUOUS) || element_count(leaf) > left)
-            Py_RETURN_FALSE;
+            return Py_NewRef(Py_False);
         size_t elements = element_count(leaf), bytes = elements * element_bytes;
         if (arguments[4] == Py_True)
             memcpy(place, PyArray_DATA(leaf), bytes);
@@ -152,7 +152,7 @@ static PyObject *copy_leaves(PyObject *Py_UNUSED(module), PyObject *const *argum
         place += bytes;
         left -= elements;
     }
-    Py_RETURN_TRUE;
+    return Py_NewRef(Py_True);
 }
 
 static PyMethodDef METHODS[] = {

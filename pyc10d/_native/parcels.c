@@ -161,7 +161,7 @@ static PyObject *hand_over(PyObject *Py_UNUSED(module), PyObject *address) {
     if (!courier)
         return NULL;
     pyc_courier_hand_over(courier);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 #define FAST(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}

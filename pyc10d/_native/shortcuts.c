@@ -24,7 +24,7 @@ typedef struct {
 typedef struct {
     PyObject base;
     vector_function *call;
-    PyObject *attributes, *function, *world;
+    PyObject *attributes, *weak_references, *function, *world;
     PyObject *group_type; /* None if ranks would have to be translated for another group */
     fast_function *entry;
     parameter parameters[MOST_PARAMETERS];
@@ -62,7 +62,7 @@ static PyObject *try_entry(const shortcut *self, PyObject **arguments) {
                           ? given
                           : PyDict_GetItem(self->world, default_name);
     if (!group || group == Py_None || (given != Py_None && given != group))
-        Py_RETURN_FALSE;
+        return Py_NewRef(Py_False);
     Py_INCREF(group); /* another thread may destroy it during the call */
     PyObject *address = arguments[GROUP_POSITION] = PyObject_GetAttr(group, address_name);
     PyObject *has_run = address ? self->entry(NULL, arguments, self->entry_count) : NULL;
@@ -131,6 +131,7 @@ int pyc_python_install_shortcuts(uintptr_t module) {
                                     {NULL, NULL, 0, NULL}};
     static PyMemberDef members[] = {
         {"__vectorcalloffset__", T_PYSSIZET, offsetof(shortcut, call), READONLY, NULL},
+        {"__weaklistoffset__", T_PYSSIZET, offsetof(shortcut, weak_references), READONLY, NULL},
         {"__dictoffset__", T_PYSSIZET, offsetof(shortcut, attributes), READONLY, NULL},
         {NULL, 0, 0, 0, NULL}};
     static PyGetSetDef properties[] = {

@@ -115,6 +115,8 @@ fuzz-tools:
 check-soak: build $(VENV)/requirements-test.txt
 	$(BIN)/python tests/soak
 
+# Otherwise glibc's caches for sixteen pool threads fill slowly, by megabytes, and look like a leak.
+check-longevity: export GLIBC_TUNABLES = glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1
 check-longevity: build
 	$(BIN)/python bench/longevity.py
 	$(BIN)/pyc10d run -n 2 bench/remote_calls.py --leaks 1000000

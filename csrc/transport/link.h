@@ -30,7 +30,18 @@ typedef struct {
 
 struct pyc_link {
     const pyc_link_methods *methods;
+    /* A transfer has undone the latest `arm`, whose event may now never come. */
+    bool is_disarmed;
 };
+
+/* For a thread that moves bytes while another may sleep on the link: true if it must wake that one,
+ * to arm the link again. */
+static inline bool pyc_link_needs_rearming(pyc_link *link) {
+    bool was_disarmed = link && link->is_disarmed;
+    if (was_disarmed)
+        link->is_disarmed = false;
+    return was_disarmed;
+}
 
 /* Each takes over a connected socket, and closes it if it has to return NULL for lack of memory. */
 pyc_link *pyc_tcp_link_open(int fd);

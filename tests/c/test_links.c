@@ -225,6 +225,31 @@ static void room_wakes_a_sender(end *near, end *far) {
     CHECK(try_send(near, 1) == 1);
 }
 
+/* In these two, the thread that armed the link has not run yet when another one uses it. */
+static void another_threads_receive_strands_no_receiver(end *near, end *far) {
+    for (int round = 0; round < 3; round++) {
+        struct pollfd event;
+        CHECK(arm(far, POLLIN, &event));
+        CHECK_EQUAL(try_send(near, 5), 5);
+        CHECK(polls_ready(event, PATIENCE_MS));
+        CHECK_EQUAL(try_receive(far, 5), 5);
+        CHECK_EQUAL(try_send(near, 5), 5);
+        CHECK(pyc_link_needs_rearming(far->link) || polls_ready(event, PATIENCE_MS));
+        CHECK(!pyc_link_needs_rearming(far->link));
+        transfer_until(far, 0, near->sent);
+    }
+}
+
+static void another_threads_receive_strands_no_sender(end *near, end *far) {
+    struct pollfd event;
+    do
+        fill_link(near);
+    while (!arm(near, POLLOUT, &event) || polls_ready(event, 0));
+    transfer_until(far, 0, near->sent);
+    CHECK_EQUAL(try_receive(near, 1), 0);
+    CHECK(pyc_link_needs_rearming(near->link) || polls_ready(event, PATIENCE_MS));
+}
+
 static void close_wakes_a_receiver(end *near, end *far) {
     struct pollfd event;
     CHECK(arm(far, POLLIN, &event));
@@ -280,6 +305,8 @@ int main(int argument_count, char **arguments) {
     RUN(sending_to_a_closed_peer_ends);
     RUN(data_wakes_a_receiver);
     RUN(room_wakes_a_sender);
+    RUN(another_threads_receive_strands_no_receiver);
+    RUN(another_threads_receive_strands_no_sender);
     RUN(close_wakes_a_receiver);
     RUN(close_wakes_a_sender);
     RUN(two_threads_lose_no_byte_and_no_wake_up);

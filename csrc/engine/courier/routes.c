@@ -286,6 +286,8 @@ bool pyc_courier_pump(pyc_courier *courier, bool *is_midway) {
         pyc_courier_route *route = &courier->routes[courier->wanted[i]];
         bool has_written = pyc_courier_write(courier, route);
         reading result = route->link ? read_some(courier, route) : NOTHING;
+        if (pyc_link_needs_rearming(route->link))
+            pyc_waiter_wake_poller(courier);
         if (route->gone_ns && result != NOTHING)
             route->gone_ns = pyc_now_ns();
         else if (route->gone_ns && has_ended_in_silence(route))

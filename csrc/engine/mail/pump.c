@@ -127,6 +127,7 @@ bool pyc_mail_pump(pyc_group *group) {
             has_moved |= write_some(group, route);
         if (wants_to_receive(mailbox, route))
             has_moved |= read_some(group, mailbox->listed[i]);
+        has_moved |= pyc_link_needs_rearming(route->link); /* a move wakes the poller */
     }
     return has_moved;
 }

@@ -47,6 +47,7 @@ static void read_socket(shm_link *link) {
         ssize_t result = pyc_socket_receive_descriptor(link->fd, &ring_fd);
         if (pyc_socket_would_block(result))
             return;
+        link->base.is_disarmed = true;
         link->peer_has_gone = result <= 0;
         if (result > 0 && !link->rings[RECEIVING]) {
             if (ring_fd >= 0)
@@ -158,6 +159,7 @@ static bool arm(pyc_link *base, short wanted, struct pollfd *event) {
     shm_link *link = (shm_link *)base;
     *event = (struct pollfd){.fd = link->fd, .events = POLLIN};
     read_socket(link);
+    base->is_disarmed = false;
     return !link->peer_has_gone && !link->map_errno &&
            (!(wanted & POLLIN) || announce_sleep(link, RECEIVING)) &&
            (!(wanted & POLLOUT) || announce_sleep(link, SENDING));

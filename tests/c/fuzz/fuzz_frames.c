@@ -49,7 +49,7 @@ static ssize_t discard(pyc_link *link, const struct iovec *parts, int part_count
 static pyc_status link_to(void *context, int32_t peer, pyc_link **result) {
     (void)context, (void)peer;
     static const pyc_link_methods methods = {.send = discard, .receive = receive};
-    static pyc_link link = {&methods};
+    static pyc_link link = {.methods = &methods};
     *result = &link;
     return PYC_OK;
 }

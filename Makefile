@@ -32,7 +32,7 @@ endif
 .NOTPARALLEL:
 .PHONY: help venv build demo test test-python test-c mpirun lint docs
 .PHONY: check-sanitizers check-deep check-cross cross-tools clean
-.PHONY: check-threads check-fuzz fuzz-tools check-soak check-longevity
+.PHONY: check-threads check-fuzz fuzz-tools check-soak check-longevity check-slow
 
 help:
 	@echo "make demo              train a digit classifier on two ranks"
@@ -42,6 +42,7 @@ help:
 	@echo "make docs              build the manual and the API reference into build/site"
 	@echo "make check-sanitizers  run the C tests under ASan and UBSan"
 	@echo "make check-deep        run all of the slow checks:"
+	@echo "     check-slow          the Python and C tests that are marked deep"
 	@echo "     check-cross         the C tests for $(CROSS_CPU) under qemu-user"
 	@echo "     check-threads       the C tests under ThreadSanitizer"
 	@echo "     check-fuzz          the fuzzers, each C target for FUZZ_SECONDS ($(FUZZ_SECONDS))"
@@ -88,13 +89,17 @@ $(BIN)/ctest --test-dir build/$(1) --output-on-failure --no-tests=error -j $(JOB
 endef
 
 test-c: $(VENV)/requirements-test.txt
-	$(call c_tests,c)
+	$(call c_tests,c,,--label-exclude deep)
 
 SANITIZERS := address,undefined
 check-sanitizers: $(VENV)/requirements-test.txt
 	$(call c_tests,sanitizers,-DPYC10D_SANITIZE=$(SANITIZERS))
 
-check-deep: check-cross check-threads check-fuzz check-soak check-longevity
+check-deep: check-slow check-cross check-threads check-fuzz check-soak check-longevity
+
+check-slow: build $(VENV)/requirements-test.txt
+	$(BIN)/python -m pytest -n $(TEST_WORKERS) -m deep
+	$(call c_tests,c,,--label-regex deep)
 
 check-threads: $(VENV)/requirements-test.txt
 	$(call c_tests,threads,-DPYC10D_SANITIZE=thread,--label-exclude single_threaded)

@@ -146,6 +146,7 @@ def test_premul_sum_scales_each_input_once(size, transport):
     run(body, size, transport)
 
 
+@pytest.mark.parametrize("transport", ["shm", pytest.param("tcp", marks=pytest.mark.deep)])
 def test_more_than_two_billion_elements(transport):
     def body(rank, size):
         array = np.zeros(2**31 + 11, np.uint8)

@@ -77,6 +77,7 @@ def test_arrays_inside_objects_are_not_copied():
     assert sender < 0.1 and receiver < 1.1
 
 
+@pytest.mark.deep
 def test_a_pickle_of_more_than_two_billion_bytes():
     def body(rank, size):
         objects = [bytes(2**31 + 5) if rank == 0 else None, rank]

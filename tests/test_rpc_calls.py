@@ -327,6 +327,24 @@ def test_a_group_and_rpc_share_an_address_again_and_again(rpc_first):
     ]
 
 
+@pytest.mark.deep
+@pytest.mark.parametrize("repeat", range(4))
+def test_first_calls_that_cross_are_both_answered(repeat, transport):
+    """Both links are set up while one thread sleeps on them and another reads."""
+    options = {"transport": transport, "rpc_timeout": 30}
+
+    def body(rank):
+        pyc10d.init_process_group()
+        for turn in range(500):
+            chosen = rpc.TensorPipeRpcBackendOptions(**options)
+            rpc.init_rpc(f"w{rank}", rpc_backend_options=chosen)
+            pyc10d.barrier()
+            assert rpc.rpc_sync(1 - rank, echo, (turn,)) == turn
+            rpc.shutdown(timeout=30)
+
+    values_of(launch(body, 2))
+
+
 def test_a_worker_with_another_key_is_turned_away():
     def env(rank):
         return {

@@ -84,7 +84,7 @@ void pyc_host_prepare_all_reduce(pyc_host_call *host) {
         pyc_copy(pyc_slot_of(segment, segment->rank)->payload, host->call->data, host->bytes);
         host->proceed = fold_slots;
     } else {
-        pyc_host_cut_into_chunks(host, segment->buffer_bytes);
+        pyc_host_cut_into_chunks(host, segment->buffer_bytes, PYC_STAGING_OWN);
         if (!pyc_host_lend(host, host->call->data, host->bytes))
             stage(host);
         host->proceed = move_chunks;

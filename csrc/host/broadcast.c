@@ -12,10 +12,19 @@ static pyc_progress read_slot(pyc_host_call *host) {
     return PYC_DONE;
 }
 
+/* Small chunks lie side by side, so that the root seldom waits to use a place again. */
+static char *place_of(const pyc_host_call *host, uint64_t chunk) {
+    const pyc_segment *segment = host->segment;
+    int32_t owner =
+        segment->staging == PYC_STAGING_BROADCAST ? segment->run_first_root : host->call->root;
+    return pyc_buffer_of(segment, owner, 0) +
+           (chunk - host->first_chunk) % host->most_staged * host->chunk_bytes;
+}
+
 static void stage(pyc_host_call *host) {
     pyc_span chunk = pyc_host_chunk(host, host->next_staged);
-    char *buffer = pyc_buffer_of(host->segment, host->call->root, host->next_staged);
-    pyc_copy(buffer, (char *)host->call->data + chunk.offset, chunk.bytes);
+    pyc_copy(place_of(host, host->next_staged), (char *)host->call->data + chunk.offset,
+             chunk.bytes);
     pyc_host_mark_staged(host);
 }
 
@@ -34,7 +43,7 @@ static pyc_progress read_chunks(pyc_host_call *host) {
     pyc_span chunk = pyc_host_chunk(host, host->next_served);
     int32_t root = host->call->root;
     const char *source = host->is_in_place ? pyc_host_lent_by(host, root) + chunk.offset
-                                           : pyc_buffer_of(host->segment, root, host->next_served);
+                                           : place_of(host, host->next_served);
     host->copy_out((char *)host->call->data + chunk.offset, source, chunk.bytes);
     pyc_host_mark_served(host);
     return pyc_host_mark_finished(host);
@@ -48,8 +57,11 @@ void pyc_host_prepare_broadcast(pyc_host_call *host) {
     } else if (pyc_host_fits_slot(host)) {
         host->proceed = read_slot;
     } else {
-        size_t even_share = pyc_round_up(host->bytes / WANTED_CHUNKS + 1, LEAST_CHUNK_BYTES);
-        pyc_host_cut_into_chunks(host, PYC_MIN(even_share, segment->buffer_bytes));
+        size_t even_share =
+            pyc_round_up(pyc_divide_up(host->bytes, WANTED_CHUNKS), LEAST_CHUNK_BYTES);
+        pyc_host_cut_into_chunks(host, PYC_MIN(even_share, segment->buffer_bytes),
+                                 segment->size == 2 ? PYC_STAGING_BROADCAST : PYC_STAGING_OWN);
+        host->most_staged = PYC_STAGING_BUFFERS * segment->buffer_bytes / host->chunk_bytes;
         pyc_host_expect_output(host, host->bytes);
         if (!pyc_host_lend(host, host->call->data, host->bytes) && is_root)
             stage(host);

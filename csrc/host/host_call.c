@@ -87,6 +87,7 @@ static bool all_lend_one_array(const pyc_host_call *host) {
 static void conclude_meeting(pyc_host_call *host) {
     if (host->call->collective == PYC_COLLECTIVE_ALL_TO_ALL && !all_are_even(host)) {
         host->segment->chunks = host->first_chunk;
+        host->segment->staging = PYC_STAGING_OWN;
         host->has_declined = true;
         host->proceed = finish;
     } else if (host->lent && all_lend_one_array(host)) {

@@ -27,6 +27,7 @@ struct pyc_host_call {
 
     /* Chunks, by their numbers on the segment: the call's own, and the next of each stage. */
     uint64_t first_chunk, end_chunk, next_staged, next_served, next_finished;
+    uint64_t most_staged; /* and not yet finished */
     size_t chunk_bytes;
 
     /* After PYC_BLOCKED: whose flag has to reach what. After PYC_DISAGREED: whose slot differs. */

@@ -1,7 +1,7 @@
 /* all_gather, reduce_scatter and all_to_all on one host, for pieces of one length.
  *
  * A rank offers what the others need of its input: in its slot if that is small, and otherwise
- * chunk by chunk in its buffers. The others copy or fold it from there into their outputs. A chunk
+ * chunk by chunk in the buffers. The others copy or fold it from there into their outputs. A chunk
  * is the same range of every piece. Folds go in rank order, in one pass. */
 #include "host/steps.h"
 
@@ -31,12 +31,15 @@ static size_t share_count(const pyc_host_call *host) {
     return gathers(host) ? 1 : (size_t)host->segment->size - 1;
 }
 
-static void fill_offer(const pyc_host_call *host, char *offer, pyc_span chunk) {
+typedef char *share_finder(const pyc_host_call *host, int32_t giver, int32_t taker, uint64_t chunk);
+
+static void offer_shares(const pyc_host_call *host, share_finder *place_of, uint64_t chunk,
+                         pyc_span span) {
     int32_t own = host->segment->rank;
     for (int32_t share = 0; (size_t)share < share_count(host); share++) {
         int32_t taker = share + (share >= own);
-        pyc_copy(offer + share_offset(host, own, taker), input_for(host, taker) + chunk.offset,
-                 chunk.bytes);
+        pyc_copy(place_of(host, own, taker, chunk), input_for(host, taker) + span.offset,
+                 span.bytes);
     }
 }
 
@@ -67,15 +70,17 @@ static void take_shares(const pyc_host_call *host, pyc_span chunk) {
 
 /* ---- Small pieces ---- */
 
-static char *offer_in_slot(const pyc_host_call *host, int32_t rank) {
-    return pyc_slot_of(host->segment, rank)->payload + sizeof(pyc_preface);
+static char *share_in_slot(const pyc_host_call *host, int32_t giver, int32_t taker,
+                           uint64_t chunk) {
+    (void)chunk;
+    return pyc_slot_of(host->segment, giver)->payload + sizeof(pyc_preface) +
+           share_offset(host, giver, taker);
 }
 
 static pyc_progress take_from_slots(pyc_host_call *host) {
     const pyc_segment *segment = host->segment;
     for (int32_t rank = 0; rank < segment->size; rank++)
-        segment->sources[rank] =
-            offer_in_slot(host, rank) + share_offset(host, rank, segment->rank);
+        segment->sources[rank] = share_in_slot(host, rank, segment->rank, 0);
     pyc_span whole = {0, host->bytes};
     keep_own_piece(host, whole);
     take_shares(host, whole);
@@ -84,9 +89,19 @@ static pyc_progress take_from_slots(pyc_host_call *host) {
 
 /* ---- Large pieces ---- */
 
+/* In an exchange, a rank gives its share where it took the other's, when this buffer was last used.
+ */
+static char *share_in_buffer(const pyc_host_call *host, int32_t giver, int32_t taker,
+                             uint64_t chunk) {
+    const pyc_segment *segment = host->segment;
+    bool is_swapped = segment->staging == PYC_STAGING_EXCHANGE &&
+                      (chunk - segment->run_first_chunk) / PYC_STAGING_BUFFERS % 2;
+    int32_t owner = is_swapped ? taker : giver, other = is_swapped ? giver : taker;
+    return pyc_buffer_of(segment, owner, chunk) + share_offset(host, owner, other);
+}
+
 static void stage(pyc_host_call *host) {
-    pyc_span chunk = pyc_host_chunk(host, host->next_staged);
-    fill_offer(host, pyc_buffer_of(host->segment, host->segment->rank, host->next_staged), chunk);
+    offer_shares(host, share_in_buffer, host->next_staged, pyc_host_chunk(host, host->next_staged));
     pyc_host_mark_staged(host);
 }
 
@@ -95,10 +110,9 @@ static void serve(pyc_host_call *host) {
     pyc_span chunk = pyc_host_chunk(host, host->next_served);
     size_t piece_offset = gathers(host) ? 0 : (size_t)segment->rank * host->bytes;
     for (int32_t rank = 0; rank < segment->size; rank++) {
-        segment->sources[rank] = host->is_in_place
-                                     ? pyc_host_lent_by(host, rank) + piece_offset + chunk.offset
-                                     : pyc_buffer_of(segment, rank, host->next_served) +
-                                           share_offset(host, rank, segment->rank);
+        segment->sources[rank] =
+            host->is_in_place ? pyc_host_lent_by(host, rank) + piece_offset + chunk.offset
+                              : share_in_buffer(host, rank, segment->rank, host->next_served);
     }
     take_shares(host, chunk);
     pyc_host_mark_served(host);
@@ -122,12 +136,14 @@ void pyc_host_prepare_pieces(pyc_host_call *host) {
     size_t shares = share_count(host), all_bytes = host->bytes * (size_t)segment->size;
     if (host->bytes * shares + sizeof(pyc_preface) <= segment->payload_bytes) {
         host->chunk_bytes = host->bytes;
-        fill_offer(host, offer_in_slot(host, segment->rank), (pyc_span){0, host->bytes});
+        offer_shares(host, share_in_slot, 0, (pyc_span){0, host->bytes});
         host->proceed = take_from_slots;
         return;
     }
     size_t room = segment->buffer_bytes / shares / PYC_APART_BYTES * PYC_APART_BYTES;
-    pyc_host_cut_into_chunks(host, room);
+    bool has_one_taker = !gathers(host) || segment->size == 2;
+    pyc_host_cut_into_chunks(host, PYC_MIN(room, PYC_SHARE_MAX_BYTES),
+                             has_one_taker ? PYC_STAGING_EXCHANGE : PYC_STAGING_OWN);
     pyc_host_expect_output(host, all_bytes);
     const void *input = host->call->input_parts ? NULL : host->call->input;
     if (!pyc_host_lend(host, input, gathers(host) ? host->bytes : all_bytes))

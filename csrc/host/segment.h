@@ -39,6 +39,16 @@ typedef struct {
  * buffers start in the middle of one. */
 enum { PYC_STAGING_BUFFERS = 2, PYC_BUFFER_SHIFT_BYTES = 2048 };
 
+/* Between calls each rank is free to write its own buffers. But a write is far cheaper for the rank
+ * that last read the lines, so within a run of calls of one kind, that rank writes them next. It
+ * must have been their only reader, since it stages before it knows that the others have moved on.
+ */
+typedef enum {
+    PYC_STAGING_OWN,       /* no rank writes another's buffers */
+    PYC_STAGING_BROADCAST, /* of two ranks, in the buffers of the run's first root */
+    PYC_STAGING_EXCHANGE,  /* each two ranks swap their places whenever a buffer is used again */
+} pyc_staging;
+
 /* One rank's view of the segment. */
 typedef struct {
     char *memory;
@@ -46,6 +56,10 @@ typedef struct {
     int32_t rank, size;
     size_t payload_bytes, slot_bytes, buffer_bytes, region_bytes;
     uint64_t calls, chunks; /* begun so far; equal on all ranks between calls */
+    /* Likewise equal: the latest run of calls that used chunks. */
+    pyc_staging staging;
+    uint64_t run_first_chunk;
+    int32_t run_first_root;
     /* Room for `size` pointers each, lent by the owner for the operands of a fold. */
     const void **sources;
     void **targets;
@@ -68,10 +82,11 @@ static inline pyc_slot *pyc_slot_of(const pyc_segment *segment, int32_t rank) {
     return (pyc_slot *)(slots + segment->calls % 2 * segment->slot_bytes);
 }
 
+/* A rank's buffers adjoin. */
 static inline char *pyc_buffer_of(const pyc_segment *segment, int32_t rank, uint64_t chunk) {
     char *region_end = (char *)pyc_region_of(segment, rank) + segment->region_bytes;
     return region_end - PYC_BUFFER_SHIFT_BYTES -
-           (chunk % PYC_STAGING_BUFFERS + 1) * segment->buffer_bytes;
+           (PYC_STAGING_BUFFERS - chunk % PYC_STAGING_BUFFERS) * segment->buffer_bytes;
 }
 
 #endif

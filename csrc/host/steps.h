@@ -16,9 +16,16 @@ static inline bool pyc_host_fits_slot(const pyc_host_call *host) {
     return host->bytes <= host->segment->payload_bytes;
 }
 
-static inline void pyc_host_cut_into_chunks(pyc_host_call *host, size_t chunk_bytes) {
+static inline void pyc_host_cut_into_chunks(pyc_host_call *host, size_t chunk_bytes,
+                                            pyc_staging staging) {
     pyc_segment *segment = host->segment;
+    if (segment->staging != staging) {
+        segment->staging = staging;
+        segment->run_first_chunk = segment->chunks;
+        segment->run_first_root = host->call->root;
+    }
     host->chunk_bytes = chunk_bytes;
+    host->most_staged = PYC_STAGING_BUFFERS;
     host->next_staged = host->next_served = host->next_finished = segment->chunks;
     host->end_chunk = segment->chunks += pyc_divide_up(host->bytes, chunk_bytes);
 }
@@ -132,7 +139,7 @@ static inline void pyc_host_mark_served(pyc_host_call *host) {
 
 static inline bool pyc_host_may_stage(const pyc_host_call *host) {
     return host->next_staged < host->end_chunk &&
-           host->next_staged < host->next_finished + PYC_STAGING_BUFFERS;
+           host->next_staged < host->next_finished + host->most_staged;
 }
 
 /* Ask this last. If nothing can move, the flag noted last is then the oldest chunk's, which every

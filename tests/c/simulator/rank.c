@@ -2,6 +2,7 @@
  * the tasks is real. The judge is not: there are no control links here, so it knows only what a
  * task reports, which it holds against what really happened. */
 #include "base/error.h"
+#include "host/host_call.h"
 #include "world.h"
 
 #include <sanitizer/asan_interface.h>
@@ -77,9 +78,9 @@ pyc_status __wrap_pyc_group_drive(pyc_group *group, const pyc_signature *signatu
     if (step != pyc_executor_step) {
         const scenario *plan = &self->world->scenario;
         self->world->tally.segment_runs++;
-        /* On the segment every rank meets every other. */
+        /* On the segment every rank meets every other. Pieces that differ are left to the links. */
         if (plan->fault == MISMATCH && self->calls_begun > plan->faulty_call)
-            CHECK(status != PYC_OK);
+            CHECK(status != PYC_OK || ((const pyc_host_call *)task)->has_declined);
     }
     return status;
 }

@@ -10,12 +10,20 @@ scenario draw_scenario(uint64_t *draws) {
     for (int32_t rank = 0; rank < plan.size; rank++)
         plan.hosts[rank] = (int32_t)draw_below(draws, host_count);
     plan.has_segment = host_count == 1 && plan.size > 1 && draw_below(draws, 4);
-    plan.call_count = 1 + (int)draw_below(draws, MOST_CALLS);
+    plan.strains_buffers = plan.has_segment && draw_below(draws, 2);
+    if (plan.strains_buffers && draw_below(draws, 2))
+        plan.size = 2; /* for which more of the calls hand their buffers over */
+    plan.call_count =
+        1 + (int)draw_below(draws, plan.strains_buffers ? MOST_CALLS : USUAL_MOST_CALLS);
     for (int call = 0; call < plan.call_count; call++)
         plan.call_seeds[call] = draw_below(draws, UINT32_MAX);
     plan.pipe_bytes = PIPE_BYTES[draw_below(draws, LENGTH(PIPE_BYTES))];
     /* A frame fills the buffer a few times. The largest reuse the segment's staging buffers. */
     plan.largest_count = plan.pipe_bytes * (draw_below(draws, 8) ? 1 : 96) / 16 + 9;
+    if (plan.strains_buffers) {
+        plan.pipe_bytes = 1024;
+        plan.largest_count = 400;
+    }
     plan.longest_delay_ns = DELAYS_NS[draw_below(draws, LENGTH(DELAYS_NS))];
 
     plan.fault = plan.size > 1 ? (fault_kind)draw_below(draws, FAULT_COUNT) : NO_FAULT;
@@ -33,7 +41,13 @@ static exercise common_call(const scenario *plan, int32_t rank, int index) {
     task.count =
         draw_below(&draws, 4) ? draw_below(&draws, plan->largest_count + 1) : draw_below(&draws, 3);
     /* Otherwise few calls would use the segment. */
-    if (plan->has_segment && draw_below(&draws, 2)) {
+    if (plan->strains_buffers) {
+        static const pyc_collective STAGED[] = {
+            PYC_COLLECTIVE_ALL_REDUCE, PYC_COLLECTIVE_BROADCAST,      PYC_COLLECTIVE_BROADCAST,
+            PYC_COLLECTIVE_ALL_GATHER, PYC_COLLECTIVE_REDUCE_SCATTER, PYC_COLLECTIVE_ALL_TO_ALL};
+        task.collective = STAGED[draw_below(&draws, LENGTH(STAGED))];
+        task.algorithm = PYC_ALGORITHM_AUTO;
+    } else if (plan->has_segment && draw_below(&draws, 2)) {
         task.collective = (pyc_collective)draw_below(&draws, PYC_COLLECTIVE_COUNT);
         task.algorithm = PYC_ALGORITHM_AUTO;
     }

@@ -79,8 +79,14 @@ static void create_rank(world *self, int32_t index) {
 static void share_segment(world *self) {
     char *memory = pyc_private_memory_map(pyc_segment_bytes(&self->ranks[0].group->segment));
     CHECK(memory);
-    for (int32_t rank = 0; rank < self->scenario.size; rank++)
-        self->ranks[rank].group->segment.memory = memory;
+    for (int32_t rank = 0; rank < self->scenario.size; rank++) {
+        pyc_segment *segment = &self->ranks[rank].group->segment;
+        segment->memory = memory;
+        if (self->scenario.strains_buffers) {
+            segment->payload_bytes = PYC_CACHE_LINE_BYTES;
+            segment->buffer_bytes = (size_t)segment->size * PYC_APART_BYTES;
+        }
+    }
 }
 
 static void free_rank(simulated_rank *rank) {

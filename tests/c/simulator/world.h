@@ -9,7 +9,7 @@
 
 #include <ucontext.h>
 
-enum { MOST_CALLS = 4 };
+enum { USUAL_MOST_CALLS = 4, MOST_CALLS = 24 };
 #define NEVER INT64_MAX
 #define SIMULATED_TIMEOUT_NS (2 * PYC_SECOND)
 
@@ -26,6 +26,7 @@ typedef enum {
 typedef struct {
     int32_t size, hosts[JOB_MAX_RANKS];
     bool has_segment;
+    bool strains_buffers; /* a long job on a segment whose staging buffers are tiny */
     int call_count;
     uint64_t call_seeds[MOST_CALLS], largest_count;
     size_t pipe_bytes;

@@ -9,7 +9,7 @@
 /* Every rank reads every slot's payload, so their total is what counts. */
 #define PYC_ALL_PAYLOADS_BYTES (16 * PYC_KIB)
 #define PYC_STAGING_BUFFER_BYTES (512 * PYC_KIB)
-#define PYC_SHARE_MAX_BYTES (128 * PYC_KIB)
+#define PYC_SHARE_MAX_BYTES (256 * PYC_KIB)
 #define PYC_PREFETCH_BYTES (4 * PYC_KIB)
 #define PYC_STRING_COPY_MIN_BYTES (1 * PYC_KIB)
 #define PYC_PAST_CACHE_MIN_BYTES (8 * PYC_MIB) /* of all that a call writes */

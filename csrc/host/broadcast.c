@@ -21,10 +21,12 @@ static char *place_of(const pyc_host_call *host, uint64_t chunk) {
            (chunk - host->first_chunk) % host->most_staged * host->chunk_bytes;
 }
 
+/* A large array is staged past the cache too: that costs less than taking each line back from a
+ * reader with whom the root shares no cache. */
 static void stage(pyc_host_call *host) {
     pyc_span chunk = pyc_host_chunk(host, host->next_staged);
-    pyc_copy(place_of(host, host->next_staged), (char *)host->call->data + chunk.offset,
-             chunk.bytes);
+    host->copy_out(place_of(host, host->next_staged), (char *)host->call->data + chunk.offset,
+                   chunk.bytes);
     pyc_host_mark_staged(host);
 }
 

@@ -17,7 +17,7 @@ struct pyc_host_call {
     const pyc_signature *signature;
     /* What follows the meeting of the signatures. */
     pyc_progress (*proceed)(pyc_host_call *host);
-    pyc_copier *copy_out; /* into the caller's output */
+    pyc_copier *copy_out; /* into the caller's output, and a broadcast's buffers */
     size_t bytes;         /* of one piece */
     int32_t met;          /* the slots of the ranks below this one have been checked */
     pyc_shared_array *lent;

@@ -96,8 +96,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     CHECK_OK(pyc_mail_open(group));
     scripted_link links[RANKS];
     for (int32_t rank = 1; rank < RANKS; rank++) {
-        links[rank] =
-            (scripted_link){.link = {&methods}, .input = &input, .group = group, .rank = rank};
+        links[rank] = (scripted_link){
+            .link.methods = &methods, .input = &input, .group = group, .rank = rank};
         mailbox->routes[rank].link = &links[rank].link;
         pyc_mail_list_route(mailbox, rank);
     }

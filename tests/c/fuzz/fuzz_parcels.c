@@ -157,7 +157,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     CHECK_OK(pyc_courier_create(group->node, false, &courier));
     for (int32_t peer = 1; peer < RANKS; peer++) {
         scripted_link *self = &links[peer];
-        *self = (scripted_link){.link = {&methods}, .input = &input, .wire = wires[peer]};
+        *self = (scripted_link){.link.methods = &methods, .input = &input, .wire = wires[peer]};
         for (int parcels = take_byte(&input) % (MOST_PARCELS + 1); parcels; parcels--)
             forge_parcel(self);
         courier->routes[peer] = (pyc_courier_route){.link = &self->link, .is_wanted = true};

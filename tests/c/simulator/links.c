@@ -76,8 +76,8 @@ static pyc_status link_to(void *context, int32_t peer, pyc_link **result) {
 void open_links(simulated_rank *self) {
     static const pyc_link_methods methods = {.send = send_some, .receive = receive_some};
     for (int32_t peer = 0; peer < self->group->size; peer++)
-        self->links[peer] =
-            (simulated_link){.link = {&methods}, .owner = self, .peer = &self->world->ranks[peer]};
+        self->links[peer] = (simulated_link){
+            .link.methods = &methods, .owner = self, .peer = &self->world->ranks[peer]};
     self->group->workspace.link_to = link_to;
     self->group->workspace.context = self;
 }

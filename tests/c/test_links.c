@@ -139,6 +139,15 @@ static void fill_link(end *self) {
     CHECK(self->sent > 0);
 }
 
+/* Returns what a sender that has run out of room would sleep on. */
+static struct pollfd fill_and_arm(end *self) {
+    struct pollfd event;
+    do
+        fill_link(self);
+    while (!arm(self, POLLOUT, &event) || polls_ready(event, 0));
+    return event;
+}
+
 static void receive_until_closed(end *self) {
     for (ssize_t moved; (moved = try_receive(self, RING_BYTES)) != PYC_LINK_CLOSED;) {
         if (moved == 0)
@@ -216,10 +225,7 @@ static void data_wakes_a_receiver(end *near, end *far) {
 }
 
 static void room_wakes_a_sender(end *near, end *far) {
-    struct pollfd event;
-    do
-        fill_link(near);
-    while (!arm(near, POLLOUT, &event) || polls_ready(event, 0));
+    struct pollfd event = fill_and_arm(near);
     transfer_until(far, 0, near->sent);
     CHECK(polls_ready(event, PATIENCE_MS));
     CHECK(try_send(near, 1) == 1);
@@ -241,10 +247,7 @@ static void another_threads_receive_strands_no_receiver(end *near, end *far) {
 }
 
 static void another_threads_receive_strands_no_sender(end *near, end *far) {
-    struct pollfd event;
-    do
-        fill_link(near);
-    while (!arm(near, POLLOUT, &event) || polls_ready(event, 0));
+    struct pollfd event = fill_and_arm(near);
     transfer_until(far, 0, near->sent);
     CHECK_EQUAL(try_receive(near, 1), 0);
     CHECK(pyc_link_needs_rearming(near->link) || polls_ready(event, PATIENCE_MS));
@@ -260,10 +263,7 @@ static void close_wakes_a_receiver(end *near, end *far) {
 }
 
 static void close_wakes_a_sender(end *near, end *far) {
-    struct pollfd event;
-    do
-        fill_link(near);
-    while (!arm(near, POLLOUT, &event) || polls_ready(event, 0));
+    struct pollfd event = fill_and_arm(near);
     close_end(far);
     CHECK(polls_ready(event, PATIENCE_MS));
     sending_to_a_closed_peer_ends(near, far);

@@ -40,7 +40,6 @@ static exercise common_call(const scenario *plan, int32_t rank, int index) {
     exercise task = exercise_from_seed(rank, plan->size, seed);
     task.count =
         draw_below(&draws, 4) ? draw_below(&draws, plan->largest_count + 1) : draw_below(&draws, 3);
-    /* Otherwise few calls would use the segment. */
     if (plan->strains_buffers) {
         static const pyc_collective STAGED[] = {
             PYC_COLLECTIVE_ALL_REDUCE, PYC_COLLECTIVE_BROADCAST,      PYC_COLLECTIVE_BROADCAST,
@@ -48,6 +47,7 @@ static exercise common_call(const scenario *plan, int32_t rank, int index) {
         task.collective = STAGED[draw_below(&draws, LENGTH(STAGED))];
         task.algorithm = PYC_ALGORITHM_AUTO;
     } else if (plan->has_segment && draw_below(&draws, 2)) {
+        /* Otherwise few calls would use the segment. */
         task.collective = (pyc_collective)draw_below(&draws, PYC_COLLECTIVE_COUNT);
         task.algorithm = PYC_ALGORITHM_AUTO;
     }

@@ -108,7 +108,7 @@ FUZZ_OPTIONS = -DCMAKE_C_COMPILER=$(CLANG) -DPYC10D_SANITIZE=fuzzer-no-link,$(SA
                -DPYC10D_FUZZ_SECONDS=$(FUZZ_SECONDS)
 check-fuzz: fuzz-tools build $(VENV)/requirements-test.txt
 	$(call c_tests,fuzz,$(FUZZ_OPTIONS),--tests-regex '^fuzz',--target fuzz_targets)
-	HYPOTHESIS_PROFILE=deep $(BIN)/python -m pytest tests/test_tcp_store.py \
+	HYPOTHESIS_PROFILE=deep $(BIN)/python -m pytest tests/store/test_tcp_store.py \
 	    -k 'parser_gives_back or survives_any_bytes'
 
 fuzz-tools:

@@ -45,7 +45,7 @@ def time_as_rank() -> None:
 def run_on_hosts(layout: list[int], command: list[str]) -> tuple[str, int]:
     """The first rank's output, and the bytes that the busiest host sent."""
     sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-    hosts: Any = importlib.import_module("hosts")
+    hosts: Any = importlib.import_module("support.hosts")
     with (
         tempfile.TemporaryDirectory() as folder,
         hosts.Network(Path(folder), max(layout) + 1) as network,

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("hosts", "in_torch", "jobs", "samples")
+pytest.register_assert_rewrite("in_torch", "support")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.register_profile("deep", derandomize=False, deadline=None, max_examples=6000)
@@ -27,7 +27,7 @@ def outside_any_job(monkeypatch, tmp_path):
 @pytest.fixture
 def network(tmp_path):
     """Two hosts."""
-    from hosts import Network  # after its asserts are registered for rewriting
+    from support.hosts import Network  # after its asserts are registered for rewriting
 
     with Network(tmp_path) as hosts:
         yield hosts

@@ -12,11 +12,11 @@ import weakref
 import numpy as np
 import pytest
 
-import jobs
 from pyc10d import DistTimeoutError, PeerLostError, autograd, futures, rpc, tensor
 from pyc10d.autograd import contexts
-from torch_ranks import use_torch
-from workers import drive, echo
+from support import jobs
+from support.torch_ranks import use_torch
+from support.workers import drive, echo
 
 held = {}  # what a worker keeps between calls
 

@@ -14,8 +14,6 @@ from dataclasses import replace
 
 import pytest
 
-import jobs
-from jobs import PATIENCE_S, mpirun, pyc10d_run, require
 from pyc10d.cli import main
 from pyc10d.cli.bench import timing
 from pyc10d.cli.bench.cases import Case
@@ -23,6 +21,8 @@ from pyc10d.cli.bench.catalog import COLLECTIVES
 from pyc10d.cli.bench.errors import WrongResultError
 from pyc10d.cli.bench.sides import own
 from pyc10d.cli.bench.sizes import parse_sizes
+from support import jobs
+from support.jobs import PATIENCE_S, mpirun, pyc10d_run, require
 
 BENCH = [sys.executable, "-m", "pyc10d", "bench", "--turns", "1", "--turn-seconds", "0"]
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}

@@ -9,9 +9,9 @@ from dataclasses import replace
 import pytest
 
 import pyc10d
-from jobs import PATIENCE_S, launcher_variables, mpirun, pyc10d_run
 from pyc10d.cli.doctor.advice import warnings
 from pyc10d.cli.doctor.facts import Facts, Quota
+from support.jobs import PATIENCE_S, launcher_variables, mpirun, pyc10d_run
 
 
 def doctor(*words, prefix=(), env=None):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from jobs import PATIENCE_S, pyc10d_run, run_script
+from support.jobs import PATIENCE_S, pyc10d_run, run_script
 
-EXAMPLE = Path(__file__).parents[1] / "examples/survive_failure.py"
+EXAMPLE = Path(__file__).parents[2] / "examples/survive_failure.py"
 PRELUDE = """\
 import os, signal, sys, time
 rank = int(os.environ["RANK"])

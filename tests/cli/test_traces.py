@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import attempt, await_file, die, run
 from pyc10d.cli import main
+from support.jobs import attempt, await_file, die, run
 
 
 @pytest.fixture

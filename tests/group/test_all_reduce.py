@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import run
 from pyc10d import ReduceOp
-from samples import (
+from support.jobs import run
+from support.samples import (
     ALL_REDUCE_ALGORITHMS,
     BFLOAT16,
     COMPLEXES,

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import run, sum_of_ranks, sums_of_ranks
 from pyc10d import ReduceOp
+from support.jobs import run, sum_of_ranks, sums_of_ranks
 
 
 def read_only():

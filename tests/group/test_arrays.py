@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import run
 from pyc10d import ReduceOp
-from samples import assert_same
+from support.jobs import run
+from support.samples import assert_same
 
 SHAPE = (6, 4)
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import attempt, await_file, die, pyc10d_run, run, run_script
 from pyc10d import DistTimeoutError, MismatchError, PeerLostError, ReduceOp
+from support.jobs import attempt, await_file, die, pyc10d_run, run, run_script
 
 # The core runs the first alone; the second needs a Python thread.
 OPS = {"core": ReduceOp.SUM, "routine": ReduceOp.custom(np.add, data_parallel=True)}

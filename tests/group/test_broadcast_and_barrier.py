@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import run
-from samples import BROADCAST_ALGORITHMS, DTYPES, assert_same, sample
+from support.jobs import run
+from support.samples import BROADCAST_ALGORITHMS, DTYPES, assert_same, sample
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import attempt, run
 from pyc10d import MismatchError, ReduceOp
-from samples import BFLOAT16, DTYPES, assert_same, exact_sample, left_fold, ops_of, sample
+from support.jobs import attempt, run
+from support.samples import BFLOAT16, DTYPES, assert_same, exact_sample, left_fold, ops_of, sample
 
 SIZES = [1, 2, 3, 5]
 COUNTS = [0, 1, 7, 3001, 300_001]

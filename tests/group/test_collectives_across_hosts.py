@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import pyc10d
-from hosts import Network
-from jobs import die
 from pyc10d import PeerLostError
+from support.hosts import Network
+from support.jobs import die
 
 LAYOUTS = {"blocks": [0, 0, 1, 1], "round-robin": [0, 1, 2, 0, 1], "unequal": [1, 0, 0, 0]}
 COUNTS = (1, 13, 300_001)

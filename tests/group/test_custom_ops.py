@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import run, sum_of_ranks, sums_of_ranks
 from pyc10d import MismatchError, ReduceOp
-from samples import assert_same, sample
+from support.jobs import run, sum_of_ranks, sums_of_ranks
+from support.samples import assert_same, sample
 
 
 def digits(left, right):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import attempt, die, run
 from pyc10d import DistTimeoutError, PeerLostError
+from support.jobs import attempt, die, run
 
 
 def assert_all_name(outcomes, guilty, kind, words=""):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import die, sum_of_ranks, sums_of_ranks, values_of
+from support.jobs import die, sum_of_ranks, sums_of_ranks, values_of
 from test_mismatches import DISAGREEMENTS
 
 LAYOUT = [0, 0, 1, 1, 1]

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import await_file, run
-from torch_ranks import use_torch
+from support.jobs import await_file, run
+from support.torch_ranks import use_torch
 
 
 def read_only(array):

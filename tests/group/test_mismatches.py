@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import attempt, pyc10d_run, run, run_script
 from pyc10d import MismatchError, ReduceOp
+from support.jobs import attempt, pyc10d_run, run, run_script
 
 
 def floats(count, dtype="f4"):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import run, sum_of_ranks, sums_of_ranks
-from samples import sample
+from support.jobs import run, sum_of_ranks, sums_of_ranks
+from support.samples import sample
 
 
 def thing(rank):

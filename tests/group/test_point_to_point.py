@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import attempt, pyc10d_run, run, run_script
 from pyc10d import MismatchError, P2POp, PeerLostError
-from samples import assert_same, sample
+from support.jobs import attempt, pyc10d_run, run, run_script
+from support.samples import assert_same, sample
 
 COUNTS = [0, 1, 65536, 65537, 3_000_001]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import (
+from support.jobs import (
     attempt,
     die,
     held,

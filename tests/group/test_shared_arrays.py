@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import attempt, await_file, die, held, run
 from pyc10d import DistTimeoutError, MismatchError, PeerLostError, ReduceOp
+from support.jobs import attempt, await_file, die, held, run
 
 COUNTS = [0, 1, 300, 5000, 200_003]
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import attempt, await_file, die, run, sum_of_ranks, sums_of_ranks, values_of
 from pyc10d import DistError, PeerLostError
+from support.jobs import attempt, await_file, die, run, sum_of_ranks, sums_of_ranks, values_of
 
 
 def work_until_failure():

@@ -8,11 +8,20 @@ import threading
 import time
 
 import pytest
-from soak import campaign, plan
 
 import pyc10d
-from jobs import attempt, await_file, die, require, run, sum_of_ranks, sums_of_ranks, values_of
 from pyc10d.group import subgroups, world
+from soak import campaign, plan
+from support.jobs import (
+    attempt,
+    await_file,
+    die,
+    require,
+    run,
+    sum_of_ranks,
+    sums_of_ranks,
+    values_of,
+)
 
 
 def test_a_few_faults_of_each_kind():

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import attempt, await_file, run
 from pyc10d import DistTimeoutError
+from support.jobs import attempt, await_file, run
 
 WAITS = {
     "blocking": lambda rank: pyc10d.all_reduce(np.ones(3)),

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import attempt, die, held, launch, run, sum_of_ranks, sums_of_ranks, values_of
 from pyc10d import GroupMember, ReduceOp
+from support.jobs import attempt, die, held, launch, run, sum_of_ranks, sums_of_ranks, values_of
 
 
 def members_of(group):

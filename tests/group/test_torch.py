@@ -6,8 +6,8 @@ import inspect
 import pytest
 
 import pyc10d
-from jobs import pyc10d_run, require, run_script
 from pyc10d import _pickling
+from support.jobs import pyc10d_run, require, run_script
 
 
 @pytest.fixture(autouse=True)

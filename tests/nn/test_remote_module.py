@@ -11,10 +11,10 @@ from datetime import timedelta
 import pytest
 
 import pyc10d.nn
-from jobs import PATIENCE_S, require, values_of
 from pyc10d import autograd, rpc
 from pyc10d.optim import DistributedOptimizer
-from workers import attempt, echo
+from support.jobs import PATIENCE_S, require, values_of
+from support.workers import attempt, echo
 
 
 def seeded(kind, *args, **kwargs):

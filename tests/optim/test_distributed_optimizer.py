@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from jobs import die, run_script
 from pyc10d import PeerLostError, autograd, rpc
 from pyc10d.optim import SGD, Adam, DistributedOptimizer
 from pyc10d.tensor import Tensor
-from workers import await_no_references, drive
+from support.jobs import die, run_script
+from support.workers import await_no_references, drive
 
 
 def leaf(*values):

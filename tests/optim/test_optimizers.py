@@ -7,9 +7,9 @@ import pickle
 import numpy as np
 import pytest
 
-from jobs import require
 from pyc10d.optim import SGD, Adam
 from pyc10d.tensor import Tensor, cross_entropy, no_grad
+from support.jobs import require
 
 SHAPES = [(3, 2), (), (4,)]
 CASES = [

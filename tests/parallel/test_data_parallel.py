@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import PATIENCE_S, pyc10d_run, run
 from pyc10d.optim import SGD
 from pyc10d.parallel import DataParallel
 from pyc10d.tensor import Tensor, mse_loss
+from support.jobs import PATIENCE_S, pyc10d_run, run
 
 STEPS, PARTS = 4, 2
 
@@ -211,7 +211,7 @@ def test_bad_input():
 
 
 def test_the_digits_example_learns():
-    example = Path(__file__).parents[1] / "examples/parallel_digits.py"
+    example = Path(__file__).parents[2] / "examples/parallel_digits.py"
     command = [*pyc10d_run(2), sys.executable, example]
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
     assert done.returncode == 0, done.stderr

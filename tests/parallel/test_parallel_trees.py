@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import run
 from pyc10d.parallel import average, broadcast
 from pyc10d.tensor import Tensor
-from torch_ranks import use_torch
+from support.jobs import run
+from support.torch_ranks import use_torch
 
 Pair = collections.namedtuple("Pair", "left right")
 

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from jobs import run
 from pyc10d.parallel import DistributedSampler
+from support.jobs import run
 
 
 def shares(count, size, epoch=0, **options):

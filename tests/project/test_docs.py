@@ -14,9 +14,9 @@ import pyc10d.optim
 import pyc10d.parallel
 import pyc10d.rpc
 import pyc10d.tensor
-from jobs import pyc10d_run, require, run_script
+from support.jobs import pyc10d_run, require, run_script
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = [
     pytest.param(source, id=f"{page.name}-{number}")

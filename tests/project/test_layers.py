@@ -4,7 +4,7 @@ import ast
 import re
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 C_LAYERS = ["include", "base", "reduce", "schedule", "transport", "host", "engine", "api"]
 PYTHON_LAYERS = [
     *("_version", "errors", "_timeouts", "_torch", "_pickling", "reduce_op", "futures", "_native"),

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-EXAMPLE = Path(__file__).parents[1] / "examples/train_digits.py"
+EXAMPLE = Path(__file__).parents[2] / "examples/train_digits.py"
 
 pytestmark = pytest.mark.xdist_group("digits")
 

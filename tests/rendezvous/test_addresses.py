@@ -8,9 +8,9 @@ import struct
 import pytest
 
 import pyc10d
-from hosts import Network
-from jobs import require, sums_of_ranks, values_of
 from pyc10d import AuthenticationError, DistNetworkError, DistTimeoutError
+from support.hosts import Network
+from support.jobs import require, sums_of_ranks, values_of
 from test_rendezvous import join_and_sum, own_listeners
 
 FAMILIES = {

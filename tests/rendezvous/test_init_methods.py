@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 import pyc10d
-from hosts import Network
-from jobs import die, free_port, require, spawn, sums_of_ranks, values_of
 from pyc10d import AuthenticationError, DistStoreError, DistTimeoutError, MismatchError
 from pyc10d.store import FileStore, PrefixStore, TCPStore
+from support.hosts import Network
+from support.jobs import die, free_port, require, spawn, sums_of_ranks, values_of
 from test_rendezvous import join_and_sum, own_listeners
 
 

@@ -1,29 +1,15 @@
-import re
-
 import pytest
 
 import pyc10d
-from jobs import mpirun, run_script
 from pyc10d.rendezvous import launcher
-
-REPORT = """
-    import os, numpy, pyc10d
-    pyc10d.init_process_group(timeout=60)
-    total = numpy.array([pyc10d.get_rank() + 1])
-    pyc10d.all_reduce(total)
-    os.write(1, f"<{pyc10d.get_rank()} of {pyc10d.get_world_size()}: {total[0]}>".encode())
-"""
+from support.jobs import mpirun, run_script
+from support.reports import REPORT, reports
 
 
 @pytest.fixture(params=["mpirun", "mpirun.mpich"])
 def program(request):
     """The system's launcher, and MPICH's under the name that Debian gives it beside Open MPI."""
     return request.param
-
-
-def reports(done):
-    assert done.returncode == 0, done.stdout + done.stderr
-    return sorted(re.findall(r"<(\d+ of .*?)>", done.stdout))
 
 
 def test_mpirun_needs_no_arguments(program, tmp_path):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import pyc10d
-from jobs import mpirun, require
-from test_launchers import REPORT, reports
+from support.jobs import mpirun, require
+from support.reports import REPORT, reports
 
 
 @pytest.fixture

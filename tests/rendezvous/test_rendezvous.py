@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import pyc10d
-from jobs import free_port, launch, run, spawn, sum_of_ranks, sums_of_ranks, values_of
 from pyc10d import AuthenticationError, DistNetworkError, DistTimeoutError, MismatchError
+from support.jobs import free_port, launch, run, spawn, sum_of_ranks, sums_of_ranks, values_of
 
 
 def bare(size, port, address="127.0.0.1", **others):

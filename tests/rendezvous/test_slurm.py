@@ -7,13 +7,12 @@ import time
 
 import pytest
 
-from hosts import Network
-from jobs import PATIENCE_S, require, sums_of_ranks, values_of
 from pyc10d.rendezvous import launcher, slurm
-from test_launchers import REPORT, reports
+from support.hosts import Network
+from support.jobs import PATIENCE_S, require, sums_of_ranks, values_of
+from support.reports import REPORT, TORCH_REPORT, reports
+from support.torch_ranks import require_torch
 from test_rendezvous import join_and_sum
-from test_torch_launchers import TORCH_REPORT
-from torch_ranks import require_torch
 
 CONFIGURATION = """
     ClusterName=test

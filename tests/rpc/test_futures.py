@@ -12,9 +12,9 @@ from datetime import timedelta
 
 import pytest
 
-from jobs import PATIENCE_S, require, run_script, spawn, values_of
 from pyc10d import DistTimeoutError, futures
 from pyc10d.futures import Future, collect_all, wait_all
+from support.jobs import PATIENCE_S, require, run_script, spawn, values_of
 
 
 def soon(function, *arguments):

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import (
+from pyc10d import DistTimeoutError, PeerLostError, rpc
+from pyc10d.futures import Future, wait_all
+from support.jobs import (
     die,
     free_port,
     held,
@@ -22,10 +24,8 @@ from jobs import (
     sums_of_ranks,
     values_of,
 )
-from pyc10d import DistTimeoutError, PeerLostError, rpc
-from pyc10d.futures import Future, wait_all
-from samples import assert_same, sample
-from workers import attempt, drive, echo
+from support.samples import assert_same, sample
+from support.workers import attempt, drive, echo
 
 WAYS = {
     "rpc_sync": rpc.rpc_sync,
@@ -204,7 +204,7 @@ def test_a_timeout_can_be_caught_and_the_late_reply_is_harmless(call, transport)
         return rpc.RRef(np.ones(10**6))
 
     def body():
-        from workers import await_no_references
+        from support.workers import await_no_references
 
         with pytest.raises(DistTimeoutError, match=r"'w1'.*0\.1 s"):
             if call is WAYS["remote"]:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from jobs import PATIENCE_S, pyc10d_run, require, run_script
+from support.jobs import PATIENCE_S, pyc10d_run, require, run_script
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def output_of(name, size=3):

@@ -7,9 +7,9 @@ import weakref
 import numpy as np
 import pytest
 
-from jobs import die
 from pyc10d import PeerLostError, rpc
-from workers import await_no_references, drive, echo, reference_counts
+from support.jobs import die
+from support.workers import await_no_references, drive, echo, reference_counts
 
 _kept = []
 _watched = weakref.WeakSet()

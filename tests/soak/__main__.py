@@ -23,10 +23,10 @@ def main():
     tests = sys.path[0] = str(Path(__file__).resolve().parents[1])
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [tests, os.getenv("PYTHONPATH")]))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    import jobs
     from soak import campaign
+    from support import jobs
 
-    jobs._context.set_forkserver_preload(["jobs", "hosts", "soak.member", "soak.plan"])
+    jobs._context.set_forkserver_preload(["support.hosts", "soak.member", "soak.plan"])
     results = campaign.run(itertools.count(options.seed), options.parallel, options.faults)
     print(campaign.table(results))
     print(f"load average {os.getloadavg()[0]:.1f} on {len(os.sched_getaffinity(0))} CPUs")

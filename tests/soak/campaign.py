@@ -7,8 +7,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import hosts
 from soak import plan, trial
+from support import hosts
 
 
 def _report(planned, results):

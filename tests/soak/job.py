@@ -6,8 +6,8 @@ import threading
 import uuid
 from multiprocessing.connection import wait
 
-import jobs
 from soak import member
+from support import jobs
 
 # Starting a process polls all the others, which two threads must not do at once.
 _processes_lock = threading.Lock()

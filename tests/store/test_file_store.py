@@ -11,9 +11,9 @@ from importlib.util import find_spec
 import pytest
 
 import pyc10d
-from jobs import die, require, run_script, spawn, sum_of_ranks, sums_of_ranks, values_of
 from pyc10d import DistStoreError
 from pyc10d.store import FileStore, StoreTimeoutError, file_locks, file_log, limits
+from support.jobs import die, require, run_script, spawn, sum_of_ranks, sums_of_ranks, values_of
 
 
 @pytest.fixture

@@ -14,7 +14,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobs import PATIENCE_S, free_port, require, run_script, spawn, values_of
 from pyc10d import DistStoreError, DistTimeoutError
 from pyc10d.store import (
     FileStore,
@@ -25,6 +24,7 @@ from pyc10d.store import (
     TCPStore,
     limits,
 )
+from support.jobs import PATIENCE_S, free_port, require, run_script, spawn, values_of
 
 BRIEF_S = 0.02
 

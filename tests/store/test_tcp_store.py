@@ -15,13 +15,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pyc10d
-from jobs import PATIENCE_S, die, free_port, require, spawn, sum_of_ranks, sums_of_ranks, values_of
 from pyc10d import AuthenticationError, DistNetworkError, DistStoreError, MismatchError
 from pyc10d._net import keys, wire
 from pyc10d._net.doorway import MAX_UNPROVEN
 from pyc10d.store import StoreTimeoutError, TCPStore, limits, messages
 from pyc10d.store.messages import HEADER, Code, Message
 from pyc10d.store.table import Call, Table
+from support.jobs import (
+    PATIENCE_S,
+    die,
+    free_port,
+    require,
+    spawn,
+    sum_of_ranks,
+    sums_of_ranks,
+    values_of,
+)
 
 HOST = "127.0.0.1"
 

@@ -14,8 +14,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-import jobs
 import pyc10d
+from support import jobs
 
 _KINDS = ("net", "uts", "mnt")
 _UNSHARE = ["unshare", "--net", "--uts", "--mount"]

@@ -3,10 +3,12 @@
 import importlib.util
 from multiprocessing import forkserver
 
-from jobs import require
+from support.jobs import require
 
 _server = forkserver.ForkServer()
-_server.set_forkserver_preload(["jobs", "torch", "torch._dynamo", "torch.distributed.checkpoint"])
+_server.set_forkserver_preload(
+    ["support.jobs", "torch", "torch._dynamo", "torch.distributed.checkpoint"]
+)
 
 
 def require_torch():

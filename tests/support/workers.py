@@ -2,9 +2,9 @@
 
 import time
 
-from jobs import PATIENCE_S, launch, values_of
 from pyc10d import rpc
 from pyc10d.rpc import current
+from support.jobs import PATIENCE_S, launch, values_of
 
 
 def attempt(function, size=2, transport="auto", *, stuck=(), **options):

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import pyc10d
-from jobs import run
 from pyc10d.tensor import Tensor, cross_entropy, define_op, engine, layer_norm, no_grad
+from support.jobs import run
 
 
 def leaf(*values):

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobs import require
 from pyc10d import tensor
 from pyc10d.tensor import Tensor
 from pyc10d.tensor.graph import Node
 from pyc10d.tensor.table import OPS
+from support.jobs import require
 
 M, ROW = (3, 4), (4,)
 MASK = np.arange(12).reshape(M) % 3 == 0
@@ -202,7 +202,7 @@ def test_node_classes_are_generated_and_the_gradient_node_inherits_the_flag():
 
 
 def test_the_manual_lists_the_table():
-    manual = (Path(__file__).parent.parent / "docs/tensor.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/tensor.md").read_text()
     for flag in (True, False):
         names = ", ".join(f"`{name}`" for name, op in OPS.items() if op.is_data_parallel == flag)
         assert f"| {flag} | {names} |" in manual

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from jobs import launch, values_of
-from torch_ranks import use_torch
+from support.jobs import launch, values_of
+from support.torch_ranks import use_torch
 
 
 @pytest.fixture(autouse=True)

@@ -7,21 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from jobs import PATIENCE_S, free_port, mpirun, pyc10d_run, run_script
-from test_launchers import reports
-from torch_ranks import require_torch
+from support.jobs import PATIENCE_S, free_port, mpirun, pyc10d_run, run_script
+from support.reports import TORCH_REPORT, reports
+from support.torch_ranks import require_torch
 
-ROOT = Path(__file__).parents[1]
-
-# It exits with its group open, and the thread that completed the future still alive.
-TORCH_REPORT = """
-import os, sys, torch, torch.distributed as dist
-assert "pyc10d" not in sys.modules
-dist.init_process_group("pyc10d", *sys.argv[1:])
-work = dist.all_reduce(torch.tensor(dist.get_rank() + 1), async_op=True)
-total = work.get_future().then(lambda done: done.value()[0].item()).wait()
-os.write(1, f"<{dist.get_rank()} of {dist.get_world_size()}: {total}>".encode())
-"""
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.distributed.nn.functional as differentiable
 
-from jobs import PATIENCE_S
+from support.jobs import PATIENCE_S
 
 
 def same(actual, expected):

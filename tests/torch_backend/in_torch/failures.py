@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 import pyc10d
 from in_torch.lifetime import start, sums
 from in_torch.training import MANY_BUCKETS, batches, loss_of, network, sharded, train
-from jobs import die
+from support.jobs import die
 
 
 def _backward(model):

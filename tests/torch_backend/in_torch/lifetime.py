@@ -12,8 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 import pyc10d
 from in_torch.calls import each_collective
 from in_torch.training import MANY_BUCKETS, batches, loss_of, network
-from jobs import PATIENCE_S
 from pyc10d.group import world
+from support.jobs import PATIENCE_S
 
 
 def start(backend="pyc10d", init_method="pyc10d://", **options):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyc10d import _torch
-from pyc10d._native import _core
+from pyc10d._native import _core, dlpack
 from pyc10d._native._core import ffi, lib
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -84,7 +84,23 @@ def _foreign_array(tensor: Any) -> Array:
     except (TypeError, BufferError):
         if not hasattr(tensor, "__dlpack__"):
             raise _refusal(tensor) from None
-    return np.from_dlpack(tensor)
+    return dlpack.view_of(tensor)
+
+
+def _array_of(tensor: Any, is_written: bool) -> Array:
+    """Of anything but torch's tensors."""
+    # NumPy 2 imports numpy.ma on first use, and nobody can hold a masked array before that.
+    if isinstance(tensor, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise TypeError(
+            "a masked array would lose its mask; pass array.filled(value), or its data and its "
+            "mask in separate calls, or use the *_object calls, such as broadcast_object_list"
+        )
+    if isinstance(tensor, np.ndarray):
+        return np.asarray(tensor)
+    if hasattr(type(tensor), "_pyc10d_array"):  # a pyc10d.tensor.Tensor, which counts its changes
+        array: Array = tensor._pyc10d_array(is_written)
+        return array
+    return _foreign_array(tensor)
 
 
 def _check_dense(tensor: Any) -> None:
@@ -110,10 +126,19 @@ class Operand:
     A copy, where one is needed, is made by `load` and written back by `store`.
     """
 
-    __slots__ = ("_flips", "_is_written", "element", "is_torch", "needs_copy", "plain", "view")
+    __slots__ = (
+        "_flips",
+        "_is_written",
+        "_source",
+        "element",
+        "is_torch",
+        "needs_copy",
+        "plain",
+        "view",
+    )
 
     def __init__(self, tensor: Any, is_written: bool) -> None:
-        self._is_written, self._flips = is_written, (False, False)
+        self._source, self._is_written, self._flips = tensor, is_written, (False, False)
         self.is_torch = not isinstance(tensor, np.ndarray) and _torch.is_tensor(tensor)
         if self.is_torch:
             _teach_torch_to_the_hot_entries()
@@ -122,7 +147,7 @@ class Operand:
             self.element = _element(_torch.dtype_name(tensor))
             self._flips = (tensor.is_conj(), tensor.is_neg())
         else:
-            view = np.asarray(tensor) if isinstance(tensor, np.ndarray) else _foreign_array(tensor)
+            view = _array_of(tensor, is_written)
             self.element = _element(
                 view.dtype.newbyteorder("=") if not view.dtype.isnative else view.dtype
             )
@@ -169,4 +194,6 @@ class Operand:
         if self.needs_copy and self._is_written:
             _flip_signs(self.plain, *self._flips)
             self.view[...] = self.plain
+        if self._is_written and hasattr(type(self._source), "_pyc10d_array"):
+            self._source._pyc10d_array(True)  # a graph may have saved it while the call ran
         self.plain = self.view

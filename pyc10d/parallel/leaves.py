@@ -46,8 +46,7 @@ class Leaf:
         self._value = source = value
         self._convert: Callable[[Array], Any] | None = None
         if isinstance(value, Tensor):
-            source = value.numpy()
-            if not source.flags.writeable:
+            if not value.numpy().flags.writeable:
                 self._convert = lambda array: Tensor(array, value.requires_grad)
         elif isinstance(value, str | bytes):
             raise TypeError(f"{type(value).__name__} is not an array; use the *_object calls")
@@ -62,7 +61,7 @@ class Leaf:
             self._convert = np.asarray
         if self._convert is not None:
             operand = Operand(operand.view.copy(), True)
-        elif operand.needs_copy:
+        elif operand.needs_copy or isinstance(value, Tensor):  # which counts the change
             operand = Operand(source, True)
         operand.load()
         self._operand, self.element = operand, operand.element
@@ -77,6 +76,4 @@ class Leaf:
         self._operand.store()
         if self._convert is not None:
             return self._convert(self._operand.view)
-        if isinstance(self._value, Tensor):
-            self._value._version.writes += 1
         return self._value

@@ -135,6 +135,15 @@ class Tensor:
         """The array itself. Writes to it are not noticed."""
         return self._array
 
+    def _pyc10d_array(self, is_written: bool) -> Array:
+        """The memory, for a collective or a transfer.
+
+        One that writes to it calls this as it starts, and again as it ends, since a forward pass
+        may have saved the tensor in between.
+        """
+        self._version.writes += is_written
+        return self._array
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
 

@@ -9,7 +9,7 @@ from typing import Any
 from pyc10d.errors import MismatchError
 from pyc10d.group import world
 from pyc10d.group.process_group import ProcessGroup
-from pyc10d.parallel import layout, nests, trees
+from pyc10d.parallel import layout, pytree, trees
 from pyc10d.parallel.reducer import Reducer
 from pyc10d.tensor import Tensor
 
@@ -42,7 +42,7 @@ def _by_path(parameters: Any, bucket_cap_mb: Any, compression: object) -> dict[s
     if isinstance(parameters, Iterator | type({}.values())):
         parameters = list(parameters)
     values: list[Any] = []
-    paths = nests.leaf_paths(nests.flatten(parameters, values), "parameters")
+    paths = pytree.leaf_paths(pytree.flatten(parameters, values), "parameters")
     for path, value in zip(paths, values, strict=True):
         _check_parameter(path, value)
     if not any(value.requires_grad for value in values):
@@ -84,7 +84,7 @@ class DataParallel:
     Every rank of the group makes one. It stays in force until `close()`.
 
     Args:
-        parameters: Tensors in any nest of lists, tuples and dicts, best in the order of their use.
+        parameters: A pytree of tensors, best in the order of their use.
         bucket_cap_mb: Gradients are sent whenever they add up to this many MiB.
         compression: "float16" or "bfloat16" sends wider gradients in that dtype.
     """

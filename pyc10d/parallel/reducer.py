@@ -49,7 +49,7 @@ class Reducer:
             )
             for number, run in enumerate(runs)
         ]
-        self._places = {
+        self._positions = {
             id(parameter): (number, position)
             for number, members in enumerate(self._members)
             for position, parameter in enumerate(members)
@@ -59,7 +59,7 @@ class Reducer:
         self._started = 0
 
     def begin(self, reached: Collection[Tensor]) -> bool:
-        if not all(id(parameter) in self._places for parameter in reached):
+        if not all(id(parameter) in self._positions for parameter in reached):
             raise RuntimeError(
                 "a parameter needs a gradient now, but did not when its DataParallel was made; "
                 "close() that and make a new one"
@@ -85,7 +85,7 @@ class Reducer:
         return True
 
     def take(self, parameter: Tensor, gradient: Array | None) -> None:
-        number, position = self._places[id(parameter)]
+        number, position = self._positions[id(parameter)]
         views, earlier = self._buckets[number].views, parameter.grad
         if gradient is None:
             views[position][...] = 0 if earlier is None else earlier.numpy()

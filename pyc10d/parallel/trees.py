@@ -1,4 +1,4 @@
-"""Collectives on whole nests of arrays."""
+"""Collectives on whole pytrees of arrays."""
 
 import functools
 import weakref
@@ -11,7 +11,7 @@ from pyc10d._native import Array, hot
 from pyc10d.errors import MismatchError
 from pyc10d.group import addressing, world
 from pyc10d.group.process_group import ProcessGroup
-from pyc10d.parallel import buckets, layout, nests
+from pyc10d.parallel import buckets, layout, pytree
 from pyc10d.parallel.layout import Slot
 from pyc10d.parallel.leaves import Leaf, element_of, storage_of
 
@@ -28,7 +28,7 @@ _LEAVES_SHOWN = 12
 _AVERAGED = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 
 
-class _Route(NamedTuple):
+class _Buffers(NamedTuple):
     compare: Callable[[], object]
     buckets: list[buckets.Bucket]
 
@@ -41,7 +41,7 @@ class _GroupState:
         is_one_host = len({peers[member].host for member in core.options.members}) == 1
         is_nearby = is_one_host and core.uses_shared_memory and not core.options.is_crowded
         self.largest_packed = _LARGEST_PACKED_BYTES_NEARBY if is_nearby else _LARGEST_PACKED_BYTES
-        self.routes: dict[tuple[bytes, int | None], _Route] = {}
+        self.buffers: dict[tuple[bytes, int | None], _Buffers] = {}
 
 
 _states: weakref.WeakKeyDictionary[ProcessGroup, _GroupState] = weakref.WeakKeyDictionary()
@@ -71,9 +71,9 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(structure: nests.Structure, slots: tuple[Slot, ...], options: _Options) -> _Plan:
+def _plan(structure: pytree.Structure, slots: tuple[Slot, ...], options: _Options) -> _Plan:
     is_averaged, compression, largest_packed_bytes = options
-    wire, paths = layout.wire_dtype(compression), nests.leaf_paths(structure, "tree")
+    wire, paths = layout.wire_dtype(compression), pytree.leaf_paths(structure, "tree")
     for path, slot in zip(paths, slots, strict=True):
         if is_averaged and slot.element.name not in _AVERAGED:
             raise TypeError(
@@ -81,7 +81,7 @@ def _plan(structure: nests.Structure, slots: tuple[Slot, ...], options: _Options
                 "floats, or leave it out"
             )
     order = sorted(range(len(slots)), key=paths.__getitem__)
-    nodes = sorted(map(str, nests.places(structure, "tree")))
+    nodes = sorted(map(str, pytree.nodes(structure, "tree")))
     label = layout.digest(str((nodes, [str(slots[index]) for index in order], options)))
 
     def is_alone(index: int) -> bool:
@@ -93,36 +93,36 @@ def _plan(structure: nests.Structure, slots: tuple[Slot, ...], options: _Options
     return _Plan(slots, paths, label, wire, packed, list(filter(is_alone, order)))
 
 
-_surveyed_plans: dict[tuple[Any, ...], _Plan] = {}
+_plans_by_signature: dict[tuple[Any, ...], _Plan] = {}
 
 
 def _prepare(tree: object, options: _Options) -> tuple[_Plan, list[Array], dict[int, Leaf]]:
     """The plan, an array for each leaf, and by index the leaves that are not their own array."""
     if options.compression is not None:
         layout.wire_dtype(options.compression)
-    if (survey := hot.survey(tree, np.ndarray)) is not None:
-        text, arrays, odd_indices = survey
+    if (flattened := hot.flatten_pytree(tree, np.ndarray)) is not None:
+        signature, arrays, odd_indices = flattened
     else:
-        text, arrays = b"", []
-        nests.flatten(tree, arrays)
+        signature, arrays = b"", []
+        pytree.flatten(tree, arrays)
         odd_indices = [index for index, value in enumerate(arrays) if not _is_own_array(value)]
     leaves, odd_slots = {}, {}
     for index in odd_indices:
         try:
             leaves[index] = leaf = Leaf(arrays[index], options.is_averaged)
         except (TypeError, ValueError) as error:
-            path = nests.leaf_paths(nests.flatten(tree, []), "tree")[index]
+            path = pytree.leaf_paths(pytree.flatten(tree, []), "tree")[index]
             raise type(error)(f"{path}: {error}") from None
         arrays[index] = leaf.array
         odd_slots[index] = Slot(leaf.element, leaf.array.dtype, leaf.array.shape)
-    key = (text, options, *odd_slots.values())
-    if (plan := _surveyed_plans.get(key)) is None:
+    key = (signature, options, *odd_slots.values())
+    if (plan := _plans_by_signature.get(key)) is None:
         slots = (odd_slots.get(i) or _plain_slot(a.dtype, a.shape) for i, a in enumerate(arrays))
-        plan = _plan(nests.flatten(tree, []), tuple(slots), options)
-        if len(_surveyed_plans) >= _PLANS_KEPT:
-            _surveyed_plans.clear()
-        if text:
-            _surveyed_plans[key] = plan
+        plan = _plan(pytree.flatten(tree, []), tuple(slots), options)
+        if len(_plans_by_signature) >= _PLANS_KEPT:
+            _plans_by_signature.clear()
+        if signature:
+            _plans_by_signature[key] = plan
     return plan, arrays, leaves
 
 
@@ -143,8 +143,8 @@ def _plain_slot(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Slot:
 def _exchange(
     group: ProcessGroup, state: _GroupState, plan: _Plan, arrays: list[Array], root: int | None
 ) -> None:
-    kept, key = state.routes, (plan.label, root)
-    route = kept.pop(key, None) or _Route(
+    kept, key = state.buffers, (plan.label, root)
+    buffers = kept.pop(key, None) or _Buffers(
         buckets.comparison(group, plan.label),
         [
             buckets.Bucket(group, [plan.slots[index] for index in run], plan.label, plan.wire, root)
@@ -153,9 +153,9 @@ def _exchange(
     )
     # Only buckets carry the label, and a broadcast's root hears from nobody.
     if root is not None or not plan.packed:
-        route.compare()
+        buffers.compare()
     is_root = root is not None and root == group.rank()
-    for bucket, run in zip(route.buckets, plan.packed, strict=True):
+    for bucket, run in zip(buffers.buckets, plan.packed, strict=True):
         if is_root or root is None:
             bucket.load(arrays, run)
         bucket.start(async_op=False)
@@ -164,7 +164,7 @@ def _exchange(
             bucket.store(arrays, run)
     for index in plan.alone:
         buckets.exchange_in_place(group, arrays[index], plan.slots[index].element, root)
-    kept[key] = route
+    kept[key] = buffers
     if len(kept) > _LAYOUTS_KEPT:
         del kept[next(iter(kept))]
 
@@ -190,13 +190,13 @@ def _run(group: ProcessGroup, tree: Any, root: int | None, compression: str | No
     for index, leaf in leaves.items():
         arrays[index] = leaf.finish()
     is_in_place = all(leaf.is_in_place for leaf in leaves.values())
-    return tree if is_in_place else nests.rebuild(tree, iter(arrays))
+    return tree if is_in_place else pytree.rebuild(tree, iter(arrays))
 
 
 def average(
     tree: Tree, group: ProcessGroup | None = None, *, compression: str | None = None
 ) -> Tree:
-    """The mean over all ranks of each array and number in a nest of lists, tuples and dicts.
+    """The mean over all ranks of each array and number in a pytree of lists, tuples and dicts.
 
     Writable arrays are updated in place. Immutable ones and numbers come back as new values, in
     new containers. `compression`, "float16" or "bfloat16", sends wider arrays in that dtype.

@@ -7,7 +7,7 @@ import numpy as np
 
 from pyc10d.tensor import fusion
 from pyc10d.tensor.graph import Array, Leaf, Node, Vertex
-from pyc10d.tensor.observers import Audience
+from pyc10d.tensor.observers import PassObservers
 
 # A function for the gradient is called only when all that the earlier seeds allow has run.
 Seed = tuple[Vertex, Array | Callable[[], Array]]
@@ -40,7 +40,10 @@ def _undo_broadcasting(gradient: Array, vertex: Vertex, node: Node) -> Array:
 
 
 def leaf_gradients(
-    seeds: Sequence[Seed], retain_graph: bool, fuses: bool = True, audience: Audience | None = None
+    seeds: Sequence[Seed],
+    retain_graph: bool,
+    fuses: bool = True,
+    observers: PassObservers | None = None,
 ) -> dict[Leaf, Array]:
     """The results may share memory with each other, and may be read-only."""
     uses = _count_uses([vertex for vertex, _ in seeds])
@@ -48,8 +51,8 @@ def leaf_gradients(
     ready: list[Vertex] = []
     ready_leaves: list[Vertex] = []  # go first, so that an observer can send them off early
     found: dict[Leaf, Array] = {}
-    if audience is not None:
-        audience.begin(uses)
+    if observers is not None:
+        observers.begin(uses)
 
     def add(vertex: Vertex, gradient: Array) -> None:
         totals[vertex] = np.asarray(totals[vertex] + gradient) if vertex in totals else gradient
@@ -57,10 +60,10 @@ def leaf_gradients(
         if not awaited[vertex]:
             (ready_leaves if isinstance(vertex, Leaf) else ready).append(vertex)
 
-    unsown = list(reversed(seeds))
-    while ready_leaves or ready or unsown:
+    pending_seeds = list(reversed(seeds))
+    while ready_leaves or ready or pending_seeds:
         if not (ready_leaves or ready):
-            vertex, seed = unsown.pop()
+            vertex, seed = pending_seeds.pop()
             add(vertex, seed() if callable(seed) else seed)
             continue
         vertex = (ready_leaves or ready).pop()
@@ -68,7 +71,7 @@ def leaf_gradients(
         for hook in vertex.hooks:
             gradient = hook(gradient)
         if isinstance(vertex, Leaf):
-            if audience is None or not audience.takes(vertex, gradient):
+            if observers is None or not observers.takes(vertex, gradient):
                 found[vertex] = gradient
             continue
         assert isinstance(vertex, Node)

@@ -49,10 +49,10 @@ def run(chain: list[Node], gradient: Array) -> list[Array]:
     saved = [node.checked_saved() for node in chain]
     for start in range(0, flat.size, BLOCK_ELEMENTS):
         block = slice(start, start + BLOCK_ELEMENTS)
-        pieces = [flat[block]]
+        parts = [flat[block]]
         for node, whole in zip(chain, saved, strict=True):
             cut = {name: _cut(value, block) for name, value in whole.items()}
-            pieces = node.gradients(sum(pieces[1:], pieces[0]), cut)
-        for result, piece in zip(results, pieces, strict=True):
-            result.reshape(-1)[block] = piece
+            parts = node.gradients(sum(parts[1:], parts[0]), cut)
+        for result, part in zip(results, parts, strict=True):
+            result.reshape(-1)[block] = part
     return results

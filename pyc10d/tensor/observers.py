@@ -24,7 +24,7 @@ class Observer(Protocol):
         """Comes in place of `end` if the pass has raised. It must not raise itself."""
 
 
-class Audience:
+class PassObservers:
     """The observers of one pass."""
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pyc10d.tensor import engine
 from pyc10d.tensor.graph import Array, Leaf, Node, Op, Version, Vertex, is_grad_enabled, no_grad
-from pyc10d.tensor.observers import Audience, Observer
+from pyc10d.tensor.observers import Observer, PassObservers
 from pyc10d.tensor.table import OPS
 
 # Guards every `.grad` and list of hooks.
@@ -289,19 +289,19 @@ class Tensor:
                 "pass one, or sum() first"
             )
         seed = np.ones(self.shape, self.dtype) if gradient is None else self._fitting(gradient)
-        audience = Audience()
+        observers = PassObservers()
         try:
             with no_grad():
-                found = engine.leaf_gradients([(vertex, seed)], bool(retain_graph), True, audience)
+                found = engine.leaf_gradients([(vertex, seed)], bool(retain_graph), True, observers)
             with _lock:
                 for leaf, part in found.items():
                     if leaf.grad is None:
                         leaf.grad = Tensor(part.copy())
                     else:
                         leaf.grad.add_(part)
-            audience.end()
+            observers.end()
         finally:
-            audience.abandon_rest()
+            observers.abandon_rest()
 
     # ---- In place ----
 

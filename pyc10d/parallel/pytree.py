@@ -1,4 +1,4 @@
-"""Takes nests of lists, tuples and dicts apart, and puts them together again."""
+"""Takes pytrees of lists, tuples and dicts apart, and puts them together again."""
 
 import contextlib
 import copy
@@ -40,7 +40,7 @@ def flatten(node: Any, leaves: list[Any]) -> Structure:
 
 
 def rebuild(node: Any, leaves: Iterator[Any]) -> Any:
-    """A nest like this one, of other leaves."""
+    """A pytree like this one, of other leaves."""
     if isinstance(node, dict):
         twin = copy.copy(node)  # keeps a subclass and its state, such as a default factory
         for key, child in node.items():
@@ -78,7 +78,7 @@ def _spelling(key: object) -> str:
     )
 
 
-def places(structure: Structure, path: str) -> Iterator[tuple[str, str | None]]:
+def nodes(structure: Structure, path: str) -> Iterator[tuple[str, str | None]]:
     """Each node's path, with its kind or else None for a leaf, in the order of `flatten`."""
     if structure is None:
         yield path, None
@@ -87,8 +87,8 @@ def places(structure: Structure, path: str) -> Iterator[tuple[str, str | None]]:
     yield path, kind
     for index, key in enumerate(keys):
         step = f".{key}" if kind == "tuple" and isinstance(key, str) else f"[{_spelling(key)}]"
-        yield from places(children[index] if children else None, path + step)
+        yield from nodes(children[index] if children else None, path + step)
 
 
 def leaf_paths(structure: Structure, name: str) -> list[str]:
-    return [path for path, kind in places(structure, name) if kind is None]
+    return [path for path, kind in nodes(structure, name) if kind is None]

@@ -1,4 +1,4 @@
-"""average and broadcast on nests of arrays."""
+"""average and broadcast on pytrees of arrays."""
 
 import collections
 import enum

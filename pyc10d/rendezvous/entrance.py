@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from pyc10d import errors
 from pyc10d._net import keys, wire
+from pyc10d._timeouts import backoff
 
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.001, 0.05
 # Rank 0 greets at once, so a listener that is silent for this long is some other program.
 GREETING_S = 10.0
 # Rank 0 gives up first, and says who is missing.
@@ -22,20 +22,17 @@ _Result = TypeVar("_Result")
 
 def keep_trying(attempt: Callable[[], _Result], where: object, deadline: float) -> _Result:
     """Repeats while the attempt raises OSError, since rank 0 may not be there yet."""
-    start, pause_s = time.monotonic(), _FIRST_RETRY_S
-    while True:
+    start, cause = time.monotonic(), ""
+    for _ in backoff(deadline):
         try:
             return attempt()
         except OSError as problem:
-            if time.monotonic() >= deadline:
-                raise errors.DistTimeoutError(
-                    f"timed out after {round(deadline - start, 1):g} s waiting for rank 0 at "
-                    f"{where} ({problem}). Check that it was started, and that no other process "
-                    "took this rank's place.",
-                    [0],
-                ) from None
-        time.sleep(pause_s)
-        pause_s = min(1.3 * pause_s, _LONGEST_RETRY_S)
+            cause = str(problem)
+    raise errors.DistTimeoutError(
+        f"timed out after {round(deadline - start, 1):g} s waiting for rank 0 at {where} "
+        f"({cause}). Check that it was started, and that no other process took this rank's place.",
+        [0],
+    )
 
 
 def _read_greeting(connection: socket.socket, where: object, deadline: float) -> bytes:

@@ -10,6 +10,7 @@ from typing import Any
 
 from pyc10d._net import keys, wire
 from pyc10d._net.wire import Message
+from pyc10d._timeouts import backoff
 from pyc10d.errors import DistError, DistTimeoutError, MismatchError
 from pyc10d.rendezvous import entrance, invitation
 from pyc10d.rendezvous.meeting import Meeting
@@ -18,7 +19,6 @@ from pyc10d.rendezvous.star_host import StarHost
 
 _CARD = struct.Struct("<?16s")  # whether it is rank 0, and a digest of its home
 _INVITATION_BYTES = 4096
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.0001, 0.01
 # Rank 0 is known to be listening, so longer would only delay the news of a firewall.
 _REACH_S = 30.0
 _WHERE = "the address that it sent over MPI"
@@ -29,16 +29,14 @@ _unfinished: list[object] = []
 
 def _wait(request: Any, buffers: object, deadline: float) -> None:
     _unfinished.append(held := (request, buffers))
-    pause_s = _FIRST_PAUSE_S
-    while not request.Test():
-        if time.monotonic() >= deadline:
-            raise DistTimeoutError(
-                "timed out waiting for the other ranks of the MPI communicator; MPI does not say "
-                "which. Check that all of them make this call, or raise the timeout."
-            )
-        time.sleep(pause_s)
-        pause_s = min(1.3 * pause_s, _LONGEST_PAUSE_S)
-    _unfinished[:] = [other for other in _unfinished if other is not held]
+    for _ in backoff(deadline, first_s=0.0001, longest_s=0.01):
+        if request.Test():
+            _unfinished[:] = [other for other in _unfinished if other is not held]
+            return
+    raise DistTimeoutError(
+        "timed out waiting for the other ranks of the MPI communicator; MPI does not say "
+        "which. Check that all of them make this call, or raise the timeout."
+    )
 
 
 def _survey(comm: Any, own: Message, deadline: float) -> tuple[int, bool]:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S, _SIGNAL_CHECK_S = 0.0002, 0.02, 0.1
+from pyc10d._timeouts import SIGNAL_CHECK_S, backoff
 
 
 class Termination:
@@ -42,12 +42,11 @@ class Termination:
         """Returns the workers that were still missing at the deadline."""
         previous = None
         for wave in range(2**62):
-            pause_s = _FIRST_PAUSE_S
-            while (begun := begun_if_idle()) is None and not self.is_over:
-                if time.monotonic() >= deadline:
-                    return [self._rank]
-                time.sleep(pause_s)
-                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+            for _ in backoff(deadline, first_s=0.0002, longest_s=0.02):
+                if (begun := begun_if_idle()) is not None or self.is_over:
+                    break
+            else:
+                return [self._rank]
             if begun is not None:
                 self.hear(self._rank, wave, begun)
                 tell(wave, begun)
@@ -55,7 +54,7 @@ class Termination:
                 while not self.is_over and (missing := self._live - self._waves[wave].keys()):
                     if (left_s := deadline - time.monotonic()) <= 0:
                         return sorted(missing)
-                    self._changed.wait(min(left_s, _SIGNAL_CHECK_S))
+                    self._changed.wait(min(left_s, SIGNAL_CHECK_S))
                 if self.is_over:
                     break
                 heard = self._waves.pop(wave)

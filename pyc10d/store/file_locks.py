@@ -4,11 +4,11 @@ import enum
 import fcntl
 import os
 import struct
-import time
 from collections.abc import Iterator
 
+from pyc10d._timeouts import backoff
+
 _FLOCK = struct.Struct("hhqqi4x")
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.0002, 0.02
 
 
 class Byte(enum.IntEnum):
@@ -39,13 +39,5 @@ def is_alone(descriptor: int) -> bool:
 
 
 def polls(deadline: float) -> Iterator[None]:
-    """Yields at once, and then after growing pauses; for the last time at the deadline.
-
-    A lock that blocks has no deadline, and a write on another host sends no notice.
-    """
-    pause_s = _FIRST_PAUSE_S
-    yield
-    while (left_s := deadline - time.monotonic()) > 0:
-        time.sleep(min(pause_s, left_s))
-        pause_s = min(1.5 * pause_s, _LONGEST_PAUSE_S)
-        yield
+    """A lock that blocks has no deadline, and a write on another host sends no notice."""
+    return backoff(deadline, first_s=0.0002, longest_s=0.02)

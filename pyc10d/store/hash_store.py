@@ -3,7 +3,8 @@
 import threading
 import time
 
-from pyc10d.store import lifetime, limits
+from pyc10d._timeouts import SIGNAL_CHECK_S
+from pyc10d.store import lifetime
 from pyc10d.store.messages import Message
 from pyc10d.store.table import Call, Table
 from pyc10d.store.table_store import TableStore
@@ -28,7 +29,7 @@ class _GuardedTable:
                     return reply
                 if (left_s := deadline - time.monotonic()) <= 0:
                     return self._table.give_up(call)
-                self._changed.wait(min(left_s, limits.SIGNAL_CHECK_S))
+                self._changed.wait(min(left_s, SIGNAL_CHECK_S))
 
 
 class HashStore(TableStore):

@@ -12,8 +12,6 @@ DEFAULT_TIMEOUT_S = 300.0
 # A busy store gets this long past a call's timeout, so that a short timeout is not taken for its
 # failure.
 GRACE_S = 5.0
-# A signal that lands on another thread does not wake the main one, which alone runs the handlers.
-SIGNAL_CHECK_S = 0.1
 
 
 def check_size(what: str, size: int, limit: int) -> None:

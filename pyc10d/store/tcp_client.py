@@ -10,11 +10,11 @@ import time
 from pyc10d import errors
 from pyc10d._net import keys, wire
 from pyc10d._net.places import TcpPlace
+from pyc10d._timeouts import SIGNAL_CHECK_S, backoff
 from pyc10d.store import lifetime, limits, messages
 from pyc10d.store.messages import Code, Message
 
 _READ_BYTES = 1 << 18
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.001, 0.05
 _MAX_IDLE = 8
 _WAITING_CODES = (Code.GET, Code.WAIT, Code.POP, Code.BARRIER)
 
@@ -39,7 +39,7 @@ def _becomes_readable(connection: socket.socket, deadline: float) -> bool:
     poller = select.poll()
     poller.register(connection, select.POLLIN)
     while (left_s := deadline - time.monotonic()) > 0:
-        if poller.poll(1000 * min(left_s, limits.SIGNAL_CHECK_S)):
+        if poller.poll(1000 * min(left_s, SIGNAL_CHECK_S)):
             return True
     return False
 
@@ -131,8 +131,7 @@ class Client:
                 self._discard(connection)
 
     def _connect(self, introduction: Code, deadline: float) -> socket.socket:
-        pause_s = _FIRST_RETRY_S
-        while True:
+        for _ in backoff(deadline):
             try:
                 return self._dial(introduction, deadline)
             except OSError as problem:
@@ -140,8 +139,7 @@ class Client:
                 is_gone = self._server_identity and isinstance(problem, ConnectionRefusedError)
                 if is_gone or time.monotonic() >= deadline:
                     raise
-            time.sleep(pause_s)
-            pause_s = min(1.3 * pause_s, _LONGEST_RETRY_S)
+        raise TimeoutError("timed out")
 
     def _dial(self, introduction: Code, deadline: float) -> socket.socket:
         connection = self._place.connect()

@@ -11,6 +11,7 @@ from collections import OrderedDict, deque
 from collections.abc import Sequence
 
 from pyc10d._net.doorway import Doorway
+from pyc10d._timeouts import SIGNAL_CHECK_S
 from pyc10d.errors import DistStoreError
 from pyc10d.store import lifetime, limits, messages
 from pyc10d.store.messages import Code, Message
@@ -51,7 +52,7 @@ class Server:
     def wait_for_users(self, count: int, deadline: float) -> int:
         """Returns how many have joined, once they are `count` or the deadline has passed."""
         while self._joined < count and (left_s := deadline - time.monotonic()) > 0:
-            self._somebody_joined.wait(min(left_s, limits.SIGNAL_CHECK_S))
+            self._somebody_joined.wait(min(left_s, SIGNAL_CHECK_S))
             self._somebody_joined.clear()
         return self._joined
 

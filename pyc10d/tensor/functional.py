@@ -65,7 +65,7 @@ def cross_entropy(
     input: Tensor, target: Any, *, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:
     """From scores, whose axis 1 is the classes', and the numbers of the right classes."""
-    labels, axis = np.asarray(target), min(1, input.ndim - 1)
+    labels, axis = _as_tensor(target).numpy(), min(1, input.ndim - 1)
     if labels.dtype.kind not in "iu":
         raise TypeError(
             f"the target must hold the classes' numbers as integers, not {labels.dtype}"

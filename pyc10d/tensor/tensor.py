@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyc10d.tensor import engine
+from pyc10d.tensor import engine, numpy_calls
 from pyc10d.tensor.graph import Array, Leaf, Node, Op, Version, Vertex, is_grad_enabled, no_grad
 from pyc10d.tensor.observers import Observer, PassObservers
 from pyc10d.tensor.table import OPS
@@ -23,23 +24,45 @@ def _plain(value: Any) -> Any:
     """Python's numbers stay as they are, so that they do not widen a dtype."""
     if isinstance(value, Tensor):
         return value._array
+    return value if isinstance(value, int | float) else _array_of(value)
+
+
+def _array_of(value: Any) -> Array:
+    """Outside the graph. A list of tensors that need gradients is refused by `__array__`."""
+    if isinstance(value, Tensor):
+        return value._array
+    # NumPy 2 imports numpy.ma on first use, and nobody can hold a masked array before that.
+    if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise TypeError("a Tensor has no mask; pass array.filled(value), or use masked_fill()")
+    return np.asarray(value)
+
+
+def _needs_gradient(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad and is_grad_enabled()
+
+
+def _lost_gradient(action: str) -> TypeError:
+    return TypeError(
+        f"{action} would drop a tensor's gradient. Use the methods of Tensor and the functions of "
+        "pyc10d.tensor, such as stack() for a list. For the values alone, call detach() or numpy() "
+        "first."
+    )
+
+
+def _for_numpy(value: Any, is_written: bool) -> Any:
+    """What NumPy only reads is read-only, so that no write goes uncounted, even to a view."""
     if isinstance(value, list | tuple):
-        _refuse_recorded(value, "a list of tensors", "join them with stack()")
-    return value if isinstance(value, int | float) else np.asarray(value)
+        items = [_for_numpy(each, is_written) for each in value]
+        return items if isinstance(value, list) else tuple(items)
+    if not isinstance(value, Tensor):
+        return value
+    return value._writable() if is_written else _read_only(value._array)
 
 
-def _refuse_recorded(value: Any, what: str, remedy: str) -> None:
-    if isinstance(value, list | tuple):
-        for each in value:
-            _refuse_recorded(each, what, remedy)
-    elif isinstance(value, Tensor) and value.requires_grad and is_grad_enabled():
-        raise TypeError(f"{what} would drop their gradients; {remedy}, or detach() them")
-
-
-def _as_arrays(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_as_arrays, value))
-    return value._array if isinstance(value, Tensor) else value
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _shape(values: tuple[Any, ...]) -> tuple[int, ...]:
@@ -81,10 +104,11 @@ class Tensor:
     """A NumPy array, which is not copied, with torch's methods and reverse-mode gradients."""
 
     __slots__ = ("__weakref__", "_array", "_observer", "_version", "_vertex")
-    __array_ufunc__ = None  # so that `array * tensor` comes here, and is recorded
+    # NumPy's ufuncs refuse a tensor, also as `out`. `array * tensor` comes here, and is recorded.
+    __array_ufunc__ = None
 
     def __init__(self, array: Any, requires_grad: bool = False) -> None:
-        self._array: Array = np.asarray(array)
+        self._array: Array = array if type(array) is np.ndarray else _array_of(array)
         if self._array.dtype.kind not in "biuf":
             raise TypeError(f"a Tensor holds real numbers or bools, not {self._array.dtype}")
         self._version: Version = array._version if isinstance(array, Tensor) else Version()
@@ -145,22 +169,30 @@ class Tensor:
         return self._array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        # Any function may start with np.asarray, and we would never see what it computes.
+        if _needs_gradient(self):
+            raise _lost_gradient("converting to a NumPy array")
         return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """NumPy's functions see the array. Those that compute floats would cut the graph."""
-        result = function(*_as_arrays(args), **{key: _as_arrays(x) for key, x in kwargs.items()})
-        if (
-            isinstance(result, np.ndarray)
-            and result.dtype.kind == "f"
-            and "_like" not in function.__name__
-        ):
-            _refuse_recorded(
-                args, f"numpy.{function.__name__} on tensors", "use pyc10d.tensor's ops"
-            )
-        return result
+        """NumPy's functions see the array. Those that would cut the graph are refused."""
+        arguments = numpy_calls.named_arguments(function, args, kwargs)
+        written = numpy_calls.destinations(function, arguments)
+        unread = numpy_calls.prototype(function)
+        sources = [value for name, value in arguments.items() if name != unread]
+        is_recorded = any(map(_needs_gradient, numpy_calls.flattened(sources)))
+        values = {name: _for_numpy(x, name in written) for name, x in arguments.items()}
+        if is_recorded and not numpy_calls.is_discrete([values[name] for name in written]):
+            raise _lost_gradient(f"numpy.{function.__name__}")
+        positional = list(values.values())[: len(args)]
+        result = function(*positional, **{name: values[name] for name in kwargs})
+        if is_recorded and not numpy_calls.is_discrete(result):
+            raise _lost_gradient(f"numpy.{function.__name__}")
+        return next((arguments[name] for name in written if values[name] is result), result)
 
     def __dlpack__(self, **options: Any) -> Any:
+        if _needs_gradient(self):
+            raise _lost_gradient("exporting through DLPack")
         return self._array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
@@ -168,6 +200,9 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self._array, self.requires_grad)
+
+    def __copy__(self) -> Tensor:
+        return Tensor(self, self.requires_grad)  # the same memory, so the same count of changes
 
     def __repr__(self) -> str:
         origin = (
@@ -238,17 +273,23 @@ class Tensor:
 
     @grad.setter
     def grad(self, gradient: Any) -> None:
-        if isinstance(self._vertex, Leaf):
-            self._vertex.grad = None if gradient is None else Tensor(self._fitting(gradient))
-        elif gradient is not None:
-            raise RuntimeError("only a leaf that requires a gradient has a .grad")
+        if not isinstance(self._vertex, Leaf):
+            if gradient is not None:
+                raise RuntimeError("only a leaf that requires a gradient has a .grad")
+        elif gradient is None:
+            self._vertex.grad = None
+        else:
+            array = self._fitting(gradient)
+            # A backward pass adds in place, which is a change to the tensor that was given.
+            is_shared = isinstance(gradient, Tensor) and array is gradient._array
+            self._vertex.grad = Tensor(gradient if is_shared else array)
 
     def _fitting(self, gradient: Any) -> Array:
         if np.shape(gradient) != self.shape:
             raise ValueError(
                 f"the gradient must have the shape {self.shape}, not {np.shape(gradient)}"
             )
-        return np.asarray(gradient, self.dtype)
+        return np.asarray(_array_of(gradient), self.dtype)
 
     def _recorded(self) -> Vertex:
         if self._vertex is None:
@@ -267,9 +308,8 @@ class Tensor:
         vertex, like = self._recorded(), Tensor(np.broadcast_to(self.dtype.type(0), self.shape))
 
         def on_array(gradient: Array) -> Array:
-            shown = gradient.view()
-            shown.flags.writeable = False  # other tensors' gradients may be the same memory
-            replacement = hook(Tensor(shown))
+            # Other tensors' gradients may be the same memory.
+            replacement = hook(Tensor(_read_only(gradient)))
             return gradient if replacement is None else like._fitting(replacement)
 
         def remove() -> None:

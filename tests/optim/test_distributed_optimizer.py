@@ -39,7 +39,8 @@ def test_steps_equal_local_ones():
             with autograd.context() as context_id:
                 autograd.backward(context_id, [loss_of(*(each.to_here() for each in remote))])
                 there.step(context_id)
-        assert np.allclose([each.to_here().numpy() for each in remote], local, 1e-12, 0)
+        stepped = [each.to_here().numpy() for each in remote]
+        assert np.allclose(stepped, [each.numpy() for each in local], 1e-12, 0)
         del remote[:], there
         await_no_references(0, 1, 2)
 

@@ -66,7 +66,8 @@ def test_numpy_on_either_side_and_without_a_copy():
     total = Tensor(0.0)
     total += (np.array([3.0, 4.0]) * x).sum() + np.ones(2) @ x
     total.backward()
-    assert x.grad.tolist() == [4, 5] and np.asarray(x) is x.numpy() is x.detach().numpy()
+    with no_grad():
+        assert x.grad.tolist() == [4, 5] and np.asarray(x) is x.numpy() is x.detach().numpy()
     copy = pickle.loads(pickle.dumps(x * 2))
     assert copy.is_leaf and copy.requires_grad and copy.tolist() == [2, 4]
 

@@ -94,6 +94,13 @@ void pyc_connection_want(pyc_node *node, pyc_route route, bool is_unix) {
     want(node, route, is_unix);
 }
 
+void pyc_connection_replace(pyc_node *node, pyc_route route) {
+    pyc_connection *claimed = find(node, route);
+    if (claimed)
+        pyc_connection_end(node, claimed);
+    want(node, route, false);
+}
+
 static int take_socket(pyc_connection *connection) {
     int fd = connection->fd;
     connection->fd = -1;
@@ -173,7 +180,8 @@ static void redial_later(pyc_node *node, pyc_connection *connection) {
 static void dial_failed(pyc_node *node, pyc_connection *connection, int error_number) {
     pyc_remote *remote = &node->peers[connection->route.peer];
     remote->dial_errno = error_number;
-    if (error_number != ECONNREFUSED) {
+    if (error_number != ECONNREFUSED ||
+        (connection->route.channel == PYC_CHANNEL_PARCELS && remote->control)) {
         redial_later(node, connection);
         return;
     }
@@ -271,6 +279,10 @@ static void take_request(pyc_node *node, pyc_connection *connection) {
         /* If only the dialer has seen a reset, writing makes this end see it too. */
         if (own && own->state == PYC_ESTABLISHED && route.channel == PYC_CHANNEL_CONTROL)
             pyc_control_send(node, route.peer, &(pyc_message){.kind = PYC_MESSAGE_OPENED});
+        if (own && own->state == PYC_CLAIMED && route.channel == PYC_CHANNEL_PARCELS) {
+            node->peers[route.peer].doubts_parcel_link = true;
+            pyc_health_wake(node, route.group_id);
+        }
         answer = keeps_own ? PYC_CROSSED : PYC_ACCEPTED;
     }
     pyc_handshake_answer(handshake, node->key, answer);

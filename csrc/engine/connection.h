@@ -55,6 +55,8 @@ struct pyc_connection {
 int pyc_connection_claim(pyc_node *node, pyc_route route, bool is_unix);
 /* Starts connecting the route, and leaves it parked. */
 void pyc_connection_want(pyc_node *node, pyc_route route, bool is_unix);
+/* Connects a claimed TCP route again, after a reset. */
+void pyc_connection_replace(pyc_node *node, pyc_route route);
 /* The socket of any parked route of that group and channel to a peer whose rank is not negative. */
 int pyc_connection_claim_any(pyc_node *node, uint64_t group_id, pyc_channel channel,
                              const int32_t *rank_of_peer, int32_t *peer);

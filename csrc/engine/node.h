@@ -22,8 +22,9 @@ typedef struct {
     bool has_surely_gone; /* its own host has said so, and no firewall could have */
     int unanswered_probes;
     bool is_closing;
-    bool was_reset;     /* its control link is being connected again */
-    bool will_announce; /* an end of the control link without PYC_MESSAGE_CLOSING is a death */
+    bool doubts_parcel_link; /* it has dialled for one while the courier has one */
+    bool was_reset;          /* its control link is being connected again */
+    bool will_announce;      /* an end of the control link without PYC_MESSAGE_CLOSING is a death */
 } pyc_remote;
 
 typedef enum { PYC_UNIX_LISTENER, PYC_TCP_LISTENER, PYC_LISTENER_COUNT } pyc_listener;

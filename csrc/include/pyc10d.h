@@ -20,7 +20,7 @@ extern "C" {
 /* cdef: begin */
 
 enum {
-    PYC_PROTOCOL_VERSION = 1,
+    PYC_PROTOCOL_VERSION = 2,
     PYC_KEY_BYTES = 32,
     PYC_ANY_RANK = -1,
     PYC_MAX_RECORDS = 2048,
@@ -374,6 +374,11 @@ enum {
                            */
     PYC_PARCEL_MARKED,    /* a bit that a sender may add */
     PYC_PARCEL_FIRST_KIND = 4,
+    /* A bit that a sender may add: the last part comes even when the others cannot. */
+    PYC_PARCEL_KEEP_LAST = 0x20000000,
+    /* Added beside PYC_PARCEL_TOO_LARGE if the cause was a reset of the TCP connection. That is
+     * made again, and parcels of up to 64 KiB come whole. Each parcel comes once, and in order. */
+    PYC_PARCEL_RESET = 0x40000000,
 };
 
 typedef struct {

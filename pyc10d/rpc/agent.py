@@ -19,8 +19,16 @@ from typing import Any
 from pyc10d import futures
 from pyc10d._native import courier as core
 from pyc10d._native import raise_last_error
-from pyc10d._native.courier import FOREVER_NS, MARKED, REPLIES, REQUESTS, TOO_LARGE, Courier
-from pyc10d.errors import DistError, DistTimeoutError, PeerLostError
+from pyc10d._native.courier import (
+    FOREVER_NS,
+    KEEP_LAST,
+    MARKED,
+    REPLIES,
+    REQUESTS,
+    TOO_LARGE,
+    Courier,
+)
+from pyc10d.errors import DistError, DistNetworkError, DistTimeoutError, PeerLostError
 from pyc10d.rendezvous.join import Job
 from pyc10d.rpc import escort, failures, invocation, wire
 from pyc10d.rpc.failures import Failure, RemoteError
@@ -116,7 +124,7 @@ class Agent:
         if not first:
             return kind, parts, []
         tickets = self.references.share([each._fork_in(self) for each in first], peer)
-        return kind | MARKED, [*parts, pickle.dumps(list(map(tuple, tickets)))], tickets
+        return kind | MARKED | KEEP_LAST, [*parts, pickle.dumps(list(map(tuple, tickets)))], tickets
 
     def _admit(self, peer: int, kind: int, parts: list[Any]) -> list[Any]:
         """Takes the tickets off a marked parcel, and returns their references."""
@@ -125,6 +133,14 @@ class Agent:
         return [self._make_reference(self, ticket) for ticket in tickets]
 
     def _open(self, peer: int, kind: int, parts: list[Any], references: list[Any]) -> Any:
+        if kind & core.RESET:
+            what = "result" if kind & wire.KIND_BITS in (wire.RESULT, wire.FAILURE) else "request"
+            raise DistNetworkError(
+                f"the network reset the connection from {self.name(peer)} to "
+                f"{self.name(self.rank)}, and this call's {what} was lost. The function "
+                f"{'has run' if what == 'result' else 'has not run'}, and further calls will work.",
+                sorted({peer, self.rank}),
+            )
         if kind & TOO_LARGE:
             raise MemoryError(
                 f"{self.name(self.rank)} has no memory for a message from {self.name(peer)}"
@@ -146,7 +162,9 @@ class Agent:
         return value
 
     def _tell(self, peer: int, kind: int, *parts: bytes) -> None:
-        self._courier.send(peer, REPLIES, kind, 0, list(parts), FOREVER_NS)
+        self._courier.send(
+            peer, REPLIES, kind | KEEP_LAST * bool(parts), 0, list(parts), FOREVER_NS
+        )
 
     def _nudge(self) -> None:
         self._courier.send(self.rank, REPLIES, wire.NUDGE, 0, [], 0)
@@ -193,9 +211,11 @@ class Agent:
         return future
 
     def notify(self, peer: int, function: Callable[..., None], *args: object) -> None:
-        """A call with plain arguments and no escort, which is not answered and may be lost."""
+        """A call with plain arguments and no escort, which is not answered."""
         parts = [pickle.dumps((function, args, {}))]
-        self._courier.send(peer, REQUESTS, wire.CALL, 0, parts, _nanoseconds(self.timeout_s))
+        self._courier.send(
+            peer, REQUESTS, wire.CALL | KEEP_LAST, 0, parts, _nanoseconds(self.timeout_s)
+        )
 
     # ---- The pool's threads ----
 
@@ -334,7 +354,9 @@ class Agent:
     def _handle_reply(self, peer: int, kind: int, call_id: int, parts: list[Any]) -> None:
         if call_id and kind != core.LOST:
             self._complete(peer, kind, call_id, parts)
-        elif kind == wire.NUDGE:
+            return
+        kind &= ~KEEP_LAST
+        if kind == wire.NUDGE:
             if self._is_urgent:
                 self._flush()
         elif kind == wire.LEDGER:

@@ -1,7 +1,7 @@
 """What the parcels of RPC hold.
 
 The parts are a pickle and its arrays. A marked parcel has one more: the tickets of the references
-inside, so that they are counted even if the pickle cannot be loaded.
+inside, so that they are counted even if the pickle cannot be loaded, or is lost in a reset.
 """
 
 import pickle
@@ -9,13 +9,13 @@ import threading
 from typing import Any
 
 from pyc10d import _pickling
-from pyc10d._native.courier import FIRST_KIND
+from pyc10d._native.courier import FIRST_KIND, KEEP_LAST
 
-# The two low bits are the courier's.
+# The bits outside KIND_BITS are the core's.
 CALL, CREATE, TASK, RESULT, FAILURE, LEDGER, CREATED, NUDGE, WAVE, BYE = range(
     FIRST_KIND, 11 * FIRST_KIND, FIRST_KIND
 )
-KIND_BITS = -FIRST_KIND
+KIND_BITS = KEEP_LAST - FIRST_KIND
 
 
 class _Scope(threading.local):

@@ -1,9 +1,10 @@
-/* Parcels of every size between all ranks at once, from several threads, and a peer that is lost.
- */
+/* Parcels of every size between all ranks at once, from several threads, a peer that is lost, and
+ * connections that are reset. */
 #include "job.h"
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #define PATIENCE_NS INT64_C(100000000000)
 enum { CALLERS = 3, SERVERS = 2, CALLS = 40, KIND = PYC_PARCEL_FIRST_KIND };
@@ -88,9 +89,75 @@ static void run_rank(const job_rank *self) {
     pyc_courier_free(courier);
 }
 
+/* ---- Resets ---- */
+
+enum { STREAMED = 600, RESET_EVERY = 75, MOST_DESCRIPTORS = 256, LARGE_BYTES = 300000 };
+
+static bool is_connected_tcp(int fd) {
+    struct sockaddr_storage address;
+    return getpeername(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) == 0 &&
+           address.ss_family != AF_UNIX;
+}
+
+static uint64_t bytes_of(uint64_t id) {
+    return id % 5 ? 100 : LARGE_BYTES;
+}
+
+static void check_streamed(pyc_parcel *parcel, uint64_t id) {
+    CHECK(parcel && parcel->id == id);
+    bool is_cut = parcel->kind & PYC_PARCEL_RESET;
+    CHECK(is_cut ? bytes_of(id) == LARGE_BYTES && parcel->kind & PYC_PARCEL_TOO_LARGE
+                 : parcel->parts[0].count == bytes_of(id));
+    CHECK_EQUAL(parcel->part_count, is_cut ? 1 : 2);
+    CHECK(memcmp(parcel->parts[!is_cut].data, &id, sizeof id) == 0);
+    pyc_parcel_free(parcel);
+}
+
+/* Both ranks send, and in turn reset the sockets that are younger than the group's. */
+static void stream_through_resets(const job_rank *self) {
+    static char bytes[LARGE_BYTES];
+    bool is_old[MOST_DESCRIPTORS];
+    job_barrier(self->group);
+    for (int fd = 0; fd < MOST_DESCRIPTORS; fd++)
+        is_old[fd] = is_connected_tcp(fd);
+    job_barrier(self->group);
+    pyc_courier *courier;
+    CHECK_OK(pyc_courier_create(self->node, false, &courier));
+    pyc_parcel *parcel;
+    int resets = 0;
+    for (uint64_t id = 1, taken = 0; id <= STREAMED; id++) {
+        pyc_part parts[] = {{bytes, bytes_of(id)}, {&id, sizeof id}};
+        pyc_parcel sent = {!self->rank, PYC_TRAY_REPLIES, KIND | PYC_PARCEL_KEEP_LAST, 2, id,
+                           parts};
+        CHECK_OK(pyc_courier_send(courier, &sent, PATIENCE_NS, &(bool){0}));
+        bool resets_now = id % (2 * RESET_EVERY) == 40 + RESET_EVERY * (uint64_t)self->rank;
+        for (int fd = 0; resets_now && fd < MOST_DESCRIPTORS; fd++) {
+            if (!is_old[fd] && is_connected_tcp(fd))
+                resets += connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                                  sizeof(struct sockaddr)) == 0;
+        }
+        while (id % 25 == 0 && taken < id) {
+            CHECK_OK(pyc_courier_take(courier, PYC_TRAY_REPLIES, PATIENCE_NS, &parcel));
+            check_streamed(parcel, ++taken);
+        }
+    }
+    CHECK(resets > 0);
+    /* Rank 1 closes once it knows that rank 0 has had everything. */
+    pyc_parcel last = {.peer = 1, .tray = PYC_TRAY_REPLIES, .kind = KIND};
+    if (self->rank == 0)
+        CHECK_OK(pyc_courier_send(courier, &last, PATIENCE_NS, &(bool){0}));
+    CHECK_OK(pyc_courier_take(courier, PYC_TRAY_REPLIES, PATIENCE_NS, &parcel));
+    CHECK(parcel && parcel->kind == (self->rank ? KIND : PYC_PARCEL_LOST));
+    pyc_parcel_free(parcel);
+    pyc_courier_free(courier);
+    job_barrier(self->group);
+}
+
 int main(int argument_count, char **arguments) {
     for (int32_t size = 1; size <= 3; size += 2)
         job_run((job_options){.layout = job_layout_from(argument_count, arguments), .size = size},
                 run_rank);
+    if (job_layout_from(argument_count, arguments) == JOB_TCP)
+        job_run((job_options){.layout = JOB_TCP, .size = 2}, stream_through_resets);
     return 0;
 }

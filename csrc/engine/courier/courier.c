@@ -8,8 +8,6 @@
 
 #include <stdlib.h>
 
-/* Copying this much costs less than waiting for a link. */
-#define SMALL_BYTES (64 * PYC_KIB)
 #define STALL_NS (50 * PYC_MS)
 enum { FEW_PARTS = 8 };
 
@@ -126,8 +124,11 @@ void pyc_courier_watch(pyc_courier *courier, int32_t peer) {
 }
 
 static pyc_parcel_head head_of(const pyc_parcel *parcel) {
-    return (pyc_parcel_head){parcel->tray, parcel->kind, parcel->id, parcel->part_count,
-                             parcel->part_count ? parcel->parts[0].count : 0};
+    return (pyc_parcel_head){.tray = parcel->tray,
+                             .kind = parcel->kind,
+                             .id = parcel->id,
+                             .part_count = parcel->part_count,
+                             .next_bytes = parcel->part_count ? parcel->parts[0].count : 0};
 }
 
 static pyc_status send_to_self(pyc_courier *courier, const pyc_parcel *parcel) {
@@ -160,33 +161,6 @@ static void replace(pyc_courier_route *route, const pyc_unsent *unsent, pyc_unse
         route->last_unsent = successor ? successor : previous;
 }
 
-static pyc_unsent *copy_of(const pyc_unsent *unsent) {
-    size_t bytes = sizeof *unsent + sizeof(struct iovec) + unsent->left_bytes;
-    pyc_unsent *copy = malloc(bytes);
-    if (!copy)
-        return NULL;
-    struct iovec *vector = (struct iovec *)(copy + 1);
-    *vector = (struct iovec){vector + 1, 0};
-    for (size_t i = 0; i < unsent->vector_count; i++) {
-        if (unsent->vectors[i].iov_len)
-            memcpy((char *)vector->iov_base + vector->iov_len, unsent->vectors[i].iov_base,
-                   unsent->vectors[i].iov_len);
-        vector->iov_len += unsent->vectors[i].iov_len;
-    }
-    *copy = (pyc_unsent){.next = unsent->next,
-                         .vectors = vector,
-                         .vector_count = 1,
-                         .left_bytes = unsent->left_bytes,
-                         .owned_bytes = bytes,
-                         .has_begun = unsent->has_begun};
-    return copy;
-}
-
-static void append(pyc_courier_route *route, pyc_unsent *unsent) {
-    *(route->first_unsent ? &route->last_unsent->next : &route->first_unsent) = unsent;
-    route->last_unsent = unsent;
-}
-
 static pyc_status out_of_memory(void) {
     return pyc_fail(PYC_ERROR_SYSTEM,
                     "there is no memory to hold a message until its peer reads it");
@@ -195,17 +169,16 @@ static pyc_status out_of_memory(void) {
 static pyc_status write_out(pyc_courier *courier, pyc_waiter *waiter, pyc_unsent *unsent,
                             bool *was_sent) {
     pyc_courier_route *route = &courier->routes[waiter->peer];
-    bool is_small = unsent->left_bytes <= SMALL_BYTES;
+    bool is_small = unsent->left_bytes <= PYC_SMALL_PARCEL_BYTES;
     if (is_small && route->first_unsent) { /* appending the copy spares a walk along the queue */
-        pyc_unsent *copy = copy_of(unsent);
+        pyc_unsent *copy = pyc_unsent_copy(unsent);
         if (!(*was_sent = copy))
             return out_of_memory();
-        append(route, copy);
-        route->owned_bytes += copy->owned_bytes;
+        pyc_unsent_append(route, copy);
         pyc_courier_write(courier, route);
         return PYC_OK;
     }
-    append(route, unsent);
+    pyc_unsent_append(route, unsent);
     pyc_courier_write(courier, route);
     pyc_status status = PYC_OK;
     waiter->sending = unsent;
@@ -224,7 +197,7 @@ static pyc_status write_out(pyc_courier *courier, pyc_waiter *waiter, pyc_unsent
     if (route->is_lost)
         return status == PYC_OK ? pyc_fail(PYC_ERROR_PEER_LOST, "the peer is lost") : status;
 
-    pyc_unsent *copy = courier->is_closed ? NULL : copy_of(unsent);
+    pyc_unsent *copy = courier->is_closed ? NULL : pyc_unsent_copy(unsent);
     replace(route, unsent, copy);
     pyc_waiter_wake_poller(courier);
     if ((*was_sent = copy)) {
@@ -255,7 +228,7 @@ static pyc_status send(pyc_courier *courier, pyc_waiter *waiter, const pyc_parce
         unsent.left_bytes += parcel->parts[i].count + (i ? sizeof head.next_bytes : 0);
     bool needs_room =
         parcel->tray == PYC_TRAY_REQUESTS && route->owned_bytes >= PYC_UNSENT_MAX_BYTES;
-    if (timeout_ns == 0 && (unsent.left_bytes > SMALL_BYTES || needs_room))
+    if (timeout_ns == 0 && (unsent.left_bytes > PYC_SMALL_PARCEL_BYTES || needs_room))
         return PYC_ERROR_TIMEOUT;
     if (needs_room) {
         waiter->awaits_room = true;
@@ -280,7 +253,11 @@ static pyc_status send(pyc_courier *courier, pyc_waiter *waiter, const pyc_parce
         vectors[unsent.vector_count++] =
             (struct iovec){parcel->parts[i].data, parcel->parts[i].count};
     }
-    pyc_status status = write_out(courier, waiter, &unsent, was_sent);
+    pyc_status status = !route->is_tcp || pyc_resend_keep(route, &head, parcel, &unsent)
+                            ? write_out(courier, waiter, &unsent, was_sent)
+                            : out_of_memory();
+    if (!*was_sent && courier->fork_generation == pyc_fork_generation)
+        pyc_resend_cancel(route, head.sequence);
     if (vectors != few)
         free(vectors);
     return status;
@@ -293,7 +270,8 @@ static pyc_status check(const pyc_courier *courier, const pyc_parcel *parcel) {
                         PYC_MAX_PARCEL_PARTS);
     if (parcel->peer < 0 || parcel->peer >= courier->node->peer_count ||
         (unsigned)parcel->tray >= PYC_TRAY_COUNT || parcel->kind < PYC_PARCEL_FIRST_KIND ||
-        parcel->kind & PYC_PARCEL_TOO_LARGE)
+        parcel->kind & (PYC_PARCEL_TOO_LARGE | PYC_PARCEL_RESET) ||
+        (parcel->kind & PYC_PARCEL_KEEP_LAST && !parcel->part_count))
         return pyc_fail(PYC_ERROR_VALUE, "the parcel's peer, tray or kind is out of range");
     return PYC_OK;
 }

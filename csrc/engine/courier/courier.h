@@ -7,7 +7,13 @@
 #include "engine/node.h"
 #include "transport/link.h"
 
+/* No group has this id. */
+#define PYC_NO_GROUP UINT64_MAX
 #define PYC_MAX_PARCEL_PARTS (1u << 20)
+/* Copying this much costs less than waiting for a link. */
+#define PYC_SMALL_PARCEL_BYTES (64 * PYC_KIB)
+/* The kind of a head that only acknowledges. It is neither numbered nor delivered. */
+#define PYC_PARCEL_ACKNOWLEDGEMENT 0
 /* Past these, requests are left unread, and further requests to that peer wait. */
 #define PYC_REQUESTS_MAX_BYTES (256 * PYC_MIB)
 #define PYC_UNSENT_MAX_BYTES (16 * PYC_MIB)
@@ -16,6 +22,7 @@
 typedef struct {
     uint32_t tray, kind;
     uint64_t id, part_count, next_bytes;
+    uint64_t sequence, acknowledged; /* over TCP; see resend.c */
 } pyc_parcel_head;
 
 typedef struct pyc_arrival {
@@ -50,6 +57,10 @@ typedef struct {
     pyc_arrival *arriving; /* NULL until the head is whole */
     uint64_t part_index, done_bytes;
     bool reads_length;
+
+    bool is_tcp, was_reset;
+    uint64_t sent, received, acknowledged; /* the latest sequence numbers */
+    pyc_unsent *first_kept, *last_kept;    /* until the peer acknowledges them */
 } pyc_courier_route;
 
 /* A thread in the courier. It waits for a parcel in a tray, for a reply, or for room to send. */
@@ -103,7 +114,24 @@ pyc_arrival *pyc_arrival_create(int32_t peer, const pyc_parcel_head *head);
 /* Memory for a part, or NULL. */
 void *pyc_part_allocate(uint64_t bytes);
 void pyc_courier_deliver(pyc_courier *courier, pyc_arrival *arrival);
+/* With what was half read from it, or is queued for it. */
+void pyc_courier_drop_link(pyc_courier *courier, pyc_courier_route *route);
 void pyc_courier_drop_route(pyc_courier *courier, pyc_courier_route *route);
+
+/* What is left of it, in one piece that the courier owns, or NULL. */
+pyc_unsent *pyc_unsent_copy(const pyc_unsent *unsent);
+void pyc_unsent_append(pyc_courier_route *route, pyc_unsent *unsent);
+
+/* ---- With the lock, for TCP routes; resend.c. False means that there is no memory. ---- */
+
+/* Numbers the head, to which `whole` points, and keeps what a reset would have to repeat. */
+bool pyc_resend_keep(pyc_courier_route *route, pyc_parcel_head *head, const pyc_parcel *parcel,
+                     const pyc_unsent *whole);
+/* For one that was not sent after all. */
+void pyc_resend_cancel(pyc_courier_route *route, uint64_t sequence);
+void pyc_resend_release(pyc_courier_route *route, uint64_t acknowledged);
+void pyc_resend_acknowledge(pyc_courier *courier, pyc_courier_route *route);
+bool pyc_resend_reconnect(pyc_courier *courier, pyc_courier_route *route);
 
 /* ---- With the lock; waiters.c ---- */
 

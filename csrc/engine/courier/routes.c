@@ -3,16 +3,15 @@
 #include "engine/connection.h"
 #include "engine/courier/courier.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
-/* No group has this id. */
-#define NO_GROUP UINT64_MAX
 #define RING_BYTES (512 * PYC_KIB)
 #define HUGE_PAGE_BYTES (2 * PYC_MIB)
 /* How long what a peer sent before it went may still be under way. */
 #define GRACE_NS (400 * PYC_MS)
-enum { MOST_VECTORS = 64 };
+enum { MOST_VECTORS = 64, MOST_UNACKNOWLEDGED = 32 };
 
 static bool is_shared(const pyc_courier *courier, int32_t peer) {
     return courier->shares_memory && pyc_node_is_local(courier->node, peer);
@@ -22,6 +21,7 @@ static void list(pyc_courier *courier, int32_t peer) {
     if (!courier->routes[peer].is_wanted)
         courier->wanted[courier->wanted_count++] = peer;
     courier->routes[peer].is_wanted = true;
+    courier->routes[peer].is_tcp = !is_shared(courier, peer);
 }
 
 void pyc_courier_want(pyc_courier *courier, int32_t peer) {
@@ -30,7 +30,7 @@ void pyc_courier_want(pyc_courier *courier, int32_t peer) {
     list(courier, peer);
     pyc_node_lock(courier->node);
     pyc_connection_want_control(courier->node, peer);
-    pyc_connection_want(courier->node, (pyc_route){NO_GROUP, peer, PYC_CHANNEL_PARCELS},
+    pyc_connection_want(courier->node, (pyc_route){PYC_NO_GROUP, peer, PYC_CHANNEL_PARCELS},
                         is_shared(courier, peer));
     courier->routes[peer].gone_ns = courier->node->peers[peer].gone_ns;
     pyc_node_unlock(courier->node);
@@ -46,7 +46,7 @@ static bool read_news(pyc_courier *courier) {
     courier->news_seen = news;
     pyc_node_lock(node);
     int32_t peer;
-    for (int fd; (fd = pyc_connection_claim_any(node, NO_GROUP, PYC_CHANNEL_PARCELS,
+    for (int fd; (fd = pyc_connection_claim_any(node, PYC_NO_GROUP, PYC_CHANNEL_PARCELS,
                                                 courier->any_rank, &peer)) >= 0;) {
         pyc_link *link =
             is_shared(courier, peer) ? pyc_shm_link_open(fd, RING_BYTES) : pyc_tcp_link_open(fd);
@@ -56,8 +56,16 @@ static bool read_news(pyc_courier *courier) {
         else
             courier->routes[peer].link = link;
     }
-    for (int32_t i = 0; i < courier->wanted_count; i++)
-        courier->routes[courier->wanted[i]].gone_ns = node->peers[courier->wanted[i]].gone_ns;
+    for (int32_t i = 0; i < courier->wanted_count; i++) {
+        pyc_courier_route *route = &courier->routes[courier->wanted[i]];
+        pyc_remote *remote = &node->peers[courier->wanted[i]];
+        if (!route->gone_ns && !route->is_lost)
+            route->gone_ns = remote->gone_ns;
+        /* If only the peer has seen a reset, writing makes this end see it too. */
+        if (remote->doubts_parcel_link && route->is_tcp && route->link)
+            pyc_resend_acknowledge(courier, route);
+        remote->doubts_parcel_link = false;
+    }
     pyc_node_unlock(node);
     pyc_waiter_wake_poller(courier);
     return true;
@@ -115,16 +123,31 @@ static void finish_arrival(pyc_courier *courier, pyc_courier_route *route) {
     pyc_arrival *arrival = route->arriving;
     pyc_parcel *parcel = &arrival->parcel;
     route->arriving = NULL;
+    if (route->is_tcp) {
+        pyc_resend_release(route, route->head.acknowledged);
+        if (route->head.sequence <= route->received) { /* a repeat, or only an acknowledgement */
+            pyc_parcel_free(parcel);
+            return;
+        }
+        route->received = route->head.sequence;
+        if (route->received - route->acknowledged >= MOST_UNACKNOWLEDGED)
+            pyc_resend_acknowledge(courier, route);
+    }
     if (parcel->kind & PYC_PARCEL_TOO_LARGE) {
+        pyc_part last = {0};
+        if (parcel->kind & PYC_PARCEL_KEEP_LAST && parcel->part_count)
+            last = parcel->parts[--parcel->part_count];
         while (parcel->part_count)
             free(parcel->parts[--parcel->part_count].data);
+        if (last.data)
+            parcel->parts[parcel->part_count++] = last;
         arrival->bytes = sizeof *arrival;
     }
     route->marked += (parcel->kind & PYC_PARCEL_MARKED) != 0;
     pyc_courier_deliver(courier, arrival);
 }
 
-void pyc_courier_drop_route(pyc_courier *courier, pyc_courier_route *route) {
+void pyc_courier_drop_link(pyc_courier *courier, pyc_courier_route *route) {
     if (route->link)
         route->link->methods->close(route->link);
     for (pyc_unsent *each = route->first_unsent, *next; each; each = next) {
@@ -134,11 +157,27 @@ void pyc_courier_drop_route(pyc_courier *courier, pyc_courier_route *route) {
     }
     if (route->arriving)
         pyc_parcel_free(&route->arriving->parcel);
-    *route = (pyc_courier_route){.is_wanted = route->is_wanted, .is_lost = true};
+    route->link = NULL;
+    route->first_unsent = NULL;
+    route->arriving = NULL;
+    route->owned_bytes = route->done_bytes = 0;
+    route->cannot_send = route->is_held = route->was_reset = false;
     for (pyc_waiter *each = courier->waiters; each; each = each->next) {
         if (each->peer == route - courier->routes)
             pyc_waiter_wake(courier, each);
     }
+}
+
+void pyc_courier_drop_route(pyc_courier *courier, pyc_courier_route *route) {
+    pyc_courier_drop_link(courier, route);
+    pyc_resend_release(route, UINT64_MAX);
+    route->is_lost = true;
+    route->gone_ns = 0;
+}
+
+/* Only one call on a socket sees its error, and EPIPE follows an orderly close. */
+static void note_reset(pyc_courier_route *route, ssize_t moved) {
+    route->was_reset |= moved < 0 && route->is_tcp && errno && errno != EPIPE;
 }
 
 static void lose(pyc_courier *courier, pyc_courier_route *route) {
@@ -159,7 +198,9 @@ static reading read_into(pyc_courier_route *route, char *place, uint64_t bytes) 
     uint64_t left = bytes - route->done_bytes;
     struct iovec vector = {place ? place + route->done_bytes : skipped,
                            place ? left : PYC_MIN(left, sizeof skipped)};
+    errno = 0;
     ssize_t moved = left ? route->link->methods->receive(route->link, &vector, 1) : 0;
+    note_reset(route, moved);
     if (moved < 0)
         return BROKEN;
     if ((route->done_bytes += (uint64_t)moved) < bytes)
@@ -172,7 +213,9 @@ static void begin_part(pyc_courier_route *route) {
     pyc_arrival *arrival = route->arriving;
     pyc_part *part = &arrival->parts[route->part_index];
     part->count = route->head.next_bytes;
-    if (!(arrival->parcel.kind & PYC_PARCEL_TOO_LARGE) &&
+    bool is_kept = arrival->parcel.kind & PYC_PARCEL_KEEP_LAST &&
+                   route->part_index + 1 == route->head.part_count;
+    if ((is_kept || !(arrival->parcel.kind & PYC_PARCEL_TOO_LARGE)) &&
         (part->data = pyc_part_allocate(part->count)))
         arrival->bytes += part->count;
     else
@@ -185,10 +228,13 @@ static reading read_head(pyc_courier *courier, pyc_courier_route *route) {
     reading result = route->is_held ? ALL : read_into(route, (char *)head, sizeof *head);
     if (result != ALL)
         return result;
-    if (head->tray >= PYC_TRAY_COUNT || head->kind < PYC_PARCEL_FIRST_KIND ||
+    bool only_acknowledges =
+        route->is_tcp && head->kind == PYC_PARCEL_ACKNOWLEDGEMENT && !head->sequence;
+    if (head->tray >= PYC_TRAY_COUNT ||
+        (head->kind < PYC_PARCEL_FIRST_KIND && !only_acknowledges) ||
         head->part_count > PYC_MAX_PARCEL_PARTS)
         return BROKEN;
-    route->is_held = head->tray == PYC_TRAY_REQUESTS && !route->gone_ns &&
+    route->is_held = head->tray == PYC_TRAY_REQUESTS && !route->gone_ns && !route->cannot_send &&
                      courier->trays[PYC_TRAY_REQUESTS].bytes >= PYC_REQUESTS_MAX_BYTES;
     if (route->is_held)
         return NOTHING;
@@ -227,6 +273,35 @@ static reading read_some(pyc_courier *courier, pyc_courier_route *route) {
 
 /* ---- Departures ---- */
 
+pyc_unsent *pyc_unsent_copy(const pyc_unsent *unsent) {
+    size_t bytes = sizeof *unsent + sizeof(struct iovec) + unsent->left_bytes;
+    pyc_unsent *copy = malloc(bytes);
+    if (!copy)
+        return NULL;
+    struct iovec *vector = (struct iovec *)(copy + 1);
+    *vector = (struct iovec){vector + 1, 0};
+    for (size_t i = 0; i < unsent->vector_count; i++) {
+        if (unsent->vectors[i].iov_len)
+            memcpy((char *)vector->iov_base + vector->iov_len, unsent->vectors[i].iov_base,
+                   unsent->vectors[i].iov_len);
+        vector->iov_len += unsent->vectors[i].iov_len;
+    }
+    *copy = (pyc_unsent){.next = unsent->next,
+                         .vectors = vector,
+                         .vector_count = 1,
+                         .left_bytes = unsent->left_bytes,
+                         .owned_bytes = bytes,
+                         .has_begun = unsent->has_begun};
+    return copy;
+}
+
+void pyc_unsent_append(pyc_courier_route *route, pyc_unsent *unsent) {
+    unsent->next = NULL;
+    route->owned_bytes += unsent->owned_bytes;
+    *(route->first_unsent ? &route->last_unsent->next : &route->first_unsent) = unsent;
+    route->last_unsent = unsent;
+}
+
 static void advance(pyc_unsent *unsent, size_t bytes) {
     unsent->has_begun = true;
     unsent->left_bytes -= bytes;
@@ -247,6 +322,7 @@ bool pyc_courier_write(pyc_courier *courier, pyc_courier_route *route) {
     pyc_unsent *unsent = route->first_unsent;
     ssize_t moved = route->link->methods->send(route->link, unsent->vectors,
                                                (int)PYC_MIN(unsent->vector_count, MOST_VECTORS));
+    note_reset(route, moved);
     route->cannot_send = moved < 0; /* what it sent before is still to be read */
     if (moved == PYC_LINK_FAILED)
         lose(courier, route);
@@ -292,7 +368,9 @@ bool pyc_courier_pump(pyc_courier *courier, bool *is_midway) {
             route->gone_ns = pyc_now_ns();
         else if (route->gone_ns && has_ended_in_silence(route))
             result = BROKEN;
-        if (result == BROKEN)
+        /* The control link tells a death from a reset by the network. */
+        if (result == BROKEN &&
+            (!route->was_reset || route->gone_ns || !pyc_resend_reconnect(courier, route)))
             lose(courier, route);
         has_moved |= has_written || result != NOTHING;
         *is_midway |= result == SOME || (has_written && route->first_unsent);

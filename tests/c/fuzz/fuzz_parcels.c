@@ -95,9 +95,10 @@ static bool read_plainly(scripted_link *self, const pyc_parcel *parcel) {
         head.kind < PYC_PARCEL_FIRST_KIND || head.part_count > PYC_MAX_PARCEL_PARTS)
         return false;
     bool has_parts = !(head.kind & PYC_PARCEL_TOO_LARGE);
+    bool keeps_last = head.kind & PYC_PARCEL_KEEP_LAST && head.part_count;
     if (parcel) {
         CHECK(parcel->tray == head.tray && parcel->kind == head.kind && parcel->id == head.id);
-        CHECK_EQUAL(parcel->part_count, has_parts ? head.part_count : 0);
+        CHECK_EQUAL(parcel->part_count, has_parts ? head.part_count : keeps_last);
     }
     for (uint64_t i = 0, bytes = head.next_bytes; i < head.part_count; i++) {
         const uint8_t *part;

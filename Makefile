@@ -13,6 +13,7 @@ CLANG ?= $(firstword $(shell command -v clang) $(wildcard /usr/bin/clang-[0-9]*)
 VENV := .venv
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST = $(BIN)/python -m pytest -n $(TEST_WORKERS)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 EXTENSION := pyc10d/_native/_core.abi3.so
@@ -30,13 +31,15 @@ endif
 .DELETE_ON_ERROR:
 # Two pips must not work on one environment at once. The compilers run in parallel regardless.
 .NOTPARALLEL:
-.PHONY: help venv build demo test test-python test-c mpirun lint docs
+.PHONY: help venv build demo test test-python test-c test-all test-rest test-cffi mpirun lint docs
 .PHONY: check-sanitizers check-deep check-cross cross-tools clean
 .PHONY: check-threads check-fuzz fuzz-tools check-soak check-longevity check-slow
 
 help:
 	@echo "make demo              train a digit classifier on two ranks"
-	@echo "make test              run the Python and C tests (also: test-python, test-c)"
+	@echo "make test              run the quick tests of every area (also: test-python, test-c)"
+	@echo "make test-all          run those, and test-rest: torch, MPI, root, installs, slow tests"
+	@echo "make test-cffi         run the quick tests of collectives and transfers through cffi alone"
 	@echo "make build             build the package into $(VENV)"
 	@echo "make lint              check style and types"
 	@echo "make docs              build the manual and the API reference into build/site"
@@ -72,10 +75,21 @@ $(EXTENSION): $(EXTENSION_SOURCES) setup.py pyproject.toml $(VENV)/pyvenv.cfg
 demo: build $(VENV)/requirements-examples.txt
 	$(BIN)/pyc10d run -n 2 examples/train_digits.py
 
-test: test-python test-c
+# Python last, since its summary says what was left out.
+test: test-c test-python
 
-test-python: build $(VENV)/requirements-test.txt mpirun
-	$(BIN)/python -m pytest -n $(TEST_WORKERS)
+test-all: test test-rest
+
+test-python: build $(VENV)/requirements-test.txt
+	$(PYTEST) --tier quick
+
+test-rest: build $(VENV)/requirements-test.txt mpirun
+	$(PYTEST) --tier rest
+
+CFFI_TESTS := all_reduce arguments array_kinds arrays background_work broadcast_and_barrier \
+              collectives custom_ops mismatches objects point_to_point
+test-cffi: build $(VENV)/requirements-test.txt
+	PYC10D_BINDING=cffi $(PYTEST) --tier quick $(CFFI_TESTS:%=tests/group/test_%.py)
 
 mpirun: venv
 	@command -v mpirun > /dev/null || \
@@ -98,7 +112,7 @@ check-sanitizers: $(VENV)/requirements-test.txt
 check-deep: check-slow check-cross check-threads check-fuzz check-soak check-longevity
 
 check-slow: build $(VENV)/requirements-test.txt
-	$(BIN)/python -m pytest -n $(TEST_WORKERS) -m deep
+	$(PYTEST) -m deep
 	$(call c_tests,c,,--label-regex deep)
 
 check-threads: $(VENV)/requirements-test.txt

@@ -43,7 +43,9 @@ class Torchs:
         return torch.tensor(np.array(values, np.float64), requires_grad=True)
 
 
-@pytest.fixture(params=[Ours, Torchs], ids=["numpy", "torch"])
+@pytest.fixture(
+    params=[Ours, pytest.param(Torchs, marks=pytest.mark.torch)], ids=["numpy", "torch"]
+)
 def kind(request, monkeypatch):
     if request.param is Torchs:
         use_torch(monkeypatch)
@@ -410,6 +412,7 @@ def test_a_result_is_recorded_whichever_thread_sends_it(kind):
     assert drive(run) == [6.0]
 
 
+@pytest.mark.torch
 def test_torchs_grad_mode_does_not_outlast_a_call(monkeypatch):
     use_torch(monkeypatch)
 
@@ -510,6 +513,7 @@ def test_bad_arguments(kind):
         pass
 
 
+@pytest.mark.torch
 def test_torch_tensor_changed_after_it_was_sent_and_sparse_gradients(monkeypatch):
     use_torch(monkeypatch)
 

@@ -57,6 +57,7 @@ def everything(tmp_path_factory):
 
 
 @pytest.mark.xdist_group("bench")
+@pytest.mark.slow
 def test_every_collective(everything):
     folder, output, run = everything
     assert output.startswith("3 ranks on 1 host")
@@ -80,6 +81,7 @@ def test_every_collective(everything):
 
 
 @pytest.mark.xdist_group("bench")
+@pytest.mark.slow
 def test_a_saved_run_is_shown_and_drawn(everything, tmp_path, capsys):
     needs("matplotlib")
     folder, output, run = everything
@@ -94,6 +96,7 @@ def test_a_saved_run_is_shown_and_drawn(everything, tmp_path, capsys):
 
 
 @pytest.mark.xdist_group("bench")
+@pytest.mark.slow
 def test_a_damaged_file_is_refused(everything, tmp_path, capsys):
     *_, run = everything
     for text, words in [
@@ -117,6 +120,7 @@ def test_transports_and_algorithms_take_turns_under_a_launcher(tmp_path):
     assert output.count("scatter without pyc10d tcp ring") == 1
 
 
+@pytest.mark.mpi
 def test_beside_mpi(tmp_path):
     needs("mpi4py")
     require(shutil.which("mpirun"), "mpirun is not installed")
@@ -127,6 +131,7 @@ def test_beside_mpi(tmp_path):
     assert {r["collective"] for r in run["results"] if r["library"] == "mpi"} == set(COLLECTIVES)
 
 
+@pytest.mark.torch
 def test_beside_gloo(tmp_path):
     needs("torch")
     _, run = saved(tmp_path, "--compare gloo --collective all --sizes 1K --dtype bfloat16")
@@ -164,7 +169,7 @@ def test_a_wrong_result_stops_every_rank():
         (pyc10d_run, "--colour red", "unrecognized arguments"),
         (pyc10d_run, "--algorithm rong", "--algorithm rong fits no"),
         (pyc10d_run, "--compare mpi", "MPI cannot start under pyc10d run"),
-        (mpirun, "--csv missing/run.csv", "cannot write --csv"),
+        pytest.param(mpirun, "--csv missing/run.csv", "cannot write --csv", marks=pytest.mark.mpi),
     ],
 )
 def test_under_a_launcher_a_refusal_comes_once(tmp_path, launcher, words, message):

@@ -41,6 +41,7 @@ def test_starts_its_own_ranks():
     assert re.search(r" 1 +\S+ +\S+ +[\d,-]+ +(avx2|avx512|neon|baseline)\n", output)
 
 
+@pytest.mark.mpi
 def test_under_mpirun():
     assert re.search(r"launcher: .*MPI.*, 2 ranks", report(prefix=mpirun(2)))
 

@@ -67,6 +67,7 @@ def run_example(*words):
 @pytest.mark.parametrize(
     ("losses", "survivors"), [(["0:100", "2:recovery"], [1, 3]), (["1:799"], [0, 2])]
 )
+@pytest.mark.slow
 def test_the_example_finishes_with_equal_weights(losses, survivors):
     launcher = [*pyc10d_run(len(losses) + len(survivors)), "--keep-going"]
     done = run_example(*launcher, EXAMPLE, *(f"--lose={loss}" for loss in losses))

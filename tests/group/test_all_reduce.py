@@ -42,7 +42,7 @@ def test_every_dtype_and_op_equals_numpy(size, transport):
     run(body, size, transport)
 
 
-@pytest.mark.parametrize("size", [2, 3, 5])
+@pytest.mark.parametrize("size", [2, 3, pytest.param(5, marks=pytest.mark.slow)])
 def test_ordered_has_the_bits_of_numpys_left_fold(size, transport):
     def body(rank, size):
         for dtype in REALS + COMPLEXES:
@@ -62,7 +62,7 @@ def test_ordered_has_the_bits_of_numpys_left_fold(size, transport):
     run(body, size, transport)
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 5, 8])
+@pytest.mark.parametrize("size", [1, 2, 3, 5, pytest.param(8, marks=pytest.mark.slow)])
 def test_any_count(size, transport):
     def body(rank, size):
         near_powers = [
@@ -147,6 +147,7 @@ def test_premul_sum_scales_each_input_once(size, transport):
 
 
 @pytest.mark.parametrize("transport", ["shm", pytest.param("tcp", marks=pytest.mark.deep)])
+@pytest.mark.slow
 def test_more_than_two_billion_elements(transport):
     def body(rank, size):
         array = np.zeros(2**31 + 11, np.uint8)

@@ -8,7 +8,7 @@ from support.jobs import run
 from support.samples import BROADCAST_ALGORITHMS, DTYPES, assert_same, sample
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 5])
+@pytest.mark.parametrize("size", [1, 2, 3, pytest.param(5, marks=pytest.mark.slow)])
 def test_broadcast_from_every_root(size, transport):
     def body(rank, size):
         for count in (0, 1, 63, 4096, 4097, 70_001, 2**18, 2**18 + 1, 3_000_001):

@@ -8,7 +8,7 @@ from pyc10d import MismatchError, ReduceOp
 from support.jobs import attempt, run
 from support.samples import BFLOAT16, DTYPES, assert_same, exact_sample, left_fold, ops_of, sample
 
-SIZES = [1, 2, 3, 5]
+SIZES = [1, 2, 3, pytest.param(5, marks=pytest.mark.slow)]
 COUNTS = [0, 1, 7, 3001, 300_001]
 
 

@@ -8,6 +8,8 @@ from pyc10d import PeerLostError
 from support.hosts import Network
 from support.jobs import die
 
+pytestmark = pytest.mark.namespaces
+
 LAYOUTS = {"blocks": [0, 0, 1, 1], "round-robin": [0, 1, 2, 0, 1], "unequal": [1, 0, 0, 0]}
 COUNTS = (1, 13, 300_001)
 MIB = 1 << 20

@@ -123,7 +123,9 @@ def outcome(rank, size, kinds, seed, async_op):
 
 
 @pytest.mark.parametrize("size", [1, 3])
-@pytest.mark.parametrize("make_kinds", [numpy_kinds, torch_kinds])
+@pytest.mark.parametrize(
+    "make_kinds", [numpy_kinds, pytest.param(torch_kinds, marks=pytest.mark.torch)]
+)
 def test_both_paths_give_the_same_results_and_errors(make_kinds, size, monkeypatch):
     if make_kinds is torch_kinds:
         use_torch(monkeypatch)

@@ -21,7 +21,9 @@ def test_send_and_recv_keep_their_order(transport):
     run(body, 2, transport)
 
 
-@pytest.mark.parametrize(("count", "messages"), [(1, 20_000), (20_000, 50)])
+@pytest.mark.parametrize(
+    ("count", "messages"), [(1, 500), pytest.param(1, 20_000, marks=pytest.mark.slow), (20_000, 50)]
+)
 def test_tags_are_matched_in_any_order(count, messages, transport):
     def body(rank, size):
         works = [pyc10d.isend(np.full(count, tag), 1 - rank, tag=tag) for tag in range(messages)]

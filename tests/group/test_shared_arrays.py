@@ -59,7 +59,7 @@ def check_collectives(rank, size, count, room):
     assert np.array_equal(x, values(rank, size * count))
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 5])
+@pytest.mark.parametrize("size", [1, 2, 3, pytest.param(5, marks=pytest.mark.slow)])
 def test_collectives_on_views_at_different_offsets(size, transport):
     def body(rank, size):
         shared = pyc10d.shared_empty(size * max(COUNTS) + 3 * rank)
@@ -70,6 +70,7 @@ def test_collectives_on_views_at_different_offsets(size, transport):
     run(body, size, transport)
 
 
+@pytest.mark.slow
 def test_outputs_too_large_for_the_cache():
     def body(rank, size):
         count = 2**20 + 3

@@ -106,6 +106,7 @@ def test_errors_and_subgroups_use_the_new_ranks(transport):
     assert survivors_of(attempt(body, 4, transport, stuck=[0]), 0, 3) == [[0, 1]] * 2
 
 
+@pytest.mark.slow
 def test_a_survivor_that_is_busy_is_waited_for(transport):
     def body(rank, size):
         if rank == 0:

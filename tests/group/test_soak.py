@@ -24,6 +24,7 @@ from support.jobs import (
 )
 
 
+@pytest.mark.namespaces
 def test_a_few_faults_of_each_kind():
     require(shutil.which("nft") and shutil.which("ss"), "nftables or iproute2 is not installed")
 

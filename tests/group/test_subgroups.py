@@ -136,6 +136,7 @@ def test_destroyed_groups_leave_nothing_behind(transport):
     values_of(launch(body, 2))
 
 
+@pytest.mark.slow
 def test_thirty_two_ranks(transport):
     def body(rank, size):
         x = np.full(10**5, rank)

@@ -9,6 +9,8 @@ import pyc10d
 from pyc10d import _pickling
 from support.jobs import pyc10d_run, require, run_script
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.fixture(autouse=True)
 def needs_torch():

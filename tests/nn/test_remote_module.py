@@ -130,6 +130,7 @@ def check_inside_ddp(torch, nn, rank, folder):
     torch.distributed.destroy_process_group()
 
 
+@pytest.mark.torch
 def test_remote_modules_and_torchs_optimizers(tmp_path, monkeypatch):
     require(importlib.util.find_spec("torch"), "torch is not installed")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

@@ -42,6 +42,7 @@ def descend(optimizer, parameters, steps):
 
 
 @pytest.mark.parametrize("kind", [SGD, Adam])
+@pytest.mark.torch
 def test_the_arguments_are_torchs(torch, kind):
     ours, theirs = (
         [(p.name, p.kind, p.default) for p in inspect.signature(each).parameters.values()]
@@ -52,6 +53,7 @@ def test_the_arguments_are_torchs(torch, kind):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-5)])
 @pytest.mark.parametrize(("kind", "options"), CASES)
+@pytest.mark.torch
 def test_every_step_is_torchs(torch, kind, options, dtype, tolerance):
     ours, random = leaves(dtype=dtype), np.random.default_rng(1)
     theirs = [torch.tensor(each.numpy(), requires_grad=True) for each in ours]

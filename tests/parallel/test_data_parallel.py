@@ -210,6 +210,7 @@ def test_bad_input():
     run(job, 1)
 
 
+@pytest.mark.slow
 def test_the_digits_example_learns():
     example = Path(__file__).parents[2] / "examples/parallel_digits.py"
     command = [*pyc10d_run(2), sys.executable, example]

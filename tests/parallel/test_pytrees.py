@@ -201,6 +201,7 @@ def test_bad_input_is_refused_and_the_group_goes_on():
     run(job, 2)
 
 
+@pytest.mark.torch
 def test_torch_tensors_pair_with_numpy_arrays(monkeypatch):
     use_torch(monkeypatch)
 

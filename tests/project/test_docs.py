@@ -18,8 +18,15 @@ from support.jobs import pyc10d_run, require, run_script
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def marks_of(source, number):
+    """Each block is a job of its own, so the quick tier has only the first of each page."""
+    return [pytest.mark.torch] * ("import torch" in source) + [pytest.mark.slow] * (number > 0)
+
+
 EXAMPLES = [
-    pytest.param(source, id=f"{page.name}-{number}")
+    pytest.param(source, id=f"{page.name}-{number}", marks=marks_of(source, number))
     for page in PAGES
     for number, source in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
 ]
@@ -77,7 +84,13 @@ def is_ours(member):
     return inspect.isroutine(function) and module_name.startswith("pyc10d")
 
 
-@pytest.mark.parametrize("module_name", REFERENCE_MODULES)
+@pytest.mark.parametrize(
+    "module_name",
+    [
+        pytest.param(name, marks=[pytest.mark.torch] * (name == "pyc10d.nn"))
+        for name in REFERENCE_MODULES
+    ],
+)
 def test_every_public_name_has_a_docstring(module_name):
     if module_name == "pyc10d.nn":
         require(importlib.util.find_spec("torch"), "torch is not installed")

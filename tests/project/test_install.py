@@ -55,7 +55,7 @@ cp "$output" "$known.$$"
 mv "$known.$$" "$known"
 """
 
-pytestmark = pytest.mark.xdist_group("install")
+pytestmark = [pytest.mark.installs, pytest.mark.xdist_group("install")]
 
 
 def run(*command, cwd):

@@ -10,7 +10,7 @@ import pytest
 
 EXAMPLE = Path(__file__).parents[2] / "examples/train_digits.py"
 
-pytestmark = pytest.mark.xdist_group("digits")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("digits")]
 
 
 def train(ranks, *arguments):

@@ -13,6 +13,8 @@ from support.hosts import Network
 from support.jobs import require, sums_of_ranks, values_of
 from test_rendezvous import join_and_sum, own_listeners
 
+pytestmark = pytest.mark.namespaces
+
 FAMILIES = {
     "IPv4": {"ipv4": True, "ipv6": False},
     "IPv6": {"ipv4": False, "ipv6": True},

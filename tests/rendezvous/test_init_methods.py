@@ -198,6 +198,8 @@ def test_our_own_stores_across_hosts(network, tmp_path, kind):
     assert values_of(network.launch(body, [0, 1, 0])) == sums_of_ranks(3)
 
 
+@pytest.mark.torch
+@pytest.mark.namespaces
 def test_beside_torch(tmp_path):
     """On a host of its own, since torch's stores listen on every address."""
     require(importlib.util.find_spec("torch"), "torch is not installed")

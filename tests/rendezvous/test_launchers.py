@@ -12,12 +12,14 @@ def program(request):
     return request.param
 
 
+@pytest.mark.mpi
 def test_mpirun_needs_no_arguments(program, tmp_path):
     assert reports(run_script(tmp_path, REPORT, mpirun(4, program))) == [
         f"{r} of 4: 10" for r in range(4)
     ]
 
 
+@pytest.mark.mpi
 def test_mpirun_through_a_wrapper_script(program, tmp_path):
     wrapper = ["sh", "-c", '"$@"; exit $?', "sh"]
     assert reports(run_script(tmp_path, REPORT, mpirun(2, program) + wrapper)) == [
@@ -27,6 +29,7 @@ def test_mpirun_through_a_wrapper_script(program, tmp_path):
 
 
 @pytest.mark.parametrize("first", ["mpi4py", "pyc10d"])
+@pytest.mark.mpi
 def test_the_program_may_use_mpi4py_too(first, tmp_path):
     uses_mpi = "\n    from mpi4py import MPI\n    assert MPI.COMM_WORLD.allreduce(1) == 2\n"
     program = uses_mpi + REPORT if first == "mpi4py" else REPORT + uses_mpi
@@ -34,6 +37,7 @@ def test_the_program_may_use_mpi4py_too(first, tmp_path):
 
 
 @pytest.mark.parametrize("start", ["pass", "pyc10d.init_process_group()"])
+@pytest.mark.mpi
 def test_a_rank_that_raises_ends_the_job(start, program, tmp_path):
     source = f"""
         import os, time, pyc10d

@@ -49,17 +49,20 @@ OF_THREE = [f"{rank} of 3: 6" for rank in range(3)]
 AGAIN = "    pyc10d.destroy_process_group()\n" + REPORT
 
 
+@pytest.mark.mpi
 def test_mpirun_needs_no_settings(under_mpirun):
     uses_mpi = "    from mpi4py import MPI\n    assert MPI.COMM_WORLD.allreduce(1) == 3\n"
     assert reports(under_mpirun(REPORT + uses_mpi + AGAIN)) == sorted(2 * OF_THREE)
 
 
+@pytest.mark.mpi
 def test_mpirun_overrules_a_master_on_localhost(under_mpirun):
     done = under_mpirun(REPORT, MASTER_ADDR="localhost", MASTER_PORT=29500)
     assert reports(done) == OF_THREE
 
 
 @pytest.mark.parametrize("failure", ["raise OSError('the cause')", "sys.exit('the cause')"])
+@pytest.mark.mpi
 def test_a_failing_rank_ends_the_job(under_mpirun, failure):
     done = under_mpirun(f"""
         import sys, time
@@ -72,6 +75,7 @@ def test_a_failing_rank_ends_the_job(under_mpirun, failure):
     assert done.returncode != 0 and "the cause" in done.stdout
 
 
+@pytest.mark.mpi
 def test_groups_from_communicators(under_mpirun):
     done = under_mpirun("""
         import os, numpy, pyc10d
@@ -93,6 +97,7 @@ def test_groups_from_communicators(under_mpirun):
 @pytest.mark.parametrize(
     ("timeout", "alarm", "error"), [(0.2, 0, "DistTimeoutError"), (1000, 0.2, "KeyboardInterrupt")]
 )
+@pytest.mark.mpi
 def test_waiting_in_mpi_for_a_rank_that_never_comes(under_mpirun, timeout, alarm, error):
     done = under_mpirun(f"""
         import signal, time, pyc10d
@@ -115,11 +120,13 @@ WITHOUT_MPI4PY = "\n    import sys; sys.modules['mpi4py'] = None"
 
 
 @pytest.mark.parametrize("program", ["mpirun", "mpirun.mpich"])
+@pytest.mark.mpi
 def test_mpirun_with_a_master_needs_no_mpi4py(under_mpirun, program):
     env = {"MASTER_ADDR": "n01", "MASTER_PORT": 29500, "PYC10D_JOB_KEY": "secret"}
     assert reports(under_mpirun(WITHOUT_MPI4PY + REPORT, program, **env)) == OF_THREE
 
 
+@pytest.mark.mpi
 def test_mpirun_with_neither_says_what_to_do(under_mpirun):
     done = under_mpirun(WITHOUT_MPI4PY + REPORT)
     assert done.returncode != 0
@@ -132,6 +139,7 @@ def library(name):
     return found[0]
 
 
+@pytest.mark.mpi
 def test_mpich_s_own_library(under_mpirun, tmp_path):
     # Debian renames the library that mpi4py's wheel asks for.
     (tmp_path / "libmpi.so.12").symlink_to(library("libmpich.so.12"))
@@ -151,6 +159,7 @@ def test_mpich_s_own_library(under_mpirun, tmp_path):
     assert found == ["6"] * 3, done.stdout
 
 
+@pytest.mark.mpi
 def test_an_mpi4py_for_another_mpi_is_caught(under_mpirun):
     done = under_mpirun(REPORT, "mpirun.mpich", MPI4PY_LIBMPI=library("libmpi.so.40"))
     assert done.returncode != 0 and "started 3 ranks, but mpi4py" in done.stdout
@@ -171,6 +180,7 @@ RESTARTING = """
 
 
 @pytest.mark.parametrize("backend", ["static", "c10d"])
+@pytest.mark.torch
 def test_torchrun_with_two_agents_and_a_restart(network, script, backend):
     require(importlib.util.find_spec("torch"), "torch is not installed")
     common = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=3"]

@@ -67,12 +67,15 @@ def cluster(tmp_path_factory):
 
 @pytest.mark.xdist_group("slurm")
 @pytest.mark.parametrize("mpi", ["none", "pmi2"])
+@pytest.mark.slurm
 def test_srun_needs_no_settings(cluster, mpi):
     done = cluster("srun", "-n3", f"--mpi={mpi}", sys.executable, "program.py")
     assert reports(done) == [f"{rank} of 3: 6" for rank in range(3)]
 
 
 @pytest.mark.xdist_group("slurm")
+@pytest.mark.torch
+@pytest.mark.slurm
 def test_srun_starts_the_torch_backend(cluster):
     require_torch()
     done = cluster("srun", "-n2", sys.executable, "-c", TORCH_REPORT, "pyc10d://")
@@ -80,6 +83,7 @@ def test_srun_starts_the_torch_backend(cluster):
 
 
 @pytest.mark.xdist_group("slurm")
+@pytest.mark.slurm
 def test_a_batch_script_is_alone_until_it_starts_a_step(cluster):
     python = f"{sys.executable} program.py"
     cluster("sbatch", "-n2", "--wait", "--output=batch.log", f"--wrap={python}; srun {python}")

@@ -222,6 +222,7 @@ def test_ctrl_c():
     values_of(spawn(interrupted, 1))
 
 
+@pytest.mark.torch
 def test_futures_of_torch(tmp_path):
     require(importlib.util.find_spec("torch"), "torch is not installed")
     source = """

@@ -481,6 +481,7 @@ def test_proxies_do_not_block_while_the_object_is_being_built():
     assert drive(body) == (1, 2)
 
 
+@pytest.mark.slow
 def test_ten_thousand_pending_calls_hold_no_thread(transport):
     def body():
         gate = rpc.remote("w1", Gate)
@@ -514,6 +515,7 @@ def open_the_gate_in(seconds):
     threading.Timer(seconds, _flood_gate.set).start()
 
 
+@pytest.mark.slow
 def test_two_workers_that_flood_each_other_both_finish():
     def body(rank):
         open_the_gate_in(2)

@@ -18,6 +18,7 @@ def output_of(name, size=3):
 @pytest.mark.parametrize(
     ("name", "size"), [("parameter_server.py", 3), ("split_digits.py", 2), ("pipeline.py", 3)]
 )
+@pytest.mark.slow
 def test_the_digits_are_learnt(name, size):
     assert float(re.search(r"accuracy (.*)%", output_of(name, size))[1]) >= 95
 
@@ -26,6 +27,7 @@ def test_agent_and_observers():
     assert "best lever 2" in output_of("agent_and_observers.py")
 
 
+@pytest.mark.torch
 def test_torchs_tensors_and_futures(tmp_path):
     require(importlib.util.find_spec("torch"), "torch is not installed")
     program = """

@@ -111,6 +111,7 @@ def test_what_is_not_a_store_is_left_alone(path, make, words):
     assert (path.lstat().st_size, path.lstat().st_mtime_ns) == (before.st_size, before.st_mtime_ns)
 
 
+@pytest.mark.torch
 def test_the_file_of_torch_is_left_alone(tmp_path):
     require(find_spec("torch"), "torch is not installed")
     source = """

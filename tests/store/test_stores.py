@@ -178,6 +178,7 @@ def test_the_largest_value(store):
     assert is_whole
 
 
+@pytest.mark.slow
 def test_the_most_keys_in_a_call(store):
     keys = [b"%d" % number for number in range(limits.MAX_CALL_KEYS)]
     store.multi_set(keys, keys)
@@ -381,6 +382,7 @@ def compare_with_torch(_):
     compare()
 
 
+@pytest.mark.torch
 def test_results_equal_those_of_torch():
     require(find_spec("torch"), "torch is not installed")
     values_of(spawn(compare_with_torch, 1))

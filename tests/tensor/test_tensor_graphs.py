@@ -16,6 +16,7 @@ def leaf(*values):
     return Tensor(np.array(values, float), requires_grad=True)
 
 
+@pytest.mark.slow
 def test_a_graph_100_000_nodes_deep():
     x = y = leaf(1)
     for _ in range(100_000):

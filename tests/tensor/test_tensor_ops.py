@@ -127,6 +127,7 @@ def test_against_finite_differences(case):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.torch
 def test_against_torch(case):
     require(importlib.util.find_spec("torch"), "torch is not installed")
     import torch

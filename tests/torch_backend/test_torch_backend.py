@@ -8,6 +8,8 @@ import pytest
 from support.jobs import launch, values_of
 from support.torch_ranks import use_torch
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.fixture(autouse=True)
 def with_torch(monkeypatch):

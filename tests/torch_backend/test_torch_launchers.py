@@ -11,6 +11,8 @@ from support.jobs import PATIENCE_S, free_port, mpirun, pyc10d_run, run_script
 from support.reports import TORCH_REPORT, reports
 from support.torch_ranks import require_torch
 
+pytestmark = pytest.mark.torch
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -33,6 +35,7 @@ def test_torchrun(tmp_path):
 
 
 @pytest.mark.parametrize("program", ["mpirun", "mpirun.mpich"])
+@pytest.mark.mpi
 def test_mpirun(program):
     done = run(*mpirun(2, program), sys.executable, "-c", TORCH_REPORT, "pyc10d://")
     assert reports(done) == ["0 of 2: 3", "1 of 2: 3"]

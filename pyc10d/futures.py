@@ -14,6 +14,7 @@ from datetime import timedelta
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
+from pyc10d._blocking import before_blocking
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistTimeoutError
 
@@ -30,8 +31,6 @@ _SIGNAL_CHECK_S = 0.1
 # What a callback returns to leave its future pending.
 _NOT_YET = object()
 
-# wait() calls `_thread.before_blocking()`, where set, so that a pool can replace a blocked thread.
-_thread = threading.local()
 _log = logging.getLogger(__name__)
 
 
@@ -166,8 +165,7 @@ class Future(Generic[T]):
                 unvisited += future._parents[::-1]
 
     def _sleep(self, deadline: float | None) -> None:
-        if (before_blocking := getattr(_thread, "before_blocking", None)) is not None:
-            before_blocking()
+        before_blocking()
         is_main = threading.current_thread() is threading.main_thread()
         longest_s = _SIGNAL_CHECK_S if is_main else threading.TIMEOUT_MAX
         sleeper = threading.Lock()

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, final
 import numpy as np
 
 from pyc10d import _pickling
+from pyc10d._blocking import before_blocking
 from pyc10d._native import (
     ANY_RANK,
     Array,
@@ -25,7 +26,6 @@ from pyc10d._native import (
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.group import arguments, calls, custom_ops, fusion, objects
 from pyc10d.group.sequencer import Routine, Sequencer
-from pyc10d.group.watcher import before_blocking
 from pyc10d.group.work import Work, as_future
 from pyc10d.reduce_op import ReduceOp
 

@@ -7,17 +7,12 @@ only while there is something to watch, and is replaced when a callback waits.
 import threading
 from collections.abc import Callable
 
-from pyc10d import futures
+from pyc10d import _blocking
 from pyc10d._native import Board, Handle
 
 _IDLE_S = 0.25
 
 Callback = Callable[[], object]
-
-
-def before_blocking() -> None:
-    if replace := getattr(futures._thread, "before_blocking", None):
-        replace()
 
 
 class Watcher:
@@ -52,14 +47,14 @@ class Watcher:
 
     def _serve(self) -> None:
         def replace() -> None:
-            futures._thread.before_blocking = None
+            self._start_thread()  # if this raises, the thread stays in charge
+            _blocking.this_thread.hook = None
             del self._watched[address]
-            self._start_thread()
 
-        futures._thread.before_blocking = replace
-        while futures._thread.before_blocking and (address := self._next()):
+        _blocking.this_thread.hook = replace
+        while _blocking.this_thread.hook and (address := self._next()):
             try:
                 self._watched[address][1]()
             finally:
-                if futures._thread.before_blocking:
+                if _blocking.this_thread.hook:
                     del self._watched[address]

@@ -5,11 +5,11 @@ from collections.abc import Callable, Generator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from pyc10d._blocking import before_blocking
 from pyc10d._native import Handle, Mail
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistError, PeerLostError
 from pyc10d.futures import Future
-from pyc10d.group.watcher import before_blocking
 
 if TYPE_CHECKING:
     from pyc10d.group.sequencer import Sequencer

@@ -16,7 +16,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from pyc10d import futures
+from pyc10d import _blocking, futures
 from pyc10d._native import courier as core
 from pyc10d._native import raise_last_error
 from pyc10d._native.courier import (
@@ -173,8 +173,7 @@ class Agent:
 
     def call(self, peer: int, request: tuple[Any, Any, Any], timeout_s: float) -> Any:
         kind, parts, tickets = self._seal(peer, wire.CALL, request, [])
-        if before_blocking := getattr(futures._thread, "before_blocking", None):
-            before_blocking()
+        _blocking.before_blocking()
         call_id = self._latest_id = next(self._call_ids)
         self._busy.add(call_id)
         try:
@@ -406,11 +405,11 @@ class Agent:
 
     def _take_replies(self) -> None:
         def step_aside() -> None:
-            futures._thread.before_blocking = None
+            _blocking.this_thread.hook = None
             self._replace_reply_thread()
 
-        futures._thread.before_blocking = step_aside
-        while futures._thread.before_blocking:
+        _blocking.this_thread.hook = step_aside
+        while _blocking.this_thread.hook:
             try:
                 parcel = self._courier.take(REPLIES, self._tend())
                 if isinstance(parcel, tuple):

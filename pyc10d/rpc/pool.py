@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from pyc10d import _torch, futures
+from pyc10d import _blocking, _torch
 from pyc10d._native.courier import FOREVER_NS, Courier
 
 _log = logging.getLogger("pyc10d.rpc")
@@ -36,20 +36,20 @@ class Pool:
         self._idle += 1
 
     def _give_up_place(self) -> None:
-        futures._thread.before_blocking = None
+        _blocking.this_thread.hook = None
         with self._lock:
             self._placed -= 1
             self._grow()
 
     def _serve(self) -> None:
-        take, tray, lock, local = self._courier.take, self._tray, self._lock, futures._thread
+        take, tray, lock, local = self._courier.take, self._tray, self._lock, _blocking.this_thread
         give_up_place = self._give_up_place
         while isinstance(parcel := take(tray, FOREVER_NS), tuple):
             with lock:
                 self._idle -= 1
                 if not self._idle:
                     self._grow()
-            local.before_blocking = give_up_place
+            local.hook = give_up_place
             try:
                 self._handle(*parcel)
             except BaseException:
@@ -57,7 +57,7 @@ class Pool:
             del parcel
             _torch.enable_grad()  # or a function that turned it off would cut later calls' graphs
             with lock:
-                if local.before_blocking is None:
+                if local.hook is None:
                     if self._placed >= self._size:
                         break
                     self._placed += 1

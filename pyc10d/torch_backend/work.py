@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch.distributed.algorithms.join import Join
 
 from pyc10d import futures
-from pyc10d.group.watcher import before_blocking
+from pyc10d._blocking import before_blocking
 from pyc10d.group.work import Work
 from pyc10d.torch_backend.untraced import untraced
 

@@ -29,8 +29,8 @@ def before_blocking() -> None:
     for lock in _short_locks:
         if lock._is_owned():
             raise RuntimeError(
-                "this finalizer or signal handler has interrupted pyc10d at a point where it cannot "
-                "wait. Start the call without waiting for it, or make it from ordinary code."
+                "this finalizer or signal handler has interrupted pyc10d at a point where it "
+                "cannot wait. Start the call without waiting for it, or make it from ordinary code."
             )
     if (hook := this_thread.hook) is not None:
         hook()

@@ -28,12 +28,12 @@ class Courier:
     def __init__(self, node: Node, shares_memory: bool) -> None:
         created = ffi.new("pyc_courier **")
         check(lib.pyc_courier_create(node.pointer, shares_memory, created))
-        self._pointer = ffi.gc(created[0], lib.pyc_courier_free)
-        address = int(ffi.cast("uintptr_t", self._pointer))
-        self.send = functools.partial(_core.send_parcel, address)
-        self.call = functools.partial(_core.call_with_parcel, address)
-        self.take = functools.partial(_core.take_parcel, address)
-        self.hand_over = functools.partial(_core.hand_over, address)
+        self._pointer = created[0]
+        self._owner = owner = _core.own_courier(int(ffi.cast("uintptr_t", self._pointer)))
+        self.send = functools.partial(_core.send_parcel, owner)
+        self.call = functools.partial(_core.call_with_parcel, owner)
+        self.take = functools.partial(_core.take_parcel, owner)
+        self.hand_over = functools.partial(_core.hand_over, owner)
 
     def watch(self, peer: int) -> None:
         lib.pyc_courier_watch(self._pointer, peer)

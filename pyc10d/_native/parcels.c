@@ -43,15 +43,24 @@ static PyObject *take_part(pyc_part *part) {
 
 /* (peer, kind, id, parts). Frees the parcel. */
 static PyObject *unwrap(pyc_parcel *parcel) {
+    /* A finalizer could wait for this very message. */
+    int was_collecting = PyGC_Disable();
     PyObject *parts = PyList_New(parcel->part_count);
     for (uint32_t i = 0; parts && i < parcel->part_count; i++) {
         PyObject *part = take_part(&parcel->parts[i]);
         if (!part || PyList_SetItem(parts, i, part) != 0)
             Py_CLEAR(parts);
     }
+    if (!parts) {
+        PyErr_Clear();
+        parcel->kind |= PYC_PARCEL_TOO_LARGE;
+        parts = PyList_New(0);
+    }
     PyObject *result =
         Py_BuildValue("iIKN", parcel->peer, parcel->kind, (unsigned long long)parcel->id, parts);
     pyc_parcel_free(parcel);
+    if (was_collecting)
+        PyGC_Enable();
     return result;
 }
 
@@ -78,7 +87,7 @@ static void release(outgoing *sent) {
 static bool wrap(PyObject *const *arguments, Py_ssize_t count, outgoing *sent) {
     if (count != 7)
         return PyErr_BadArgument();
-    sent->courier = PyLong_AsVoidPtr(arguments[0]);
+    sent->courier = PyCapsule_GetPointer(arguments[0], NULL);
     sent->parcel = (pyc_parcel){.peer = (int32_t)PyLong_AsLong(arguments[1]),
                                 .tray = (pyc_tray)PyLong_AsLong(arguments[2]),
                                 .kind = (uint32_t)PyLong_AsLong(arguments[3]),
@@ -141,7 +150,7 @@ ENTRY(call_with_parcel) {
 ENTRY(take_parcel) {
     if (count != 3)
         return PyErr_BadArgument(), NULL;
-    pyc_courier *courier = PyLong_AsVoidPtr(arguments[0]);
+    pyc_courier *courier = PyCapsule_GetPointer(arguments[0], NULL);
     pyc_tray tray = (pyc_tray)PyLong_AsLong(arguments[1]);
     int64_t timeout_ns = PyLong_AsLongLong(arguments[2]);
     if (PyErr_Occurred())
@@ -156,12 +165,26 @@ ENTRY(take_parcel) {
     return parcel ? unwrap(parcel) : PyLong_FromLong(status);
 }
 
-static PyObject *hand_over(PyObject *Py_UNUSED(module), PyObject *address) {
-    pyc_courier *courier = PyLong_AsVoidPtr(address);
+static PyObject *hand_over(PyObject *Py_UNUSED(module), PyObject *owner) {
+    pyc_courier *courier = PyCapsule_GetPointer(owner, NULL);
     if (!courier)
         return NULL;
     pyc_courier_hand_over(courier);
     return Py_NewRef(Py_None);
+}
+
+static void free_courier(PyObject *owner) {
+    pyc_courier_free(PyCapsule_GetPointer(owner, NULL));
+}
+
+/* The first argument of the other entries. Unlike ffi.gc(), a capsule frees nothing while the
+ * finalizers of a cycle can still reach it. */
+static PyObject *own_courier(PyObject *Py_UNUSED(module), PyObject *address) {
+    pyc_courier *courier = PyLong_AsVoidPtr(address);
+    PyObject *owner = courier ? PyCapsule_New(courier, NULL, free_courier) : NULL;
+    if (!owner)
+        pyc_courier_free(courier);
+    return owner;
 }
 
 #define FAST(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
@@ -171,6 +194,7 @@ int pyc_python_install_parcels(uintptr_t module) {
                                     FAST(call_with_parcel),
                                     FAST(take_parcel),
                                     {"hand_over", hand_over, METH_O, NULL},
+                                    {"own_courier", own_courier, METH_O, NULL},
                                     {NULL, NULL, 0, NULL}};
     static PyType_Slot slots[] = {
         {Py_bf_getbuffer, lend_block}, {Py_tp_dealloc, free_block}, {0, NULL}};

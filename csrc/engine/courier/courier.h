@@ -70,6 +70,7 @@ typedef struct pyc_waiter {
     pyc_tray tray; /* or PYC_TRAY_COUNT */
     int32_t peer;  /* or -1 */
     bool awaits_reply, awaits_room;
+    bool is_in_handler; /* which may take long, and may enter the courier again */
     uint64_t id;
     pyc_arrival *reply;
     const pyc_unsent *sending;

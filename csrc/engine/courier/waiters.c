@@ -54,8 +54,11 @@ void pyc_waiter_leave(pyc_courier *courier, pyc_waiter *waiter) {
     *place = waiter->next;
     pthread_cond_destroy(&waiter->wake);
     wake_takers(courier, NULL);
-    if (!courier->poller && !courier->standby && courier->waiters)
-        pyc_waiter_wake(courier, courier->waiters);
+    pyc_waiter *successor = courier->waiters;
+    while (successor && successor->is_in_handler)
+        successor = successor->next;
+    if (!courier->poller && !courier->standby && successor)
+        pyc_waiter_wake(courier, successor);
 }
 
 void pyc_courier_hand_over(pyc_courier *courier) {
@@ -152,8 +155,10 @@ pyc_status pyc_waiter_wait(pyc_courier *courier, pyc_waiter *waiter, int64_t dea
             return PYC_ERROR_TIMEOUT;
         if (is_caller && now_ns - checked_ns >= PYC_TICK_NS / 2) {
             checked_ns = now_ns;
+            waiter->is_in_handler = true;
             if (is_interrupted(courier))
                 return pyc_fail_with(&pyc_interrupted_error);
+            waiter->is_in_handler = false;
             continue;
         }
 

@@ -12,7 +12,7 @@ from datetime import timedelta
 
 import pytest
 
-from pyc10d import DistTimeoutError, futures
+from pyc10d import DistTimeoutError, _blocking
 from pyc10d.futures import Future, collect_all, wait_all
 from support.jobs import PATIENCE_S, require, run_script, spawn, values_of
 
@@ -155,7 +155,7 @@ def test_a_finished_future_holds_neither_parents_nor_driver():
 def test_before_blocking_is_called_only_by_a_wait_that_blocks(monkeypatch):
     driven, blocked = Future(), Future()
     driven._driver = driven.set_result
-    monkeypatch.setattr(futures._thread, "before_blocking", lambda: blocked.set_result(1), False)
+    monkeypatch.setattr(_blocking.this_thread, "hook", lambda: blocked.set_result(1))
     assert driven.wait() is None
     assert not blocked.done()
     assert blocked.wait() == blocked.wait() == 1
@@ -215,7 +215,7 @@ def test_a_cancelled_concurrent_future_fails():
 
 def test_ctrl_c():
     def interrupted(_):
-        futures._thread.before_blocking = lambda: soon(os.kill, os.getpid(), signal.SIGINT)
+        _blocking.this_thread.hook = lambda: soon(os.kill, os.getpid(), signal.SIGINT)
         with pytest.raises(KeyboardInterrupt):
             Future().wait()
 

@@ -71,7 +71,7 @@ finalize_mpi_on_success = hot.lib.pyc_python_finalize_mpi_on_success
 
 if any(
     getattr(hot.lib, f"pyc_python_install{part}")(id(hot))
-    for part in ("", "_parcels", "_pytree", "_shortcuts")
+    for part in ("", "_active_messages", "_pytree", "_shortcuts")
 ):
     raise ImportError("out of memory while loading pyc10d's C core")
 hot.configure(

@@ -27,7 +27,7 @@ class Send(NamedTuple):
 
 
 class Context:
-    """Is the escort of the calls that are made in it."""
+    """Is the call context of the calls that are made in it."""
 
     def __init__(self, registry: "Registry", context_id: int, is_open: bool = True) -> None:
         self.registry, self.id, self.is_open = registry, context_id, is_open

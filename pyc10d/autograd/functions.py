@@ -7,7 +7,7 @@ from typing import Any
 from pyc10d import rpc
 from pyc10d.autograd import contexts, passes
 from pyc10d.autograd.kinds import LocalGraph, kind_of
-from pyc10d.rpc import escort
+from pyc10d.rpc import call_context
 from pyc10d.rpc.failures import as_runtime_error
 
 
@@ -22,18 +22,18 @@ def context() -> Iterator[int]:
 
     Leaving the block frees the record and the gradients on every worker.
     """
-    if isinstance(outer := escort.current.get(), contexts.Context) and outer.is_open:
+    if isinstance(outer := call_context.current.get(), contexts.Context) and outer.is_open:
         raise RuntimeError(
             f"this code already runs in autograd context {outer.id}, and contexts do not nest. "
             "Use that one, or open the new one in another thread."
         )
     registry = contexts.registry()
     opened = registry.open()
-    token = escort.current.set(opened)
+    token = call_context.current.set(opened)
     try:
         yield opened.id
     finally:
-        escort.current.reset(token)
+        call_context.current.reset(token)
         registry.leave(opened)
 
 
@@ -69,7 +69,7 @@ def backward(context_id: int, roots: Sequence[Any], retain_graph: bool = False) 
     by_kind: dict[type[LocalGraph], list[Any]] = {}
     for index, root in enumerate(roots):
         by_kind.setdefault(_kind_of_root(index, root), []).append(root)
-    token = escort.current.set(None)  # the pass's own messages are no part of any graph
+    token = call_context.current.set(None)  # the pass's own messages are no part of any graph
     try:
         for kind, own_roots in by_kind.items():
             passes.lead(found, kind, own_roots, bool(retain_graph))
@@ -78,7 +78,7 @@ def backward(context_id: int, roots: Sequence[Any], retain_graph: bool = False) 
     except Exception as error:
         raise as_runtime_error(error).with_traceback(error.__traceback__) from error.__cause__
     finally:
-        escort.current.reset(token)
+        call_context.current.reset(token)
 
 
 def get_gradients(context_id: int) -> dict[Any, Any]:
@@ -106,8 +106,8 @@ def backward_from(reference: rpc.RRef[Any], context_id: int, retain_graph: bool)
             f"the value is on {reference.owner_name()!r}, so backward() needs the id of an "
             "autograd context: rref.backward(context_id)"
         )
-    token = escort.current.set(contexts.registry().require(context_id))
+    token = call_context.current.set(contexts.registry().require(context_id))
     try:
         rpc.rpc_sync(reference.owner(), _backward_on_owner, (reference, context_id, retain_graph))
     finally:
-        escort.current.reset(token)
+        call_context.current.reset(token)

@@ -53,11 +53,11 @@ class Send(Function):
 
 class Receive(Function):
     @staticmethod
-    def forward(node: Any, anchor: torch.Tensor, parcel: tuple[torch.Tensor, Origin]) -> Any:
+    def forward(node: Any, anchor: torch.Tensor, received: tuple[torch.Tensor, Origin]) -> Any:
         """The tensor comes in a tuple: returning an input would forbid changing it in place."""
-        node.origin = parcel[1]
+        node.origin = received[1]
         node.set_materialize_grads(False)
-        return parcel[0].detach()
+        return received[0].detach()
 
     @staticmethod
     def backward(node: Any, *gradients: Any) -> Any:

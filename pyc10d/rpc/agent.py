@@ -1,4 +1,4 @@
-"""One worker: its calls to others, and what it does with each parcel.
+"""One worker: its calls to others, and what it does with each message.
 
 A blocking call reads its own reply. One thread takes the other replies and the reference counts.
 It leaves functions and callbacks to the pool, and is replaced if unpickling waits for a future.
@@ -17,25 +17,25 @@ from collections.abc import Callable
 from typing import Any
 
 from pyc10d import _blocking, futures
-from pyc10d._native import courier as core
+from pyc10d._native import active_messages as core
 from pyc10d._native import raise_last_error
-from pyc10d._native.courier import (
+from pyc10d._native.active_messages import (
     FOREVER_NS,
     KEEP_LAST,
     MARKED,
     REPLIES,
     REQUESTS,
     TOO_LARGE,
-    Courier,
+    ActiveMessages,
 )
 from pyc10d.errors import DistError, DistNetworkError, DistTimeoutError, PeerLostError
 from pyc10d.rendezvous.join import Job
-from pyc10d.rpc import escort, failures, invocation, wire
+from pyc10d.rpc import call_context, failures, invocation, messages
 from pyc10d.rpc.failures import Failure, RemoteError
 from pyc10d.rpc.options import WorkerInfo
-from pyc10d.rpc.ownership import Ticket
 from pyc10d.rpc.pending import PendingCall, PendingCalls, RpcFuture
 from pyc10d.rpc.pool import Pool
+from pyc10d.rpc.reference_counts import ForkData
 from pyc10d.rpc.references import References, Value
 from pyc10d.rpc.termination import Termination
 
@@ -58,16 +58,16 @@ class Agent:
         names: list[str],
         timeout_s: float,
         threads: int,
-        make_reference: Callable[["Agent", Ticket], Any],
+        make_reference: Callable[["Agent", ForkData], Any],
     ) -> None:
         self.job, self.rank, self.timeout_s = job, job.rank, timeout_s
         self.workers = [WorkerInfo(name, rank) for rank, name in enumerate(names)]
         self.ranks = {name: rank for rank, name in enumerate(names)}
         self.references = References(self.rank, len(names), self._nudge, self._lost_error)
-        self._courier, self._make_reference = Courier(job.node, shares_memory), make_reference
-        self._pool = Pool(self._courier, REQUESTS, threads, self._handle_request)
+        self._am, self._make_reference = ActiveMessages(job.node, shares_memory), make_reference
+        self._pool = Pool(self._am, REQUESTS, threads, self._handle_request)
         self._termination, self._pending = Termination(self.rank, len(names)), PendingCalls()
-        # 0 is the id of the parcels that answer no call.
+        # 0 is the id of the messages that answer no call.
         self._call_ids, self._latest_id = itertools.count(1), 0
         self._busy: set[object] = set()  # blocking calls, and tasks, that keep a shutdown waiting
         self._tasks: collections.deque[Callable[[], object]] = collections.deque()
@@ -79,7 +79,7 @@ class Agent:
         self._has_said_bye: set[int] = set()
         # The state of the layers above. Each has `lose(rank, error)`, for a worker that is gone.
         self.extensions: dict[str, Any] = {}
-        self.watch = self._courier.watch
+        self.watch = self._am.watch
 
     def start(self) -> None:
         self._replace_reply_thread()
@@ -110,31 +110,35 @@ class Agent:
             return self._timeout_error(rank, function, timeout_s)
         raise_last_error()
 
-    # ---- Parcels out and in ----
+    # ---- Messages out and in ----
 
     def _seal(
         self, peer: int, kind: int, value: Any, first: list[Any]
-    ) -> tuple[int, list[Any], list[Ticket]]:
+    ) -> tuple[int, list[Any], list[ForkData]]:
         override = None
-        if (along := escort.current.get()) is not None and kind != wire.FAILURE:
-            override = functools.partial(along.reduce, peer, kind == wire.RESULT)
-            if kind != wire.RESULT and along.leave_for(peer):
+        if (along := call_context.current.get()) is not None and kind != messages.FAILURE:
+            override = functools.partial(along.reduce, peer, kind == messages.RESULT)
+            if kind != messages.RESULT and along.leave_for(peer):
                 value = (*value, along)
-        parts = wire.pack(value, first, override)
+        parts = messages.pack(value, first, override)
         if not first:
             return kind, parts, []
-        tickets = self.references.share([each._fork_in(self) for each in first], peer)
-        return kind | MARKED | KEEP_LAST, [*parts, pickle.dumps(list(map(tuple, tickets)))], tickets
+        forks = self.references.share([each._fork_in(self) for each in first], peer)
+        return kind | MARKED | KEEP_LAST, [*parts, pickle.dumps(list(map(tuple, forks)))], forks
 
     def _admit(self, peer: int, kind: int, parts: list[Any]) -> list[Any]:
-        """Takes the tickets off a marked parcel, and returns their references."""
-        tickets = [Ticket(*each) for each in pickle.loads(parts.pop())] if parts else []
-        self.references.arrive(tickets, peer, kind & wire.KIND_BITS == wire.CREATE)
-        return [self._make_reference(self, ticket) for ticket in tickets]
+        """Takes the forks off a marked message, and returns their references."""
+        forks = [ForkData(*each) for each in pickle.loads(parts.pop())] if parts else []
+        self.references.arrive(forks, peer, kind & messages.KIND_BITS == messages.CREATE)
+        return [self._make_reference(self, fork) for fork in forks]
 
     def _open(self, peer: int, kind: int, parts: list[Any], references: list[Any]) -> Any:
         if kind & core.RESET:
-            what = "result" if kind & wire.KIND_BITS in (wire.RESULT, wire.FAILURE) else "request"
+            what = (
+                "result"
+                if kind & messages.KIND_BITS in (messages.RESULT, messages.FAILURE)
+                else "request"
+            )
             raise DistNetworkError(
                 f"the network reset the connection from {self.name(peer)} to "
                 f"{self.name(self.rank)}, and this call's {what} was lost. The function "
@@ -146,7 +150,7 @@ class Agent:
                 f"{self.name(self.rank)} has no memory for a message from {self.name(peer)}"
             )
         try:
-            return wire.unpack(parts, references)
+            return messages.unpack(parts, references)
         except Exception as error:
             raise RemoteError(
                 f"{self.name(self.rank)} cannot unpickle a message from {self.name(peer)}: "
@@ -157,33 +161,29 @@ class Agent:
         value = self._open(
             peer, kind, parts, self._admit(peer, kind, parts) if kind & MARKED else []
         )
-        if kind & wire.KIND_BITS == wire.FAILURE:
+        if kind & messages.KIND_BITS == messages.FAILURE:
             raise value.rebuild()
         return value
 
     def _tell(self, peer: int, kind: int, *parts: bytes) -> None:
-        self._courier.send(
-            peer, REPLIES, kind | KEEP_LAST * bool(parts), 0, list(parts), FOREVER_NS
-        )
+        self._am.send(peer, REPLIES, kind | KEEP_LAST * bool(parts), 0, list(parts), FOREVER_NS)
 
     def _nudge(self) -> None:
-        self._courier.send(self.rank, REPLIES, wire.NUDGE, 0, [], 0)
+        self._am.send(self.rank, REPLIES, messages.NUDGE, 0, [], 0)
 
     # ---- Calls to others ----
 
     def call(self, peer: int, request: tuple[Any, Any, Any], timeout_s: float) -> Any:
-        kind, parts, tickets = self._seal(peer, wire.CALL, request, [])
+        kind, parts, forks = self._seal(peer, messages.CALL, request, [])
         _blocking.before_blocking()
         call_id = self._latest_id = next(self._call_ids)
         self._busy.add(call_id)
         try:
-            reply = self._courier.call(
-                peer, REQUESTS, kind, call_id, parts, _nanoseconds(timeout_s)
-            )
+            reply = self._am.call(peer, REQUESTS, kind, call_id, parts, _nanoseconds(timeout_s))
             if isinstance(reply, tuple):
                 return self._result_of(*reply)
-            if reply < 0 and tickets:
-                self.references.withdraw(tickets)
+            if reply < 0 and forks:
+                self.references.withdraw(forks)
             raise self._error_for(abs(reply), peer, request[0], timeout_s)
         finally:
             self._busy.discard(call_id)
@@ -192,13 +192,15 @@ class Agent:
         self, peer: int, request: tuple[Any, Any, Any], timeout_s: float, creates: object = None
     ) -> RpcFuture:
         first = [] if creates is None else [creates]
-        kind, parts, tickets = self._seal(peer, wire.CREATE if first else wire.CALL, request, first)
+        kind, parts, forks = self._seal(
+            peer, messages.CREATE if first else messages.CALL, request, first
+        )
         future, pending, deadline = RpcFuture(), self._pending, time.monotonic() + timeout_s
         call_id = self._latest_id = next(self._call_ids)
         pending.calls[call_id] = PendingCall(future, peer, deadline, timeout_s, request[0])
-        status = self._courier.send(peer, REQUESTS, kind, call_id, parts, _nanoseconds(timeout_s))
+        status = self._am.send(peer, REQUESTS, kind, call_id, parts, _nanoseconds(timeout_s))
         if status < 0:
-            self.references.withdraw(tickets)
+            self.references.withdraw(forks)
         if status and (status < 0 or status == core.INTERRUPTED):
             pending.calls.pop(call_id, None)
             self.settle(future, None, self._error_for(abs(status), peer, request[0], timeout_s))
@@ -206,14 +208,14 @@ class Agent:
             pending.check_by(deadline)
             self._nudge()
         if not first:
-            self._courier.hand_over()
+            self._am.hand_over()
         return future
 
     def notify(self, peer: int, function: Callable[..., None], *args: object) -> None:
-        """A call with plain arguments and no escort, which is not answered."""
+        """A call outside any call context and without an answer."""
         parts = [pickle.dumps((function, args, {}))]
-        self._courier.send(
-            peer, REQUESTS, wire.CALL | KEEP_LAST, 0, parts, _nanoseconds(self.timeout_s)
+        self._am.send(
+            peer, REQUESTS, messages.CALL | KEEP_LAST, 0, parts, _nanoseconds(self.timeout_s)
         )
 
     # ---- The pool's threads ----
@@ -221,10 +223,10 @@ class Agent:
     def run_in_pool(self, task: Callable[[], object]) -> None:
         self._busy.add(task)
         self._tasks.append(task)
-        self._courier.send(self.rank, REQUESTS, wire.TASK, 0, [], 0)
+        self._am.send(self.rank, REQUESTS, messages.TASK, 0, [], 0)
 
     def _handle_request(self, peer: int, kind: int, call_id: int, parts: list[Any]) -> None:
-        if kind == wire.TASK:
+        if kind == messages.TASK:
             task = self._tasks.popleft()
             try:
                 task()
@@ -233,7 +235,7 @@ class Agent:
             return
         references = self._admit(peer, kind, parts) if kind & MARKED else []
         outcome: invocation.Outcome = functools.partial(self._reply, peer, call_id)
-        if references and kind & wire.KIND_BITS == wire.CREATE:
+        if references and kind & messages.KIND_BITS == messages.CREATE:
             outcome = functools.partial(self._store, references[0], peer, call_id)
         if references and (
             awaited := self.references.confirmations([each._fork_in(self) for each in references])
@@ -259,7 +261,7 @@ class Agent:
         try:
             request = self._open(peer, kind, parts, references)
             if len(request) > 3:
-                token, request = escort.current.set(request[3]), request[:3]
+                token, request = call_context.current.set(request[3]), request[:3]
             result = invocation.call(*request)
         except BaseException as error:
             outcome(None, error)
@@ -268,7 +270,7 @@ class Agent:
             invocation.deliver(result, outcome)
         finally:
             if token is not None:
-                escort.current.reset(token)
+                call_context.current.reset(token)
 
     def _failure_of(self, error: BaseException) -> Failure:
         if isinstance(error, failures.Relayed):
@@ -296,13 +298,13 @@ class Agent:
             return
         if failure is None:
             try:
-                kind, parts, tickets = self._seal(peer, wire.RESULT, result, [])
+                kind, parts, forks = self._seal(peer, messages.RESULT, result, [])
             except Exception as unpicklable:
                 failure = self._failure_of(unpicklable)
         if failure is not None:
-            kind, parts, tickets = self._seal(peer, wire.FAILURE, failure, [])
-        if self._courier.send(peer, REPLIES, kind, call_id, parts, FOREVER_NS) < 0 and tickets:
-            self.references.withdraw(tickets)
+            kind, parts, forks = self._seal(peer, messages.FAILURE, failure, [])
+        if self._am.send(peer, REPLIES, kind, call_id, parts, FOREVER_NS) < 0 and forks:
+            self.references.withdraw(forks)
 
     # ---- The reply thread ----
 
@@ -355,17 +357,17 @@ class Agent:
             self._complete(peer, kind, call_id, parts)
             return
         kind &= ~KEEP_LAST
-        if kind == wire.NUDGE:
+        if kind == messages.NUDGE:
             if self._is_urgent:
                 self._flush()
-        elif kind == wire.LEDGER:
+        elif kind == messages.COUNTS:
             if self.references.receive(peer, parts[0]):
                 self._flush()
-        elif kind == wire.CREATED:
+        elif kind == messages.CREATED:
             self._confirm_creations(pickle.loads(parts[0]))
-        elif kind == wire.WAVE:
+        elif kind == messages.WAVE:
             self._termination.hear(peer, *pickle.loads(parts[0]))
-        elif kind == wire.BYE:
+        elif kind == messages.BYE:
             self._has_said_bye.add(peer)
             self._termination.end()
         elif kind == core.LOST:
@@ -374,15 +376,15 @@ class Agent:
 
     def _flush(self) -> None:
         self._flush_at, self._is_urgent = math.inf, False
-        send = lambda peer, batch: self._tell(peer, wire.LEDGER, batch)  # noqa: E731
-        for task in self.references.flush(send, self._courier.watch):
+        send = lambda peer, batch: self._tell(peer, messages.COUNTS, batch)  # noqa: E731
+        for task in self.references.flush(send, self._am.watch):
             self.run_in_pool(task)
         created = collections.defaultdict(list)
         while self._created:
             peer, call_id = self._created.popleft()
             created[peer].append(call_id)
         for peer, call_ids in created.items():
-            self._tell(peer, wire.CREATED, pickle.dumps(call_ids))
+            self._tell(peer, messages.CREATED, pickle.dumps(call_ids))
 
     def _tend(self) -> int:
         """Does what is due, and returns the nanoseconds until more is."""
@@ -411,12 +413,12 @@ class Agent:
         _blocking.this_thread.hook = step_aside
         while _blocking.this_thread.hook:
             try:
-                parcel = self._courier.take(REPLIES, self._tend())
-                if isinstance(parcel, tuple):
-                    self._handle_reply(*parcel)
-                elif parcel:
+                message = self._am.take(REPLIES, self._tend())
+                if isinstance(message, tuple):
+                    self._handle_reply(*message)
+                elif message:
                     return
-                del parcel
+                del message
             except Exception:
                 _log.exception("an RPC reply could not be handled")
 
@@ -436,7 +438,7 @@ class Agent:
         """Serves until no worker has anything left to do."""
         missing = self._termination.run(
             self._begun_if_idle,
-            lambda *numbers: self._tell_all(wire.WAVE, pickle.dumps(numbers)),
+            lambda *numbers: self._tell_all(messages.WAVE, pickle.dumps(numbers)),
             time.monotonic() + timeout_s,
         )
         for rank in self._lost:
@@ -447,11 +449,11 @@ class Agent:
                 "had not called it, or still had calls in progress.",
                 missing,
             )
-        self._tell_all(wire.BYE)
+        self._tell_all(messages.BYE)
 
     def close(self) -> None:
         try:
-            self._courier.close(_LAST_WORDS_S)
+            self._am.close(_LAST_WORDS_S)
         finally:
             self.job.node.close()
             if self._reply_thread is not threading.current_thread():

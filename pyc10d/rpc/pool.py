@@ -1,4 +1,4 @@
-"""The threads that take one tray's parcels. One that waits for a future gives up its place."""
+"""The threads that serve one receive queue. One that waits for a future gives up its place."""
 
 import logging
 import threading
@@ -6,14 +6,16 @@ import time
 from collections.abc import Callable
 
 from pyc10d import _blocking, _torch
-from pyc10d._native.courier import FOREVER_NS, Courier
+from pyc10d._native.active_messages import FOREVER_NS, ActiveMessages
 
 _log = logging.getLogger("pyc10d.rpc")
 
 
 class Pool:
-    def __init__(self, courier: Courier, tray: int, size: int, handle: Callable[..., None]) -> None:
-        self._courier, self._tray, self._size, self._handle = courier, tray, size, handle
+    def __init__(
+        self, am: ActiveMessages, queue: int, size: int, handle: Callable[..., None]
+    ) -> None:
+        self._am, self._queue, self._size, self._handle = am, queue, size, handle
         self._lock = threading.Lock()
         self._threads: set[threading.Thread] = set()
         self._placed = self._idle = 0
@@ -42,19 +44,19 @@ class Pool:
             self._grow()
 
     def _serve(self) -> None:
-        take, tray, lock, local = self._courier.take, self._tray, self._lock, _blocking.this_thread
+        take, queue, lock, local = self._am.take, self._queue, self._lock, _blocking.this_thread
         give_up_place = self._give_up_place
-        while isinstance(parcel := take(tray, FOREVER_NS), tuple):
+        while isinstance(message := take(queue, FOREVER_NS), tuple):
             with lock:
                 self._idle -= 1
                 if not self._idle:
                     self._grow()
             local.hook = give_up_place
             try:
-                self._handle(*parcel)
+                self._handle(*message)
             except BaseException:
                 _log.exception("an RPC message could not be handled")
-            del parcel
+            del message
             _torch.enable_grad()  # or a function that turned it off would cut later calls' graphs
             with lock:
                 if local.hook is None:
@@ -66,7 +68,7 @@ class Pool:
             self._threads.discard(threading.current_thread())
 
     def join(self, timeout_s: float) -> None:
-        """After the courier's close. A function that is still running is left to itself."""
+        """After the close. A function that is still running is left to itself."""
         deadline = time.monotonic() + timeout_s
         with self._lock:
             threads = self._threads - {threading.current_thread()}

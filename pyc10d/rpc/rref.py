@@ -8,11 +8,11 @@ from typing import Any, Generic, TypeVar, cast
 
 from pyc10d._timeouts import Timeout
 from pyc10d.futures import Future
-from pyc10d.rpc import current, invocation, wire
+from pyc10d.rpc import current, invocation, messages
 from pyc10d.rpc.agent import Agent
 from pyc10d.rpc.failures import Failure, Relayed
 from pyc10d.rpc.options import WorkerInfo
-from pyc10d.rpc.ownership import Ticket
+from pyc10d.rpc.reference_counts import ForkData
 from pyc10d.rpc.references import Value
 
 T = TypeVar("T")
@@ -25,27 +25,27 @@ class RRef(Generic[T]):
     passed anywhere inside an argument or a result.
     """
 
-    _ticket: Ticket | None = None
+    _fork: ForkData | None = None
     _creation: Future[Any] | None = None
     _type: type | None = None
 
     def __init__(self, value: T, type_hint: object = None) -> None:
         self._agent = current.require()
-        self._ticket = self._agent.references.create(self._agent.rank)
+        self._fork = self._agent.references.create(self._agent.rank)
         self._value().set_result(value)
 
     @staticmethod
-    def _held(agent: Agent, ticket: Ticket) -> "RRef[Any]":
+    def _held(agent: Agent, fork: ForkData) -> "RRef[Any]":
         reference: RRef[Any] = RRef.__new__(RRef)
-        reference._agent, reference._ticket = agent, ticket
+        reference._agent, reference._fork = agent, fork
         return reference
 
     def __del__(self) -> None:
-        if self._ticket is not None:
-            self._agent.references.drop(self._ticket.fork)
+        if self._fork is not None:
+            self._agent.references.drop(self._fork.fork)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return wire.reduce_reference(self)
+        return messages.reduce_reference(self)
 
     def __copy__(self) -> "RRef[T]":
         return self
@@ -54,24 +54,24 @@ class RRef(Generic[T]):
         return self
 
     def __repr__(self) -> str:
-        return f"<RRef {self._live_ticket(self._agent).reference} on {self.owner_name()!r}>"
+        return f"<RRef {self._live_fork(self._agent).reference} on {self.owner_name()!r}>"
 
-    def _live_ticket(self, agent: Agent) -> Ticket:
-        if agent is not self._agent or self._ticket is None:
+    def _live_fork(self, agent: Agent) -> ForkData:
+        if agent is not self._agent or self._fork is None:
             raise RuntimeError(
                 "this RRef is from before the last shutdown(), and refers to nothing"
             )
-        return self._ticket
+        return self._fork
 
     def _fork_in(self, agent: Agent) -> int:
-        return self._live_ticket(agent).fork
+        return self._live_fork(agent).fork
 
     def _value(self) -> Value:
-        return self._agent.references.value_of(self._live_ticket(self._agent).reference)
+        return self._agent.references.value_of(self._live_fork(self._agent).reference)
 
     def owner(self) -> WorkerInfo:
         """The worker that has the value."""
-        return self._agent.workers[self._live_ticket(self._agent).owner]
+        return self._agent.workers[self._live_fork(self._agent).owner]
 
     def owner_name(self) -> str:
         """That worker's name."""
@@ -94,7 +94,7 @@ class RRef(Generic[T]):
 
     def _wait_here(self, timeout: Timeout | None) -> T:
         agent = current.require()
-        self._live_ticket(agent)
+        self._live_fork(agent)
         self._check_creation()
         timeout_s = current.seconds(timeout, agent.timeout_s)
         value = self._value().wait(None if timeout_s == math.inf else timeout_s)
@@ -115,7 +115,7 @@ class RRef(Generic[T]):
         if self.is_owner():
             return self._wait_here(timeout)
         agent = current.require()
-        owner, reference, _ = self._live_ticket(agent)
+        owner, reference, _ = self._live_fork(agent)
         self._check_creation()
         # A value that exists needs no fork to keep it, since this handle does.
         found = agent.call(

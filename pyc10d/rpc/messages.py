@@ -1,6 +1,6 @@
-"""What the parcels of RPC hold.
+"""What the messages of RPC hold.
 
-The parts are a pickle and its arrays. A marked parcel has one more: the tickets of the references
+The parts are a pickle and its arrays. A marked message has one more: the forks of the references
 inside, so that they are counted even if the pickle cannot be loaded, or is lost in a reset.
 """
 
@@ -9,10 +9,10 @@ import threading
 from typing import Any
 
 from pyc10d import _pickling
-from pyc10d._native.courier import FIRST_KIND, KEEP_LAST
+from pyc10d._native.active_messages import FIRST_KIND, KEEP_LAST
 
 # The bits outside KIND_BITS are the core's.
-CALL, CREATE, TASK, RESULT, FAILURE, LEDGER, CREATED, NUDGE, WAVE, BYE = range(
+CALL, CREATE, TASK, RESULT, FAILURE, COUNTS, CREATED, NUDGE, WAVE, BYE = range(
     FIRST_KIND, 11 * FIRST_KIND, FIRST_KIND
 )
 KIND_BITS = KEEP_LAST - FIRST_KIND

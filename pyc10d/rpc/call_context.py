@@ -1,14 +1,15 @@
 """The hook by which something above RPC goes along with calls, and sees what they carry.
 
-An escort is pickled into each request that is made while it is current, so the request names the
-module that the callee needs. There it is current while the function runs and its result is packed.
+A call context is pickled into each request that is made while it is current, so the request names
+the module that the callee needs. There it is current while the function runs and its result is
+packed.
 """
 
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 
-class Escort(Protocol):
+class CallContext(Protocol):
     def leave_for(self, peer: int) -> bool:
         """Is told of each request, and says whether it goes along."""
 
@@ -16,4 +17,4 @@ class Escort(Protocol):
         """As Pickler.reducer_override, for the objects of a message to `peer`."""
 
 
-current: ContextVar[Escort | None] = ContextVar("escort", default=None)
+current: ContextVar[CallContext | None] = ContextVar("call_context", default=None)

@@ -17,7 +17,7 @@ ADD, CONFIRM, RELEASE, DROP, CLEAR = range(5)
 Message = tuple[Any, ...]
 
 
-class Ticket(NamedTuple):
+class ForkData(NamedTuple):
     """Travels with a handle."""
 
     owner: int
@@ -35,7 +35,7 @@ class _Fork:
     pins: int = 0
 
 
-class Ledger:
+class ReferenceCounts:
     """After each call, its user empties `outbox`, `freed`, `confirmed` and `watched`."""
 
     def __init__(self, rank: int, size: int) -> None:
@@ -64,40 +64,40 @@ class Ledger:
     def counts(self) -> tuple[int, int, int]:
         return len(self._holders), len(self._forks), len(self._pins)
 
-    def create(self, owner: int) -> Ticket:
+    def create(self, owner: int) -> ForkData:
         """The first fork has the reference's own id. It goes with the call that makes the value."""
         reference = next(self._ids)
-        ticket = Ticket(owner, reference, reference)
-        self._hold(ticket, None)
-        return ticket
+        data = ForkData(owner, reference, reference)
+        self._hold(data, None)
+        return data
 
     def begin(self, reference: int) -> None:
         """On the owner, before that call arrives. Nothing pins the first fork until its ADD."""
         self._holders.setdefault(reference, {})[reference] = self.creator_of(reference)
 
-    def share(self, fork: int, receiver: int) -> Ticket:
+    def share(self, fork: int, receiver: int) -> ForkData:
         own = self._forks[fork]
-        ticket = Ticket(own.owner, own.reference, next(self._ids))
+        data = ForkData(own.owner, own.reference, next(self._ids))
         self.watched.add(receiver)
         if own.owner == self._rank and receiver != self._rank:
-            self._holders[own.reference][ticket.fork] = receiver
+            self._holders[own.reference][data.fork] = receiver
         else:
             own.pins += 1
-            self._pins[ticket.fork] = receiver, fork
+            self._pins[data.fork] = receiver, fork
         if receiver in self._dead:
-            self.withdraw(ticket)
-        return ticket
+            self.withdraw(data)
+        return data
 
-    def withdraw(self, ticket: Ticket) -> None:
-        """For a ticket that was never sent."""
-        self._unpin(ticket.fork)
-        self._forget(ticket.reference, ticket.fork)
+    def withdraw(self, data: ForkData) -> None:
+        """For a fork that was never sent."""
+        self._unpin(data.fork)
+        self._forget(data.reference, data.fork)
 
-    def arrive(self, ticket: Ticket, sender: int) -> None:
-        if sender == ticket.owner != self._rank:
-            self._forks[ticket.fork] = _Fork(ticket.owner, ticket.reference, None, True)
+    def arrive(self, data: ForkData, sender: int) -> None:
+        if sender == data.owner != self._rank:
+            self._forks[data.fork] = _Fork(data.owner, data.reference, None, True)
         else:
-            self._hold(ticket, sender)
+            self._hold(data, sender)
 
     def drop(self, fork: int) -> None:
         self._forks[fork].is_dropped = True
@@ -131,14 +131,14 @@ class Ledger:
         if worker not in self._dead:
             self.outbox.append((worker, message))
 
-    def _hold(self, ticket: Ticket, parent: int | None) -> None:
-        self._forks[ticket.fork] = _Fork(ticket.owner, ticket.reference, parent, False)
-        if ticket.owner == self._rank:
-            self._holders.setdefault(ticket.reference, {})[ticket.fork] = self._rank
-        if ticket.owner == self._rank or ticket.owner in self._dead:
-            self._confirm(ticket.fork)
+    def _hold(self, data: ForkData, parent: int | None) -> None:
+        self._forks[data.fork] = _Fork(data.owner, data.reference, parent, False)
+        if data.owner == self._rank:
+            self._holders.setdefault(data.reference, {})[data.fork] = self._rank
+        if data.owner == self._rank or data.owner in self._dead:
+            self._confirm(data.fork)
         else:
-            self._send(ticket.owner, ADD, ticket.reference, ticket.fork)
+            self._send(data.owner, ADD, data.reference, data.fork)
 
     def _confirm(self, fork: int) -> None:
         own = self._forks.get(fork)

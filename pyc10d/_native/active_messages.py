@@ -1,4 +1,4 @@
-"""The core's messages between the peers of a node. See pyc_courier."""
+"""The core's active messages between the peers of a context."""
 
 import functools
 
@@ -22,18 +22,18 @@ INTERRUPTED: int = lib.PYC_ERROR_INTERRUPTED
 FOREVER_NS = 1 << 61
 
 
-class Courier:
-    """`send`, `call` and `take` are the entries of parcels.c, without their first argument."""
+class ActiveMessages:
+    """`send`, `call` and `take` are the entries of active_messages.c, with `_owner` bound."""
 
-    def __init__(self, node: Node, shares_memory: bool) -> None:
+    def __init__(self, context: Node, shares_memory: bool) -> None:
         created = ffi.new("pyc_courier **")
-        check(lib.pyc_courier_create(node.pointer, shares_memory, created))
+        check(lib.pyc_courier_create(context.pointer, shares_memory, created))
         self._pointer = created[0]
-        self._owner = owner = _core.own_courier(int(ffi.cast("uintptr_t", self._pointer)))
-        self.send = functools.partial(_core.send_parcel, owner)
-        self.call = functools.partial(_core.call_with_parcel, owner)
-        self.take = functools.partial(_core.take_parcel, owner)
-        self.hand_over = functools.partial(_core.hand_over, owner)
+        self._owner = owner = _core.am_own(int(ffi.cast("uintptr_t", self._pointer)))
+        self.send = functools.partial(_core.am_send, owner)
+        self.call = functools.partial(_core.am_call, owner)
+        self.take = functools.partial(_core.am_take, owner)
+        self.hand_over = functools.partial(_core.am_hand_over, owner)
 
     def watch(self, peer: int) -> None:
         lib.pyc_courier_watch(self._pointer, peer)

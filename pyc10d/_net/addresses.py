@@ -1,19 +1,27 @@
 """Which addresses to listen on and to advertise."""
 
 import array
+import contextlib
 import fcntl
 import ipaddress
 import os
+import queue
 import socket
 import struct
+import threading
+import time
 from pathlib import Path
 
 from pyc10d._net import settings
-from pyc10d.errors import DistNetworkError
+from pyc10d._net.stall_log import StallLog
+from pyc10d._timeouts import SIGNAL_CHECK_S, backoff
+from pyc10d.errors import DistBackendError, DistNetworkError, DistTimeoutError
 
 _SIOCGIFCONF = 0x8912
 _IFCONF, _IFREQ = struct.Struct("iP"), struct.Struct(f"16s4x4s{2 * struct.calcsize('P')}x")
 _IPV6_GLOBAL_SCOPE, _IPV6_HOST_SCOPE = "00", "10"
+# The least that a name server gets for an answer, however short the timeout.
+_LOOK_UP_S = 1.0
 
 
 def plain(ip: str) -> str:
@@ -44,16 +52,55 @@ def loopback() -> str:
     raise DistNetworkError("this host has no loopback address; try `ip link set lo up`")
 
 
-def resolve(host: str) -> list[str]:
+class UnresolvedError(DistNetworkError, DistTimeoutError):
+    """A host's name did not resolve within the timeout."""
+
+
+def _look_up(host: str, deadline: float) -> list[str]:
+    """In a thread, since a name server that is silent makes getaddrinfo deaf to Ctrl-C."""
+    outcome: queue.SimpleQueue[list[str] | Exception] = queue.SimpleQueue()
+
+    def ask() -> None:
+        try:
+            found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+            outcome.put([str(address[0]) for *_, address in found])
+        except Exception as problem:
+            outcome.put(problem)
+
+    thread = threading.Thread(target=ask, name="pyc10d-resolver", daemon=True)
     try:
-        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError) as problem:
-        raise DistNetworkError(
-            f"cannot resolve the master's address {host!r}: {problem}. "
-            "Give the name or the IP address of rank 0's host."
-        ) from None
-    # Ranks advertise the family that reached the master, and more hosts have IPv4.
-    return sorted(dict.fromkeys(str(address[0]) for *_, address in found), key=family_of)
+        thread.start()
+    except RuntimeError as problem:
+        raise DistBackendError(f"cannot resolve {host!r}: {problem}. Raise ulimit -u.") from None
+    last_moment = max(deadline, time.monotonic() + _LOOK_UP_S)
+    while time.monotonic() < last_moment:
+        try:
+            answer = outcome.get(timeout=SIGNAL_CHECK_S)
+        except queue.Empty:
+            continue
+        thread.join()
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+    raise TimeoutError("the name server does not answer")
+
+
+def resolve(host: str, deadline: float) -> list[str]:
+    """Tries until the deadline: a container's name is often published after it has started."""
+    with contextlib.suppress(ValueError):
+        return [str(ipaddress.ip_address(host))]
+    remedy = "Give the name or the IP address of rank 0's host."
+    stall_log, cause = StallLog(), ""
+    for _ in backoff(deadline, first_s=0.05, longest_s=1):
+        try:
+            # Ranks advertise the family that reached the master, and more hosts have IPv4.
+            return sorted(dict.fromkeys(_look_up(host, deadline)), key=family_of)
+        except UnicodeError:
+            raise DistNetworkError(f"{host!r} cannot be a host's name. {remedy}") from None
+        except OSError as problem:
+            cause = f"for the master's address {host!r} to resolve ({problem}). {remedy}"
+        stall_log.check(cause)
+    raise UnresolvedError(f"timed out waiting {cause}")
 
 
 def _ipv4_by_interface() -> list[tuple[str, str]]:

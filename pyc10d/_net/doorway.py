@@ -1,6 +1,9 @@
 """Admits those who prove the key. Junk and silence hold up nobody else."""
 
+import contextlib
 import hmac
+import math
+import resource
 import selectors
 import socket
 import time
@@ -8,14 +11,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from pyc10d._net import wire
+from pyc10d._timeouts import SIGNAL_CHECK_S
 
 # A stranger can hold a socket only until this many more have come. A rank that is dropped redials.
 MAX_UNPROVEN = 256
+_HANDSHAKE_S = 10.0
+
+
+def _most_unproven(newest: socket.socket) -> int:
+    """At most an eighth of the process's descriptors, and about half of those that are free."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # The kernel hands out the lowest free number, so all below the newest are in use.
+    return max(2, min(MAX_UNPROVEN, limit // 8, limit - newest.fileno()))
 
 
 @dataclass
 class _Challenge:
     greeting: bytes
+    deadline: float
     answer: bytes = b""
 
 
@@ -39,29 +52,36 @@ class Doorway:
         listener.setblocking(False)
         self._selector.register(listener, selectors.EVENT_READ)
 
+    def select(self, timeout_s: float) -> list[socket.socket]:
+        """The sockets that are ready. May return early, to drop one that has stayed silent."""
+        if oldest := next(iter(self._unproven.values()), None):
+            timeout_s = min(timeout_s, oldest.deadline - time.monotonic())
+        events = self._selector.select(None if timeout_s == math.inf else timeout_s)
+        ready = [event.fileobj for event, _ in events if isinstance(event.fileobj, socket.socket)]
+        if oldest and time.monotonic() >= oldest.deadline:
+            self.drop(next(iter(self._unproven)))
+        return ready
+
     def readable(self, deadline: float) -> Iterator[socket.socket]:
         """Yields admitted connections whenever they can be read, until the deadline."""
         while (left_s := deadline - time.monotonic()) > 0:
-            for event, _ in self._selector.select(min(left_s, 3600)):
-                connection = event.fileobj
-                assert isinstance(connection, socket.socket)
-                if self.attend(connection):
-                    yield connection
+            yield from filter(self.attend, self.select(min(left_s, SIGNAL_CHECK_S)))
 
     def attend(self, connection: socket.socket) -> bool:
         """Takes a ready socket's handshake one step on. True if it was admitted before."""
         if connection in self._listeners:
             self._accept(connection)
         elif connection in self._unproven:
-            self._read_answer(connection)
+            self._step(self._read_answer, connection)
         else:
             return connection.fileno() >= 0
         return False
 
     def drop(self, connection: socket.socket) -> None:
-        self._unproven.pop(connection, None)
-        self._selector.unregister(connection)
+        with contextlib.suppress(KeyError, ValueError):  # a shortage may have kept it out
+            self._selector.unregister(connection)
         connection.close()
+        self._unproven.pop(connection, None)
 
     def close(self, keeping: set[socket.socket]) -> None:
         for event in list(self._selector.get_map().values()):
@@ -79,11 +99,24 @@ class Doorway:
                 raise
             self.drop(next(iter(self._unproven)))  # frees a descriptor
             return
-        if len(self._unproven) >= MAX_UNPROVEN:
+        self._step(self._send_greeting, connection)
+
+    def _step(self, step: Callable[[socket.socket], None], connection: socket.socket) -> None:
+        try:
+            step(connection)
+        except (MemoryError, OSError):
+            self.drop(connection)  # the client dials again
+            raise
+
+    def _send_greeting(self, connection: socket.socket) -> None:
+        most = _most_unproven(connection)
+        while len(self._unproven) >= most:
             self.drop(next(iter(self._unproven)))
+        # A registered connection that is not among these counts as admitted, so this comes first.
+        challenge = _Challenge(self._greet(), time.monotonic() + _HANDSHAKE_S)
+        self._unproven[connection] = challenge
         connection.setblocking(False)
         self._selector.register(connection, selectors.EVENT_READ)
-        challenge = self._unproven[connection] = _Challenge(self._greet())
         is_stranger = connection.family == socket.AF_UNIX and not wire.is_own_user(connection)
         if is_stranger or not self._say(connection, challenge.greeting):
             self.drop(connection)

@@ -12,6 +12,10 @@ from pyc10d.errors import AuthenticationError
 REMEDY = "Set PYC10D_JOB_KEY to the same secret for every rank, or give all hosts one home folder."
 
 
+def describe_failures(count: int) -> str:
+    return f"{count} attempt(s) to join did not have the job's key. {REMEDY}"
+
+
 def from_variable() -> bytes | None:
     value = settings.text("PYC10D_JOB_KEY")
     return None if value is None else hashlib.sha256(os.fsencode(value)).digest()

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import hmac
 import os
 import socket
 from dataclasses import dataclass
@@ -20,10 +21,20 @@ def _connect(family: socket.AddressFamily, address: str | tuple[str, int]) -> so
         # TCP lets a socket that happens to get the awaited port connect to itself.
         if connection.getsockname() == connection.getpeername():
             raise ConnectionRefusedError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
+        connection.setblocking(False)
     except BaseException:
         connection.close()
         raise
     return connection
+
+
+def listen(ip: str | None, port: int) -> socket.socket:
+    """None stands for all addresses, IPv4 and IPv6."""
+    both = ip is None and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else addresses.family_of(ip or "")
+    return socket.create_server(
+        (ip or "", port), family=family, backlog=socket.SOMAXCONN, dualstack_ipv6=both
+    )
 
 
 @dataclass(frozen=True)
@@ -52,7 +63,12 @@ class UnixPlace:
             raise
         return listener
 
-    def connect(self) -> socket.socket:
+    def is_listening(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            return probe.connect_ex(self._name) in (0, errno.EAGAIN)  # the backlog may be full
+
+    def connect(self, deadline: float) -> socket.socket:
         connection = _connect(socket.AF_UNIX, self._name)
         if not wire.is_own_user(connection):
             connection.close()
@@ -65,32 +81,33 @@ class TcpPlace:
     host: str
     port: int
     is_on_one_host: bool = False
+    job: str | None = None  # tells apart jobs that may share both the port and the key
 
     def __str__(self) -> str:
         return f"{self.host} port {self.port}"
 
     def key(self) -> bytes:
-        return keys.from_variable() or keys.from_user_file()
+        key = keys.from_variable() or keys.from_user_file()
+        return key if self.job is None else hmac.digest(key, os.fsencode(self.job), "sha256")
 
-    def _candidates(self) -> list[str]:
-        if not addresses.is_loopback(self.host):
-            return [addresses.loopback()] if self.is_on_one_host else addresses.resolve(self.host)
-        is_name = self.host[0].isalpha()
-        return [addresses.loopback() if is_name else self.host]
+    @property
+    def _is_local(self) -> bool:
+        return self.is_on_one_host or addresses.is_loopback(self.host)
+
+    def _loopback(self) -> str:
+        is_number = addresses.is_loopback(self.host) and not self.host[0].isalpha()
+        return self.host if is_number else addresses.loopback()
+
+    def resolve(self, deadline: float) -> list[str]:
+        """A server does this too, so that a name that is mistyped is reported as such."""
+        return [self._loopback()] if self._is_local else addresses.resolve(self.host, deadline)
 
     def listen(self) -> socket.socket:
-        ip = self._candidates()[0]
-        family, both = addresses.family_of(ip), False
-        if not (self.is_on_one_host or addresses.is_loopback(self.host)):
-            # What the name means here, perhaps 127.0.1.1, says nothing about the other hosts.
-            both = socket.has_dualstack_ipv6()
-            ip, family = "", socket.AF_INET6 if both else family
-        return socket.create_server(
-            (ip, self.port), family=family, backlog=socket.SOMAXCONN, dualstack_ipv6=both
-        )
+        # What the name means here, perhaps 127.0.1.1, says nothing about the other hosts.
+        return listen(self._loopback() if self._is_local else None, self.port)
 
-    def connect(self) -> socket.socket:
-        *others, last = self._candidates()
+    def connect(self, deadline: float) -> socket.socket:
+        *others, last = self.resolve(deadline)
         for ip in others:
             try:
                 return _connect(addresses.family_of(ip), (ip, self.port))

@@ -3,9 +3,12 @@
 import os
 import re
 
-from pyc10d._native import TRANSPORTS
+from pyc10d._timeouts import LONGEST_TIMEOUT_S
 
+# Start-up sends every rank a few hundred bytes about each, in one message.
+MAX_WORLD_SIZE = 1 << 16
 _LAST_PORT = 65535
+_STALL_S = 60
 
 
 def text(variable: str) -> str | None:
@@ -26,13 +29,10 @@ def port(variable: str) -> int | None:
     return value
 
 
-def transport(argument: object) -> str:
-    source = "PYC10D_TRANSPORT" if argument is None else "transport"
-    value = (text(source) or "auto") if argument is None else argument
-    name = str(value).strip().lower()
-    if name not in TRANSPORTS:
-        raise ValueError(f"{source} must be one of {', '.join(TRANSPORTS)}, not {value!r}")
-    return name
+def stall_seconds() -> float:
+    """Zero for never."""
+    value = number("PYC10D_STALL_SECONDS")
+    return _STALL_S if value is None else min(value, LONGEST_TIMEOUT_S)
 
 
 def port_range() -> tuple[int, int]:

@@ -7,18 +7,21 @@
 The guest proves itself first, so a stranger gets nothing to test guesses of the key against.
 """
 
+import contextlib
 import hmac
 import json
 import os
+import select
 import socket
 import struct
 import time
 from typing import Any
 
 from pyc10d import errors
+from pyc10d._timeouts import SIGNAL_CHECK_S
 
 MAGIC = b"pyc10d meet\0"
-VERSION = 1
+VERSION = 2
 NONCE_BYTES = 16
 PROOF_BYTES = 32
 GREETING = struct.Struct(f"<{len(MAGIC)}sI{NONCE_BYTES}s")
@@ -57,26 +60,47 @@ def is_own_user(connection: socket.socket) -> bool:
     return peer_of(connection.fileno())[1] == os.geteuid()
 
 
-def limit(connection: socket.socket, deadline: float) -> None:
-    connection.settimeout(min(max(deadline - time.monotonic(), 0.001), 1e6))
+def _becomes_ready(connection: socket.socket, event: int, deadline: float) -> bool:
+    poller = select.poll()
+    poller.register(connection, event)
+    while (left_s := deadline - time.monotonic()) > 0:
+        if poller.poll(1000 * min(left_s, SIGNAL_CHECK_S)):
+            return True
+    return bool(poller.poll(0))
+
+
+def becomes_readable(connection: socket.socket, deadline: float) -> bool:
+    return _becomes_ready(connection, select.POLLIN, deadline)
 
 
 def read_exactly(connection: socket.socket, count: int, deadline: float) -> bytes:
-    """Raises TimeoutError at the deadline, and ConnectionError if the other end goes."""
+    """Raises TimeoutError at the deadline, and ConnectionError if the other end goes.
+
+    Here and in `write`, the socket is non-blocking.
+    """
     received = bytearray()
     while len(received) < count:
-        limit(connection, deadline)
-        part = connection.recv(min(count - len(received), 1 << 20))
-        if not part:
-            raise ConnectionResetError("the connection was closed")
-        received += part
+        if not becomes_readable(connection, deadline):
+            raise TimeoutError("timed out")
+        with contextlib.suppress(BlockingIOError):
+            if not (part := connection.recv(min(count - len(received), 1 << 20))):
+                raise ConnectionResetError("the connection was closed")
+            received += part
     return bytes(received)
+
+
+def write(connection: socket.socket, content: bytes, deadline: float) -> None:
+    unsent = memoryview(content)
+    while unsent:
+        with contextlib.suppress(BlockingIOError):
+            unsent = unsent[connection.send(unsent, socket.MSG_NOSIGNAL) :]
+        if unsent and not _becomes_ready(connection, select.POLLOUT, deadline):
+            raise TimeoutError("timed out")
 
 
 def send(connection: socket.socket, message: Message, deadline: float) -> None:
     body = json.dumps(message).encode()
-    limit(connection, deadline)
-    connection.sendall(_LENGTH.pack(len(body)) + body, socket.MSG_NOSIGNAL)
+    write(connection, _LENGTH.pack(len(body)) + body, deadline)
 
 
 def receive(connection: socket.socket, deadline: float) -> Message:

@@ -3,10 +3,14 @@
 import argparse
 import math
 
+from pyc10d._net.settings import MAX_WORLD_SIZE
+
 
 def rank_count(text: str) -> int:
     if not text.strip().isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+    if int(text) > MAX_WORLD_SIZE:
+        raise argparse.ArgumentTypeError(f"{text} is past the limit of {MAX_WORLD_SIZE} ranks")
     return int(text)
 
 

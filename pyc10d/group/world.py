@@ -23,7 +23,6 @@ from pyc10d.rendezvous.join import Job
 NON_GROUP_MEMBER = -100
 # Exit hooks cannot see the status, so a rank that gives up with work pending must not wait long.
 _EXIT_PATIENCE_S = 10.0
-_STALL_S = 60
 BACKENDS = ("pyc10d", "gloo", "mpi")
 
 
@@ -176,8 +175,7 @@ def backend_name(backend: object) -> str:
 
 
 def _read_settings() -> None:
-    stall_s = settings.number("PYC10D_STALL_SECONDS")
-    log_stalls_after(_STALL_S if stall_s is None else stall_s)
+    log_stalls_after(settings.stall_seconds())
     tracing.read_settings()
 
 

@@ -11,9 +11,8 @@ from pyc10d.rendezvous.launcher import SRUN, Launch
 from pyc10d.rendezvous.meeting import Meeting
 
 
-def _at_master(host: str, port: int, launch: Launch, own: Message, timeout_s: float) -> Meeting:
-    place = TcpPlace(host, port, launch.is_on_one_host)
-    if not torch_store.holds(port):
+def _at_master(place: TcpPlace, own: Message, timeout_s: float) -> Meeting:
+    if not torch_store.holds(place.port):
         return at_place.meet(place, own, timeout_s)
     with contextlib.closing(torch_store.TorchStoreBoard(place, timeout_s)) as board:
         return on_board.meet(board, own, timeout_s)
@@ -27,13 +26,19 @@ def _needs_mpi(launch: Launch, host: str | None, port: int | None) -> bool:
 
 
 def _by_environment(launch: Launch, own: Message, timeout_s: float) -> Meeting:
+    # A launcher's tasks may each start a job of their own. As in torch, the port names the job.
+    port_name = (settings.text("MASTER_PORT") or "").lstrip("+0") or "unset"
     if launch.job is not None and launch.is_on_one_host:
-        return at_place.meet(UnixPlace(launch.job), own, timeout_s)
+        return at_place.meet(UnixPlace(f"{launch.job}/{port_name}"), own, timeout_s)
     host, port = settings.text("MASTER_ADDR"), settings.port("MASTER_PORT")
     host = host and (host.removeprefix("[").removesuffix("]") or host)
     if _needs_mpi(launch, host, port):
-        return over_mpi.meet(mpi.world(launch), own, timeout_s)
+        return over_mpi.meet(
+            mpi.world(launch.launcher, launch.size), own | {"master_port": port_name}, timeout_s
+        )
+    job = None
     if launch.launcher == SRUN:
+        job = launch.job if port is None else None  # two jobs may derive the same port
         host, port = host or slurm.master_host(), port or slurm.master_port()
     if not host or port is None:
         raise ValueError(
@@ -41,7 +46,7 @@ def _by_environment(launch: Launch, own: Message, timeout_s: float) -> Meeting:
             "MASTER_ADDR to rank 0's host and MASTER_PORT to a free port there, or start the "
             "job with `pyc10d run`, mpirun, torchrun or srun."
         )
-    return _at_master(host, port, launch, own, timeout_s)
+    return _at_master(TcpPlace(host, port, launch.is_on_one_host, job), own, timeout_s)
 
 
 def open_meeting(
@@ -51,5 +56,5 @@ def open_meeting(
     if board is not None:
         return on_board.meet(board, own, timeout_s)
     if master is not None:
-        return _at_master(*master, launch, own, timeout_s)
+        return _at_master(TcpPlace(*master, launch.is_on_one_host), own, timeout_s)
     return _by_environment(launch, own, timeout_s)

@@ -3,18 +3,18 @@
 import os
 from typing import Any
 
-from pyc10d._net import keys, settings
+from pyc10d._net import keys
 from pyc10d.rendezvous import launcher, meeting, mpi, on_board, over_mpi, url
 from pyc10d.rendezvous.boards import Board, FileBoard, StoreBoard
 from pyc10d.rendezvous.choice import open_meeting
-from pyc10d.rendezvous.join import Job, join
+from pyc10d.rendezvous.join import Job, choose_transport, join
 
 
 def connect(
     init_method: object, store: Any, rank: object, size: object, timeout_s: float, transport: object
 ) -> Job:
     """Checks init_process_group's arguments, and meets the other ranks."""
-    way, chosen = url.parse(init_method), settings.transport(transport)
+    way, chosen = url.parse(init_method), choose_transport(transport)
     board: Board | None = None
     if store is not None:
         if init_method is not None:
@@ -39,16 +39,16 @@ def connect_for_torch(store: Any, rank: int, size: int, timeout_s: float) -> Job
     key = keys.from_variable() or store.compare_set("pyc10d/key", "", os.urandom(32).hex())
     own, board = meeting.introduction(rank, size), StoreBoard(store)
     return join(
-        rank, size, settings.transport(None), lambda: on_board.meet(board, own, timeout_s, key)
+        rank, size, choose_transport(None), lambda: on_board.meet(board, own, timeout_s, key)
     )
 
 
 def connect_mpi(comm: Any, timeout_s: float, transport: object) -> Job:
     """Meets the ranks of an mpi4py communicator, which all make this call."""
-    chosen = settings.transport(transport)
+    chosen = choose_transport(transport)
     mpi.check_communicator(comm)
     if (launch := launcher.of_mpirun()) is not None:
-        mpi.check_matches(launch)
+        mpi.check_matches(launch.launcher, launch.size)
     mpi.end_job_if_this_rank_fails()
     rank, size = comm.Get_rank(), comm.Get_size()
     own = meeting.introduction(rank, size)

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from pyc10d import errors
 from pyc10d._net import keys, wire
+from pyc10d._net.stall_log import StallLog
 from pyc10d._timeouts import backoff
 
 # Rank 0 greets at once, so a listener that is silent for this long is some other program.
@@ -20,18 +21,22 @@ GRACE_S = 2.0
 _Result = TypeVar("_Result")
 
 
-def keep_trying(attempt: Callable[[], _Result], where: object, deadline: float) -> _Result:
+def keep_trying(
+    attempt: Callable[[], _Result], where: object, deadline: float, hint: str = ""
+) -> _Result:
     """Repeats while the attempt raises OSError, since rank 0 may not be there yet."""
-    start, cause = time.monotonic(), ""
+    start, cause, stall_log = time.monotonic(), "", StallLog()
+    remedy = f"Check that it was started, and that no other process took this rank's place.{hint}"
     for _ in backoff(deadline):
         try:
             return attempt()
+        except errors.DistError:
+            raise
         except OSError as problem:
-            cause = str(problem)
+            cause = f"for rank 0 at {where} ({problem}). {remedy}"
+        stall_log.check(cause)
     raise errors.DistTimeoutError(
-        f"timed out after {round(deadline - start, 1):g} s waiting for rank 0 at {where} "
-        f"({cause}). Check that it was started, and that no other process took this rank's place.",
-        [0],
+        f"timed out after {round(deadline - start, 1):g} s waiting {cause}", [0]
     )
 
 
@@ -64,7 +69,7 @@ def prove(connection: socket.socket, key: bytes, where: object, deadline: float)
     with contextlib.ExitStack() as on_failure:
         on_failure.enter_context(connection)
         greeting, nonce = _read_greeting(connection, where, deadline), os.urandom(wire.NONCE_BYTES)
-        connection.sendall(nonce + wire.proof(key, b"guest", greeting, nonce), socket.MSG_NOSIGNAL)
+        wire.write(connection, nonce + wire.proof(key, b"guest", greeting, nonce), deadline)
         answer = wire.read_exactly(connection, wire.PROOF_BYTES, deadline + GRACE_S)
         if not hmac.compare_digest(answer, wire.proof(key, b"host", greeting, nonce)):
             raise errors.AuthenticationError(

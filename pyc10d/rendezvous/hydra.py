@@ -11,6 +11,14 @@ from pyc10d._native import abort_job_on_failure
 from pyc10d._net import wire
 
 
+def pid_namespace() -> str:
+    """Containers that share a network, and so its Unix sockets, may each have the same pids."""
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""
+
+
 def proxy() -> int:
     """The process that started this host's ranks: the nearest ancestor that is not this rank."""
     own = {f"{name}={os.environ[name]}".encode() for name in ("PMI_RANK", "PMI_SIZE")}
@@ -19,6 +27,15 @@ def proxy() -> int:
         while own <= set(Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")):
             pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
     return pid
+
+
+def job() -> str | None:
+    """None if the proxy is out of sight, as it is for a rank in a container of its own."""
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        if wire.peer_of(int(os.environ["PMI_FD"])) == (0, os.geteuid()):
+            return None
+    pid = proxy()
+    return f"pmi/{pid_namespace()}/{pid}" if pid else None
 
 
 def end_job_if_this_rank_fails() -> None:

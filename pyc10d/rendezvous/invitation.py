@@ -14,22 +14,17 @@ import socket
 import time
 from collections.abc import Generator
 
-from pyc10d._net import addresses, settings
+from pyc10d._net import addresses, places, settings
 from pyc10d._net.doorway import Doorway
 from pyc10d._net.places import UnixPlace
 from pyc10d._net.wire import Message
 from pyc10d.errors import AuthenticationError, DistNetworkError
-from pyc10d.rendezvous import entrance, meeting
+from pyc10d.rendezvous import entrance
 
 # Addresses are tried in order, and one that stays silent holds up the next only for this long.
 _HEAD_START_S = 0.25
 _CONNECT_S = 3.0
 _MOST_ADDRESSES = 64
-
-
-def home() -> str:
-    """Equal for processes that can meet at a Unix socket."""
-    return f"{meeting.host_hint() or socket.gethostname()}/{os.geteuid()}"
 
 
 def key_of(invitation: Message, job_key: bytes) -> bytes:
@@ -38,14 +33,10 @@ def key_of(invitation: Message, job_key: bytes) -> bytes:
 
 
 def _listen(ip: str | None) -> socket.socket:
-    both = ip is None and socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both else addresses.family_of(ip or "")
     first, last = settings.port_range()
     for port in range(first, last + 1):
         try:
-            return socket.create_server(
-                (ip or "", port), family=family, backlog=socket.SOMAXCONN, dualstack_ipv6=both
-            )
+            return places.listen(ip, port)
         except OSError as problem:
             if problem.errno != errno.EADDRINUSE:
                 raise DistNetworkError(f"rank 0 cannot listen: {problem}", [0]) from None
@@ -58,7 +49,7 @@ class Reception:
     """Rank 0's listeners, and the invitation that leads to them."""
 
     def __init__(self, job_key: bytes, label: str) -> None:
-        self.invitation: Message = {"id": os.urandom(32).hex(), "home": home(), "label": label}
+        self.invitation: Message = {"id": os.urandom(32).hex(), "label": label}
         self.key = key_of(self.invitation, job_key)
         self.doorway = Doorway(UnixPlace(self.invitation["id"]).listen(), self.key)
 
@@ -86,7 +77,9 @@ def _connections(ips: list[str], port: int) -> Generator[socket.socket, None, No
             while pending.get_map() and (ready := pending.select(patience_s)):
                 dialler = pending.unregister(ready[0][0].fileobj).data
                 if dialler.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == 0:
-                    yield socket.socket(fileno=dialler.detach())
+                    connection = socket.socket(fileno=dialler.detach())
+                    connection.setblocking(False)
+                    yield connection
 
 
 def _enter_by_tcp(invitation: Message, key: bytes, deadline: float) -> socket.socket:
@@ -105,10 +98,14 @@ def _enter_by_tcp(invitation: Message, key: bytes, deadline: float) -> socket.so
     )
 
 
+def is_near(invitation: Message) -> bool:
+    """Whether its Unix socket is there. Only trying tells one host from a clone of it."""
+    return UnixPlace(invitation["id"]).is_listening()
+
+
 def enter(invitation: Message, job_key: bytes, deadline: float) -> socket.socket:
     """Raises OSError if the invitation leads nowhere, for now or for good."""
-    key = key_of(invitation, job_key)
-    if invitation["home"] != home():
+    key, place = key_of(invitation, job_key), UnixPlace(invitation["id"])
+    if "port" in invitation and not is_near(invitation):
         return _enter_by_tcp(invitation, key, deadline)
-    place = UnixPlace(invitation["id"])
-    return entrance.prove(place.connect(), key, place, deadline)
+    return entrance.prove(place.connect(deadline), key, place, deadline)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pyc10d._native import KEY_BYTES, Node, Peer
+from pyc10d._native import KEY_BYTES, TRANSPORTS, Node, Peer
 from pyc10d._net import addresses, settings, wire
 from pyc10d._net.wire import Message
 from pyc10d.errors import DistError, DistNetworkError
@@ -22,6 +22,15 @@ class Job:
     rank: int
     peers: list[Peer]
     is_crowded: bool  # this host's ranks outnumber the CPUs that they may use
+
+
+def choose_transport(argument: object) -> str:
+    source = "PYC10D_TRANSPORT" if argument is None else "transport"
+    value = (settings.text(source) or "auto") if argument is None else argument
+    name = str(value).strip().lower()
+    if name not in TRANSPORTS:
+        raise ValueError(f"{source} must be one of {', '.join(TRANSPORTS)}, not {value!r}")
+    return name
 
 
 def _first_rank_of_host(cards: list[Message], own: Message) -> int:
@@ -44,20 +53,16 @@ class _Joiner:
             "salt": os.urandom(KEY_BYTES).hex() if rank == 0 else None,
         }
 
-    def _listen(self, cards: list[Message], route_ip: str | None) -> Message:
-        host = _first_rank_of_host(cards, self._own)
+    def _listen(self, hosts: list[int], route_ip: str | None) -> Message:
         if self._transport == "shm":
-            if host != 0:
+            if hosts[self._own["rank"]] != 0:
                 raise DistNetworkError(
                     "the transport 'shm' needs all ranks on one host, and this one is not on "
                     "rank 0's. Use 'auto', which adds TCP between hosts."
                 )
-            return {"host": host, "ip": "", "port": 0}
-        is_one_host = len({card["hint"] for card in cards}) == 1 and (
-            self._own["hint"] or not route_ip
-        )
-        ip = (None if is_one_host else self._chosen_ip or route_ip) or addresses.loopback()
-        return {"host": host, "ip": ip, "port": self._node.listen(ip, *self._ports)}
+            return {"ip": "", "port": 0}
+        ip = (self._chosen_ip or route_ip if any(hosts) else None) or addresses.loopback()
+        return {"ip": ip, "port": self._node.listen(ip, *self._ports)}
 
     def join_alone(self) -> Job:
         peers = [Peer(self._node.id, 0, "", 0, self._own["label"])]
@@ -69,16 +74,18 @@ class _Joiner:
         for card in cards:
             meeting.check_agreement(cards[0], card, "transport", "transport")
         rank = self._own["rank"]
+        own_host = _first_rank_of_host(cards, self._own)
+        hosts = [other["host"] for other in venue.exchange({"host": own_host})]
         try:
-            seat = self._listen(cards, venue.own_ip())
+            seat = self._listen(hosts, venue.own_ip())
         except DistError as error:
             seat = wire.pack_error(type(error)(f"{meeting.name(self._own)}: {error}", [rank]))
         seats = venue.exchange(seat)
         peers, cpus = [], []
-        for card, other in zip(cards, seats, strict=True):
+        for card, host, other in zip(cards, hosts, seats, strict=True):
             wire.raise_if_error(other)
-            peers.append(Peer(card["id"], other["host"], other["ip"], other["port"], card["label"]))
-            if other["host"] == seat.get("host"):
+            peers.append(Peer(card["id"], host, other["ip"], other["port"], card["label"]))
+            if host == own_host:
                 cpus.append(int(card["cpus"], 16))
         # The salt binds the key to this one job. Over a private channel it is the whole secret.
         key = hmac.digest(venue.key, bytes.fromhex(cards[0]["salt"]), "sha256")

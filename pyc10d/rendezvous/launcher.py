@@ -1,13 +1,25 @@
-"""What the launcher says about this process, from the environment alone."""
+"""What the launcher says about this process."""
 
 import operator
+import os
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pyc10d._net import settings
-from pyc10d.rendezvous import hydra, slurm
+from pyc10d._net.stall_log import warn
+from pyc10d.rendezvous import hydra, mpi, slurm
 
 SRUN = "srun"
+
+# These give a rank, under launchers that give no size or that we do not know how to meet under.
+_FOREIGN_RANKS = (
+    *("PMIX_RANK", "PMI_ID", "PMI_RANK", "PALS_RANKID", "ALPS_APP_PE", "OMPI_COMM_WORLD_RANK"),
+    *("MV2_COMM_WORLD_RANK", "FLUX_TASK_RANK", "JSM_NAMESPACE_RANK", "MP_CHILD"),
+)
+_MAY_BE_A_RANK = re.compile(
+    r"(^|_)((WORLD|GLOBAL|LOCAL|NODE|GROUP|TASK|PROC|PROCESS|MPI|MPIRUN|HOROVOD)_?RANK|RANK_?ID|PROCID)$"
+)
 
 
 @dataclass(frozen=True)
@@ -57,8 +69,13 @@ def _torchrun() -> Launch | None:
 
 
 def _open_mpi() -> Launch | None:
-    # The namespace alone repeats: Open MPI 4 derives it from 16 bits of mpirun's process id.
-    job = _joined("PMIX_NAMESPACE", "PMIX_SERVER_TMPDIR")
+    # The first two come from mpirun's process id, which repeats in containers that share a
+    # network. The address of its server has a TCP port, which cannot.
+    servers = sorted(name for name in os.environ if name.startswith("PMIX_SERVER_URI"))
+    server = _joined(*servers)
+    job = _joined("PMIX_NAMESPACE", "PMIX_SERVER_TMPDIR") + (
+        server if "tcp" in server else hydra.pid_namespace()
+    )
     names = (f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))
     return _read("Open MPI", job, *names, is_mpi=True)
 
@@ -68,7 +85,7 @@ def _pmi() -> Launch | None:
     launch = _read("MPICH or Intel MPI", None, *names, is_mpi=True)
     if launch is None or launch.local_size is None:
         return launch
-    return replace(launch, job=f"pmi/{hydra.proxy()}")
+    return replace(launch, job=hydra.job())
 
 
 def of_mpirun() -> Launch | None:
@@ -131,12 +148,75 @@ def _without_launcher(rank: int | None, size: int | None) -> Launch:
     return Launch("none", rank or 0, 1 if size is None else size)
 
 
+def _foreign_rank() -> tuple[str, int] | None:
+    for variable in _FOREIGN_RANKS:
+        is_slurms = variable == "PMIX_RANK" and _joined("PMIX_NAMESPACE").startswith("slurm.")
+        if not is_slurms and (value := _joined(variable)).isdecimal():
+            return variable, int(value)
+    return None
+
+
+def _of_unknown_launcher(variable: str, rank: int) -> Launch | None:
+    """Asks MPI for the size where it can know. Returns None for a rank 0 that may be alone."""
+    has_channel = any(name.startswith(("PMIX_SERVER_URI", "PMI_PORT")) for name in os.environ)
+    if has_channel and mpi.is_installed():
+        name = f"the launcher that set {variable}"
+        comm = mpi.world(name, None)
+        if comm.Get_rank() == rank and comm.Get_size() > 1:
+            return Launch(name, rank, comm.Get_size(), is_mpi=True)
+    cause = f"{variable}={rank} comes from a launcher that does not tell pyc10d the world size"
+    remedy = (
+        f"Set RANK to ${variable}, and WORLD_SIZE, MASTER_ADDR and MASTER_PORT. To run alone, "
+        "set RANK=0 and WORLD_SIZE=1."
+    )
+    if rank > 0:
+        raise ValueError(f"{cause}. {remedy}")
+    warn(f"{cause}, so this process is rank 0 of 1. {remedy}")
+    return None
+
+
+def _warn_if_not_alone() -> None:
+    signs = [
+        f"{name}={value}"
+        for name, value in os.environ.items()
+        if _MAY_BE_A_RANK.search(name) and re.fullmatch(r"\s*0*[1-9][0-9]*\s*", value)
+    ]
+    if slurm.is_terminal_shell() and (tasks := settings.number("SLURM_STEP_NUM_TASKS") or 0) > 1:
+        signs.append(f"SLURM_STEP_NUM_TASKS={tasks} in the shell of `srun --pty`")
+    if signs:
+        warn(
+            f"this process is rank 0 of 1, despite {', '.join(signs)}. To join others, start them "
+            "with `pyc10d run`, mpirun, torchrun or srun, or set RANK, WORLD_SIZE, MASTER_ADDR "
+            "and MASTER_PORT."
+        )
+
+
+def _detect_or_ask() -> Launch | None:
+    """For a process whose rank and size the user has not given."""
+    launch, foreign = detect(), _foreign_rank()
+    # Another launcher may run inside a step, or start its daemons as the tasks of one.
+    is_doubtful = launch is None or (
+        launch.launcher == SRUN and foreign and (launch.size == 1 or launch.rank != foreign[1])
+    )
+    if foreign and is_doubtful:
+        return _of_unknown_launcher(*foreign)
+    if launch is None:
+        _warn_if_not_alone()
+    return launch
+
+
 def resolve(rank_argument: object, size_argument: object) -> Launch:
     """Arguments win over the launcher, which still says where the ranks meet."""
     rank, size = argument("rank", rank_argument), argument("world_size", size_argument)
-    launch = detect() or _without_launcher(rank, size)
+    is_given = (rank, size, settings.text("RANK"), settings.text("WORLD_SIZE")) != (None,) * 4
+    launch = (detect() if is_given else _detect_or_ask()) or _without_launcher(rank, size)
     rank = launch.rank if rank is None else rank
     size = launch.size if size is None else size
+    if size > settings.MAX_WORLD_SIZE:
+        raise ValueError(
+            f"the world size {size} is past the limit of {settings.MAX_WORLD_SIZE} ranks; check "
+            "WORLD_SIZE, or the argument world_size"
+        )
     if not 0 <= rank < size:
         raise ValueError(
             f"the rank must be 0 or more and less than the world size {size}, not {rank}"

@@ -28,7 +28,10 @@ class Meeting(Protocol):
 
 
 def host_hint() -> str:
-    """Equal wherever a Unix socket could connect, so that few are tried."""
+    """Equal wherever a Unix socket could connect, so that few are tried.
+
+    It proves nothing: the clones of a virtual machine have the same.
+    """
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}/{os.readlink('/proc/self/ns/net')}"
@@ -75,5 +78,7 @@ def claimed_twice(rank: int, one_label: str, other_label: str) -> MismatchError:
 def check_newcomer(present: dict[int, Message], newcomer: Message) -> None:
     check_agreement(present[0], newcomer, "version", "pyc10d version")
     check_agreement(present[0], newcomer, "size", "world size")
+    if "master_port" in present[0]:
+        check_agreement(present[0], newcomer, "master_port", "MASTER_PORT")
     if (rank := newcomer["rank"]) in present:
         raise claimed_twice(rank, present[rank]["label"], newcomer["label"])

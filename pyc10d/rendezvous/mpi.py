@@ -9,7 +9,6 @@ from typing import Any
 
 from pyc10d._native import finalize_mpi_on_success
 from pyc10d.errors import DistBackendError, MismatchError
-from pyc10d.rendezvous.launcher import Launch
 
 _WITHOUT_MPI = "set MASTER_ADDR to rank 0's host and MASTER_PORT to a free port there"
 
@@ -44,12 +43,12 @@ def check_communicator(comm: object) -> None:
         raise ValueError("a group can be made from MPI only between MPI.Init() and MPI.Finalize()")
 
 
-def check_matches(launch: Launch) -> None:
+def check_matches(launcher: str, started: int) -> None:
     """An MPI that does not know the launcher makes every process a world of one, in silence."""
     mpi = sys.modules["mpi4py.MPI"]
-    if (size := mpi.COMM_WORLD.Get_size()) != launch.size:
+    if (size := mpi.COMM_WORLD.Get_size()) != started:
         raise MismatchError(
-            f"{launch.launcher} started {launch.size} ranks, but mpi4py, which has loaded "
+            f"{launcher} started {started} ranks, but mpi4py, which has loaded "
             f"{mpi.get_vendor()[0]}, sees {size}. Use the mpirun of that MPI, or an mpi4py for "
             "this one (MPI4PY_LIBMPI chooses the library). To do without mpi4py, call "
             f"init_process_group() and {_WITHOUT_MPI}."
@@ -77,17 +76,19 @@ def _finalize_unless_raised(mpi: Any, pid: int) -> None:
         mpi.Finalize()
 
 
-def world(launch: Launch) -> Any:
+def world(launcher: str, started: int | None) -> Any:
+    """COMM_WORLD, which must have as many ranks as the launcher has started, if that is known."""
     try:
         mpi = sys.modules.get("mpi4py.MPI") or _start()
     except (ImportError, RuntimeError) as problem:
         raise DistBackendError(
-            f"under {launch.launcher}, ranks on several hosts meet through mpi4py, which cannot "
+            f"under {launcher}, ranks on several hosts meet through mpi4py, which cannot "
             f"be imported ({problem}). Run `pip install mpi4py` for every host, or {_WITHOUT_MPI}."
         ) from None
     if not mpi.Is_initialized():  # the program turned mpi4py.rc.initialize off
         raise ValueError(f"call MPI.Init() before init_process_group(), or {_WITHOUT_MPI}")
     check_communicator(mpi.COMM_WORLD)
     end_job_if_this_rank_fails()
-    check_matches(launch)
+    if started is not None:
+        check_matches(launcher, started)
     return mpi.COMM_WORLD

@@ -71,7 +71,13 @@ class _Poster:
             raise
         try:
             return StarHost(
-                board, reception.doorway, reception.key, self._own, timeout_s, self._attend
+                board,
+                reception.doorway,
+                reception.key,
+                self._own,
+                timeout_s,
+                time.monotonic() + timeout_s,
+                self._attend,
             )
         finally:
             board.erase(_INVITATION)
@@ -117,7 +123,7 @@ class _Reader:
         if note is None:
             raise ConnectionError("it has left no address there")
         content = note.content
-        if note.is_authentic and ("port" in content or content["home"] == invitation.home()):
+        if note.is_authentic and ("port" in content or invitation.is_near(content)):
             return invitation.enter(content, job_key, deadline), invitation.key_of(content, job_key)
         if note != self._knocked_at:
             is_answer = self._knocked_at and self._knocked_at.content["id"] == content["id"]
@@ -129,6 +135,9 @@ class _Reader:
                 )
             self._notes.post(_KNOCK, {"id": content["id"]})
             self._knocked_at = note
+        elif (knock := self._notes.read(_KNOCK)) and knock.content["id"] != content["id"]:
+            # A rank that had read an earlier job's invitation has written over this one's knock.
+            self._notes.post(_KNOCK, {"id": content["id"]})
         raise ConnectionError("the entry there is an earlier job's")
 
 

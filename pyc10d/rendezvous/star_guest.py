@@ -6,6 +6,7 @@ import time
 
 from pyc10d import errors
 from pyc10d._net import addresses, wire
+from pyc10d._net.stall_log import StallLog
 from pyc10d._net.wire import Message
 from pyc10d.rendezvous.entrance import GRACE_S
 
@@ -26,7 +27,7 @@ class StarGuest:
         try:
             with contextlib.suppress(ConnectionError):  # its last words may still be readable
                 wire.send(self._connection, message, deadline + GRACE_S)
-            answer = wire.receive(self._connection, deadline + GRACE_S)
+            answer = self._await_answer(deadline + GRACE_S)
         except TimeoutError:
             raise errors.DistTimeoutError(
                 "rank 0 fell silent while the job was starting: frozen, or cut off.", [0]
@@ -37,6 +38,17 @@ class StarGuest:
             ) from None
         wire.raise_if_error(answer)
         return answer
+
+    def _await_answer(self, deadline: float) -> Message:
+        stall_log, awaited = StallLog(), "for rank 0 to answer."
+        while True:
+            is_readable = wire.becomes_readable(self._connection, min(deadline, stall_log.due))
+            if is_readable or time.monotonic() >= deadline:
+                answer = wire.receive(self._connection, deadline)
+                if "awaited" not in answer:
+                    return answer
+                awaited = answer["awaited"]
+            stall_log.check(awaited)
 
     def exchange(self, message: Message) -> list[Message]:
         messages: list[Message] = self._ask(message, time.monotonic() + self._timeout_s)["messages"]

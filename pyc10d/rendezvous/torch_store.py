@@ -49,7 +49,9 @@ def _key(name: str) -> bytes:
 class TorchStoreBoard:
     def __init__(self, place: TcpPlace, timeout_s: float) -> None:
         self._place, self._deadline = place, time.monotonic() + timeout_s
-        self._connection = entrance.keep_trying(place.connect, self, self._deadline)
+        self._connection = entrance.keep_trying(
+            lambda: place.connect(self._deadline), self, self._deadline
+        )
         self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._ask(_VALIDATE + _MAGIC, 0)
 
@@ -59,7 +61,7 @@ class TorchStoreBoard:
     def _ask(self, request: bytes, answer_bytes: int) -> bytes:
         deadline = max(self._deadline, time.monotonic()) + entrance.GRACE_S
         try:
-            self._connection.sendall(request, socket.MSG_NOSIGNAL)
+            wire.write(self._connection, request, deadline)
             return wire.read_exactly(self._connection, answer_bytes, deadline)
         except OSError as problem:
             raise DistStoreError(

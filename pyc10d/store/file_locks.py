@@ -2,9 +2,10 @@
 
 import enum
 import fcntl
+import functools
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pyc10d._timeouts import backoff
 
@@ -30,8 +31,10 @@ def try_lock(descriptor: int, byte: Byte) -> bool:
     return True
 
 
-def unlock(descriptor: int, byte: Byte) -> None:
-    _control(descriptor, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, byte)
+def unlocker(descriptor: int, byte: Byte) -> Callable[[], object]:
+    """The result runs no Python code, so Ctrl-C cannot come between calling it and the unlock."""
+    request = _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, byte, 1, 0)
+    return functools.partial(fcntl.fcntl, descriptor, fcntl.F_OFD_SETLK, request)
 
 
 def is_alone(descriptor: int) -> bool:

@@ -22,8 +22,8 @@ class FileStore(TableStore):
         if not self._path:
             raise ValueError("file_name is empty; give a path that all processes can reach")
         self._table = FileTable(self._path, arguments.user_count(world_size))
-        self._table.join(self._timeout_s)
         self._lease = lifetime.Lease(self._table.close)
+        self._table.join(self._timeout_s)
 
     def __repr__(self) -> str:
         return f"FileStore({self._path!r})"

@@ -5,31 +5,25 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import TypeVar
 
 from pyc10d.errors import DistError, DistStoreError, StoreTimeoutError
-from pyc10d.store import file_locks, lifetime, limits
+from pyc10d.store import file_locks, lifetime, limits, reentry
 from pyc10d.store.file_locks import Byte
 from pyc10d.store.file_log import Log
 from pyc10d.store.messages import Code, Message
 from pyc10d.store.table import Call, Table
 
 _logger = logging.getLogger("pyc10d.store")
-
-
-class _Thread(threading.local):
-    # A list while this thread has some file's turn, which a close() called by the garbage
-    # collector would wait for in vain.
-    postponed: "list[FileTable] | None" = None
-
-
-_thread = _Thread()
+_Result = TypeVar("_Result")
 
 
 class FileTable:
     def __init__(self, path: str, world_size: int | None) -> None:
         self._path, self._world_size = os.path.realpath(path), world_size
         self._descriptor = -1
+        self._table, self._joined, self._left = Table(), 0, 0
         self._mutex = threading.Lock()
         self._is_closed = self._is_counted = self._has_given_up = False
         # False from the start of a change until the table and the file both have it.
@@ -37,50 +31,60 @@ class FileTable:
         lifetime.watch_forks(self)
 
     def join(self, timeout_s: float) -> None:
+        reentry.check_may_call()
         try:
-            self._join(timeout_s)
+            if self._in_turn(self._join, time.monotonic() + timeout_s, may_create=True):
+                _logger.warning("%s was left by a job that failed; starting afresh", self._path)
         except BaseException:
-            self._close_descriptor()
+            if not self._is_counted:
+                self._close_descriptor()
+            self.close()
             raise
 
-    def _join(self, timeout_s: float) -> None:
-        with self._turn(time.monotonic() + timeout_s, may_create=True):
-            if not self._log.check_header():
-                self._log.clear()
-            self._catch_up()
-            if self._joined > self._left and file_locks.is_alone(self._descriptor):
-                _logger.warning("%s was left by a job that failed; starting afresh", self._path)
-                self._log.clear()
-                self._forget()
-            file_locks.try_lock(self._descriptor, Byte.PRESENCE)
-            self._log.append(Message(Code.JOIN))
-            self._joined += 1
-            self._is_counted = True
+    def _join(self) -> bool:
+        """Returns whether it has emptied the store."""
+        if not self._log.check_header():
+            self._log.clear()
+        self._catch_up()
+        if is_stale := self._joined > self._left and file_locks.is_alone(self._descriptor):
+            self._log.clear()
+            self._forget()
+        file_locks.try_lock(self._descriptor, Byte.PRESENCE)
+        self._is_in_step = False
+        self._log.append(Message(Code.JOIN))
+        self._is_counted, self._is_in_step, self._joined = True, True, self._joined + 1
+        return is_stale
 
     def ask(self, request: Message, wait_s: float) -> Message:
         call, deadline = Call(request), time.monotonic() + wait_s
-        for _ in file_locks.polls(deadline):
-            with self._turn(deadline + limits.GRACE_S):
-                reply = self._attempt(call)
-            self._has_given_up = reply is None and wait_s > 0
-            if reply is not None:
-                return reply
-        with self._turn(time.monotonic() + limits.GRACE_S):
+
+        def attempt() -> Message | None:
+            self._check_open()
             reply = self._attempt(call)
             self._has_given_up = reply is None and wait_s > 0
-            return reply or self._table.give_up(call)
+            return reply
+
+        for _ in file_locks.polls(deadline):
+            if reply := self._in_turn(attempt, deadline + limits.GRACE_S):
+                return reply
+        return self._in_turn(
+            lambda: attempt() or self._table.give_up(call), time.monotonic() + limits.GRACE_S
+        )
 
     def close(self) -> None:
-        if _thread.postponed is not None:
-            _thread.postponed.append(self)
-            return
-        if self._descriptor >= 0:
-            with contextlib.suppress(DistError), self._turn(time.monotonic() + limits.GRACE_S):
-                self._is_closed = True
-                self._leave()
+        """If Ctrl-C cuts this short, the next call of it does the rest."""
+        reentry.when_unlocked(self._close)
+
+    def _close(self) -> None:
         self._is_closed = True
-        with self._mutex:
-            self._close_descriptor()
+        if self._descriptor >= 0:
+            with contextlib.suppress(DistError):
+                self._in_turn(self._leave, time.monotonic() + limits.GRACE_S)
+        reentry.locked(self._mutex, self._close_descriptor)
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise DistStoreError(f"the store in {self._path} has been closed; open a new one")
 
     def after_fork(self) -> None:
         """The child opens the file anew if it uses it, but is not one of `world_size`."""
@@ -94,7 +98,7 @@ class FileTable:
 
     def _leave(self) -> None:
         # A child that has only just been forked still shares the lock, so closing is not enough.
-        file_locks.unlock(self._descriptor, Byte.PRESENCE)
+        file_locks.unlocker(self._descriptor, Byte.PRESENCE)()
         self._catch_up()
         all_came = self._world_size is not None and self._joined >= self._world_size
         if all_came and file_locks.is_alone(self._descriptor) and self._is_at_path():
@@ -102,6 +106,7 @@ class FileTable:
         # One who waited in vain for the rest of its job leaves nothing that the next should read.
         elif self._is_counted and not (self._has_given_up and self._world_size):
             self._log.append(Message(Code.LEAVE))
+        self._is_counted = False
 
     def _is_at_path(self) -> bool:
         try:
@@ -137,45 +142,48 @@ class FileTable:
         self._is_in_step = True
         return reply
 
-    @contextlib.contextmanager
-    def _turn(self, deadline: float, may_create: bool = False) -> Iterator[None]:
-        """Keeps out all other threads and processes."""
-        outer, _thread.postponed = _thread.postponed, []
+    def _in_turn(
+        self, action: Callable[[], _Result], deadline: float, may_create: bool = False
+    ) -> _Result:
+        """Runs it with all other threads and processes kept out."""
         try:
             for _ in file_locks.polls(deadline):
-                with self._mutex:
-                    try:
-                        if self._try_lock(may_create):
-                            yield
-                            return
-                    finally:
-                        if self._descriptor >= 0:
-                            file_locks.unlock(self._descriptor, Byte.TURN)
+                if done := reentry.locked(self._mutex, lambda: self._try_turn(action, may_create)):
+                    return done[0]
         except OSError as problem:
+            if problem.errno is None:  # a signal handler's, such as a TimeoutError
+                raise
             raise DistStoreError(
                 f"cannot use {self._path} as a store: {problem.strerror}. It needs a folder that "
                 "exists and can be written, on a file system with room and with locks."
             ) from None
-        finally:
-            postponed, _thread.postponed = _thread.postponed, outer
-            for table in postponed:
-                table.close()
         raise StoreTimeoutError(
             f"timed out waiting for the lock on {self._path}. The process that holds it is "
             "frozen, or is another program."
         )
 
-    def _try_lock(self, may_create: bool) -> bool:
-        if self._is_closed:
-            raise DistStoreError(f"the store in {self._path} has been closed; open a new one")
+    def _try_turn(self, action: Callable[[], _Result], may_create: bool) -> tuple[_Result] | None:
         if self._descriptor < 0:
-            flags = os.O_RDWR | (os.O_CREAT if may_create else 0)
-            self._descriptor = os.open(self._path, flags, 0o600)
-            self._log, self._is_in_step = Log(self._descriptor, self._path), False
+            self._open(may_create)
+        unlock = file_locks.unlocker(self._descriptor, Byte.TURN)
+        try:
+            if not file_locks.try_lock(self._descriptor, Byte.TURN):
+                return None
+            if not may_create or self._is_at_path():
+                return (action(),)
+        finally:
+            unlock()
+        self._close_descriptor()  # its last user has just removed it
+        return None
+
+    def _open(self, may_create: bool) -> None:
+        self._check_open()
+        descriptor = os.open(self._path, os.O_RDWR | (os.O_CREAT if may_create else 0), 0o600)
+        try:
+            self._log, self._is_in_step = Log(descriptor, self._path), False
             if not may_create:
-                file_locks.try_lock(self._descriptor, Byte.PRESENCE)
-        if not file_locks.try_lock(self._descriptor, Byte.TURN):
-            return False
-        if may_create and not self._is_at_path():  # its last user has just removed it
-            self._close_descriptor()
-        return self._descriptor >= 0
+                file_locks.try_lock(descriptor, Byte.PRESENCE)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        self._descriptor = descriptor

@@ -107,12 +107,27 @@ class Parser:
     def _start(self) -> None:
         self._buffer = bytearray()
         self._header: tuple[Code, int, int] | None = None
+        self._is_skipping = False
         self.wanted = HEADER.size
 
+    @property
+    def is_between_messages(self) -> bool:
+        return self._header is None and self.wanted == HEADER.size
+
     def feed(self, part: bytes | memoryview) -> Message | None:
-        """Takes at most `wanted` bytes, and returns the message if they complete one."""
-        self._buffer += part
+        """Takes at most `wanted` bytes, and returns the message if they complete one.
+
+        A message that finds no memory is skipped, and its last part raises the MemoryError.
+        """
         self.wanted -= len(part)
+        try:
+            if not self._is_skipping:
+                self._buffer += part
+        except MemoryError:
+            if self._header is None:
+                raise
+            self._buffer.clear()
+            self._is_skipping = True
         if not self.wanted and self._header is None:
             number, key_count, value_count, size = HEADER.unpack(self._buffer)
             self._check(Code(number), key_count, value_count, size)
@@ -121,9 +136,11 @@ class Parser:
             self.wanted = _LENGTH_BYTES * (key_count + value_count) + size
         if self.wanted or self._header is None:
             return None
-        message = _split(*self._header, memoryview(self._buffer))
+        header, body, is_skipped = self._header, self._buffer, self._is_skipping
         self._start()
-        return message
+        if is_skipped:
+            raise MemoryError
+        return _split(*header, memoryview(body))
 
 
 def _split(code: Code, key_count: int, value_count: int, body: memoryview) -> Message:

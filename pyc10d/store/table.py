@@ -52,6 +52,8 @@ def _done(number: int) -> Message:
 class Table:
     """Not thread-safe. A request that is refused changes nothing.
 
+    One that Ctrl-C or a MemoryError cuts short may have taken effect, and leaves the table sound.
+
     Attributes:
         changes: Grows whenever the contents change.
     """
@@ -61,14 +63,29 @@ class Table:
         self._values: dict[bytes, bytes | bytearray] = {}
         self._queues: dict[bytes, deque[bytes]] = {}
         self._entries = self._bytes = 0
+        self._is_midway = False  # the two totals may differ from the contents
 
     def has(self, need: Need, key: bytes) -> bool:
         return (need is not Need.QUEUED and key in self._values) or (
-            need is not Need.VALUE and key in self._queues
+            need is not Need.VALUE and bool(self._queues.get(key))
         )
 
     def attempt(self, call: Call) -> Message | None:
         """The reply, or None if the call is to be attempted again once `call.awaited` is there."""
+        if self._is_midway:
+            self._recount()
+        reply = self._attempt(call)
+        self._is_midway = False
+        return reply
+
+    def _recount(self) -> None:
+        self._queues = {key: queue for key, queue in self._queues.items() if queue}
+        self._entries = len(self._values) + sum(map(len, self._queues.values()))
+        self._bytes = sum(len(key) + len(value) for key, value in self._values.items()) + sum(
+            len(key) + len(value) for key, queue in self._queues.items() for value in queue
+        )
+
+    def _attempt(self, call: Call) -> Message | None:
         if call.request.code is Code.BARRIER:
             call.request = self._arrive(*call.request.keys, *call.request.values)
         if need := _NEEDS.get(call.request.code):
@@ -117,6 +134,7 @@ class Table:
         return Message(Code.DONE)
 
     def _account(self, more_entries: int, more_bytes: int) -> None:
+        """Comes before each change."""
         entries, size = self._entries + more_entries, self._bytes + more_bytes
         if entries > limits.MAX_ENTRIES or size > limits.MAX_STORE_BYTES:
             raise DistStoreError(
@@ -124,7 +142,7 @@ class Table:
                 f"its limits are {limits.MAX_ENTRIES} and {limits.MAX_STORE_BYTES}. Delete the "
                 "keys that are no longer needed."
             )
-        self._entries, self._bytes = entries, size
+        self._is_midway, self._entries, self._bytes = True, entries, size
         self.changes += 1
 
     def _set(self, items: dict[bytes, bytes]) -> None:
@@ -163,15 +181,16 @@ class Table:
         return total
 
     def _delete(self, key: bytes) -> bool:
-        if (value := self._values.pop(key, None)) is not None:
+        if (value := self._values.get(key)) is not None:
             self._account(-1, -len(key) - len(value))
+            del self._values[key]
         return value is not None
 
     def _pop(self, key: bytes) -> bytes:
+        self._account(-1, -len(key) - len(self._queues[key][0]))
         value = self._queues[key].popleft()
         if not self._queues[key]:
             del self._queues[key]
-        self._account(-1, -len(key) - len(value))
         return value
 
     def _arrive(self, counter: bytes, gate: bytes, world_size: bytes) -> Message:

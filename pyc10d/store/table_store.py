@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import QueueEmptyError, StoreTimeoutError
-from pyc10d.store import arguments, messages
+from pyc10d.store import arguments, messages, reentry
 from pyc10d.store.arguments import Key, Value
 from pyc10d.store.base import Store, barrier_keys
 from pyc10d.store.messages import Code, Message
@@ -14,6 +14,7 @@ _KEYS_NAMED = 10
 
 
 def _request(code: Code, keys: Iterable[Key] = (), values: Iterable[Value] = ()) -> Message:
+    reentry.check_may_call()
     request = Message(
         code,
         [arguments.key_bytes(key) for key in arguments.as_list("keys", keys)],

@@ -3,14 +3,14 @@
 import contextlib
 import hmac
 import os
-import select
 import socket
 import time
 
 from pyc10d import errors
 from pyc10d._net import keys, wire
 from pyc10d._net.places import TcpPlace
-from pyc10d._timeouts import SIGNAL_CHECK_S, backoff
+from pyc10d._net.stall_log import StallLog
+from pyc10d._timeouts import backoff
 from pyc10d.store import lifetime, limits, messages
 from pyc10d.store.messages import Code, Message
 
@@ -20,8 +20,7 @@ _WAITING_CODES = (Code.GET, Code.WAIT, Code.POP, Code.BARRIER)
 
 
 def _send(connection: socket.socket, request: Message, deadline: float) -> None:
-    wire.limit(connection, deadline)
-    connection.sendall(b"".join(request.parts()), socket.MSG_NOSIGNAL)
+    wire.write(connection, b"".join(request.parts()), deadline)
 
 
 def _receive(connection: socket.socket, deadline: float) -> Message:
@@ -33,15 +32,6 @@ def _receive(connection: socket.socket, deadline: float) -> Message:
                 return reply
         except ValueError as problem:
             raise ConnectionError(problem) from None
-
-
-def _becomes_readable(connection: socket.socket, deadline: float) -> bool:
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    while (left_s := deadline - time.monotonic()) > 0:
-        if poller.poll(1000 * min(left_s, SIGNAL_CHECK_S)):
-            return True
-    return False
 
 
 class Client:
@@ -119,7 +109,7 @@ class Client:
         is_reusable = False
         try:
             _send(connection, request, last_moment)
-            if request.code in _WAITING_CODES and not _becomes_readable(connection, deadline):
+            if request.code in _WAITING_CODES and not wire.becomes_readable(connection, deadline):
                 _send(connection, Message(Code.GIVE_UP), last_moment)
             reply = _receive(connection, last_moment)
             is_reusable = len(self._idle) < _MAX_IDLE and not self._is_closed
@@ -131,6 +121,7 @@ class Client:
                 self._discard(connection)
 
     def _connect(self, introduction: Code, deadline: float) -> socket.socket:
+        stall_log = StallLog()
         for _ in backoff(deadline):
             try:
                 return self._dial(introduction, deadline)
@@ -139,14 +130,19 @@ class Client:
                 is_gone = self._server_identity and isinstance(problem, ConnectionRefusedError)
                 if is_gone or time.monotonic() >= deadline:
                     raise
+                stall_log.check(f"for the server of {self._name} ({problem}).")
         raise TimeoutError("timed out")
 
     def _dial(self, introduction: Code, deadline: float) -> socket.socket:
-        connection = self._place.connect()
+        connection = self._place.connect(deadline)
         try:
             self._open.add(connection)
             self._check_open()
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # Later connections need no name server.
+            ip, *_ = socket.getnameinfo(
+                connection.getpeername(), socket.NI_NUMERICHOST | socket.NI_NUMERICSERV
+            )
             self._prove(connection, deadline)
             _send(connection, Message(introduction), deadline + limits.GRACE_S)
             (identity,) = _receive(connection, deadline + limits.GRACE_S).values
@@ -155,7 +151,7 @@ class Client:
         except BaseException:
             self._discard(connection)
             raise
-        self._server_identity = identity
+        self._server_identity, self._place = identity, TcpPlace(ip, self._place.port)
         return connection
 
     def _prove(self, connection: socket.socket, deadline: float) -> None:

@@ -10,8 +10,8 @@ import weakref
 from pyc10d._net import addresses
 from pyc10d._net.places import TcpPlace
 from pyc10d._timeouts import Timeout
-from pyc10d.errors import DistNetworkError, StoreTimeoutError
-from pyc10d.store import arguments, lifetime, limits
+from pyc10d.errors import DistNetworkError
+from pyc10d.store import arguments, lifetime, limits, reentry
 from pyc10d.store.messages import Message
 from pyc10d.store.table_store import TableStore
 from pyc10d.store.tcp_client import Client
@@ -34,10 +34,12 @@ class _SharedServers:
         self._by_port: weakref.WeakValueDictionary[int, _Tenancy] = weakref.WeakValueDictionary()
 
     def rent(self, place: TcpPlace, key: bytes, descriptor: int | None) -> _Tenancy:
-        with self._lock:
+        def find_or_serve() -> _Tenancy:
             tenancy = self._by_port.get(place.port) or _serve(place, key, descriptor)
             self._by_port[tenancy.server.address[1]] = tenancy
             return tenancy
+
+        return reentry.locked(self._lock, find_or_serve)
 
 
 _shared_servers = _SharedServers()
@@ -77,12 +79,20 @@ def _serve(place: TcpPlace, key: bytes, descriptor: int | None) -> _Tenancy:
         raise
 
 
-class _Endpoint:
+class _Handles:
     """What a store shares with its clones."""
 
-    def __init__(self, client: Client, tenancy: _Tenancy | None) -> None:
+    def __init__(self, client: Client, tenancy: _Tenancy | None, is_shared: bool = False) -> None:
         self.client = client
-        self.leases = [tenancy, lifetime.Lease(client.close)]
+        self._own_server = tenancy.server if tenancy and not is_shared else None
+        self._leases = [tenancy, lifetime.Lease(client.close)]
+
+    def close(self) -> None:
+        """Leaves little to the leases' finalizers, in which Python would swallow Ctrl-C."""
+        self.client.close()
+        if self._own_server is not None:
+            self._own_server.stop()
+        self._leases.clear()
 
 
 class TCPStore(TableStore):
@@ -111,6 +121,7 @@ class TCPStore(TableStore):
         master_listen_fd: int | None = None,
         use_libuv: bool = True,
     ) -> None:
+        reentry.check_may_call()
         if not isinstance(host_name, str):
             raise TypeError(f"host_name must be a str, not {host_name!r}")
         if not (host := host_name.strip().removeprefix("[").removesuffix("]")):
@@ -123,31 +134,25 @@ class TCPStore(TableStore):
         if is_master:
             server = self._open_as_master(place, multi_tenant, master_listen_fd)
         else:
-            self._endpoint = _Endpoint(Client(place, place.key(), repr(self)), None)
+            self._handles = _Handles(Client(place, place.key(), repr(self)), None)
         try:
-            self._endpoint.client.join(max(self._timeout_s, limits.GRACE_S if is_master else 0))
+            self._handles.client.join(max(self._timeout_s, limits.GRACE_S if is_master else 0))
             if is_master and wait_for_workers and users:
-                self._wait_for_users(server, users)
+                server.wait_for_users(users, repr(self), self._timeout_s)
         except BaseException:
             self.close()
             raise
 
     def _open_as_master(self, place: TcpPlace, is_shared: bool, descriptor: int | None) -> Server:
         key = place.key()
+        if descriptor is None:
+            place.resolve(time.monotonic() + self._timeout_s)
         tenancy = (_shared_servers.rent if is_shared else _serve)(place, key, descriptor)
         ip, self._port = tenancy.server.address
         own_ip = addresses.loopback() if ipaddress.ip_address(ip).is_unspecified else ip
-        self._endpoint = _Endpoint(Client(TcpPlace(own_ip, self._port), key, repr(self)), tenancy)
+        client = Client(TcpPlace(own_ip, self._port), key, repr(self))
+        self._handles = _Handles(client, tenancy, is_shared)
         return tenancy.server
-
-    def _wait_for_users(self, server: Server, users: int) -> None:
-        joined = server.wait_for_users(users, time.monotonic() + self._timeout_s)
-        if joined < users:
-            raise StoreTimeoutError(
-                f"timed out after {self._timeout_s:g} s with {joined} of {users} processes at "
-                f"{self!r}. Check that all were started and hold the job's key, or pass "
-                "wait_for_workers=False."
-            )
 
     def __repr__(self) -> str:
         return f"TCPStore({self._host!r}, {self._port})"
@@ -164,7 +169,7 @@ class TCPStore(TableStore):
 
     def close(self) -> None:
         """Ends this store and its clones now, as dropping the last of them would."""
-        self._endpoint.leases.clear()
+        self._handles.close()
 
     def _ask(self, request: Message, wait_s: float) -> Message:
-        return self._endpoint.client.ask(request, wait_s)
+        return self._handles.client.ask(request, wait_s)

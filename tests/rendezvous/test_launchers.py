@@ -1,8 +1,11 @@
+import os
+import re
+
 import pytest
 
 import pyc10d
 from pyc10d.rendezvous import launcher
-from support.jobs import mpirun, run_script
+from support.jobs import mpirun, pyc10d_run, run_script
 from support.reports import REPORT, reports
 
 
@@ -50,6 +53,7 @@ def test_a_rank_that_raises_ends_the_job(start, program, tmp_path):
 
 
 OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "4"}
+STEP = {"SLURM_STEP_ID": "0", "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "3"}
 TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "RANK": "5", "WORLD_SIZE": "8"}
 
 
@@ -67,6 +71,13 @@ TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "RANK": "5", "WORLD_SIZE": "8"}
         (OPEN_MPI | {"PMI_RANK": "0", "PMI_SIZE": "2"}, (-1, -1), (1, 4)),
         ({"PMI_RANK": "0", "PMI_SIZE": "1", "RANK": "2", "WORLD_SIZE": "3"}, (-1, -1), (2, 3)),
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "2"}, (-1, -1), (0, 1)),
+        (STEP | {"PMIX_RANK": "0"}, (-1, -1), (0, 3)),
+        (STEP | {"SLURM_PTY_PORT": "4000"}, (-1, -1), (0, 1)),
+        (STEP | {"SLURM_PTY_PORT": "4000", "SLURM_PROCID": "1"}, (-1, -1), (1, 3)),
+        (STEP | {"ENVIRONMENT": "BATCH", "SLURM_NTASKS": "1"}, (-1, -1), (0, 1)),
+        (STEP | {"ENVIRONMENT": "BATCH", "SLURM_NTASKS": "3"}, (-1, -1), (0, 3)),
+        ({"PALS_RANKID": "1", "RANK": "1", "WORLD_SIZE": "2"}, (-1, -1), (1, 2)),
+        ({"PALS_RANKID": "1"}, (0, 1), (0, 1)),
     ],
 )
 def test_precedence(variables, arguments, expected, monkeypatch):
@@ -83,6 +94,10 @@ def test_precedence(variables, arguments, expected, monkeypatch):
         ({"RANK": "one", "WORLD_SIZE": "2"}, "RANK must be a whole number"),
         ({"RANK": "2", "WORLD_SIZE": "2"}, "RANK=2 must be less than WORLD_SIZE=2"),
         ({"WORLD_SIZE": "2"}, "Set RANK"),
+        ({"RANK": "0", "WORLD_SIZE": "4000000000"}, "4000000000 is past the limit"),
+        ({"PMIX_RANK": "3"}, "PMIX_RANK=3.*Set RANK"),
+        ({"PMI_ID": "1"}, "PMI_ID=1.*Set RANK"),
+        ({"FLUX_TASK_RANK": "2"} | STEP | {"SLURM_STEP_NUM_TASKS": "1"}, "FLUX_TASK_RANK=2"),
         (
             {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "::1", "MASTER_PORT": "70000"},
             "MASTER_PORT",
@@ -97,3 +112,40 @@ def test_bad_settings_name_the_variable(variables, words, monkeypatch):
         monkeypatch.setenv(name, value)
     with pytest.raises(ValueError, match=words):
         pyc10d.init_process_group()
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "is_logged"),
+    [
+        ("PALS_RANKID", "0", True),
+        ("SLURM_PROCID", "2", True),
+        ("ACME_WORLD_RANK", "5", True),
+        ("LORA_RANK", "8", False),
+    ],
+)
+def test_a_lone_process_speaks_of_what_looks_like_a_rank(
+    variable, value, is_logged, monkeypatch, caplog
+):
+    monkeypatch.setenv(variable, value)
+    assert launcher.resolve(None, None).size == 1
+    assert (f"{variable}={value}" in caplog.text) == is_logged
+
+
+def test_mpi_knows_the_size_under_a_launcher_that_sets_only_pmix_s_rank(tmp_path):
+    unknown = ["sh", "-c", 'unset OMPI_COMM_WORLD_RANK; exec "$@"', "sh"]
+    assert reports(run_script(tmp_path, REPORT, mpirun(2) + unknown)) == ["0 of 2: 3", "1 of 2: 3"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        ({"WORLD_SIZE": "8"}, "WORLD_SIZE=8"),
+        ({"NODE_RANK": "1", "WORLD_SIZE": "2"}, "NODE_RANK=1"),
+        (OPEN_MPI, "OMPI_COMM_WORLD_SIZE=4"),
+        ({"WORLD_SIZE": "2", "RANK": "0"}, None),
+    ],
+)
+def test_pyc10d_run_warns_inside_a_larger_job(variables, words, tmp_path):
+    done = run_script(tmp_path, "", pyc10d_run(2), env=os.environ | variables)
+    assert done.returncode == 0
+    assert re.search(f"{words}.*mpirun, torchrun or srun" if words else "^$", done.stderr)

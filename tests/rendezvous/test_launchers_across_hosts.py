@@ -61,6 +61,14 @@ def test_mpirun_overrules_a_master_on_localhost(under_mpirun):
     assert reports(done) == OF_THREE
 
 
+def test_tasks_with_different_ports_are_not_joined_over_mpi(under_mpirun):
+    own_port = """
+    import os
+    os.environ["MASTER_PORT"] = "2950" + os.environ["OMPI_COMM_WORLD_RANK"]"""
+    done = under_mpirun(own_port + REPORT, MASTER_ADDR="localhost")
+    assert done.returncode != 0 and "has the MASTER_PORT 29500" in done.stdout
+
+
 @pytest.mark.parametrize("failure", ["raise OSError('the cause')", "sys.exit('the cause')"])
 @pytest.mark.mpi
 def test_a_failing_rank_ends_the_job(under_mpirun, failure):

@@ -90,6 +90,35 @@ def test_a_batch_script_is_alone_until_it_starts_a_step(cluster):
     assert reports(cluster("cat", "batch.log")) == ["0 of 1: 1", "0 of 2: 3", "1 of 2: 3"]
 
 
+@pytest.mark.xdist_group("slurm")
+def test_a_batch_script_that_a_step_has_submitted_is_alone(cluster):
+    python = f"{sys.executable} program.py"
+    submit = f"sbatch -n2 --output=inner.log --wrap='{python}; srun {python}; touch done'"
+    cluster("srun", "-n2", "sh", "-c", f'[ "$SLURM_PROCID" = 1 ] || {submit}')
+    cluster("sh", "-c", "until [ -e done ]; do sleep 0.1; done")
+    assert reports(cluster("cat", "inner.log")) == ["0 of 1: 1", "0 of 2: 3", "1 of 2: 3"]
+
+
+@pytest.mark.xdist_group("slurm")
+def test_the_shell_of_srun_pty_is_alone_until_it_starts_a_step(cluster):
+    python = f"{sys.executable} program.py"
+    typed = f"{python}; srun --overlap -n2 {python} < /dev/null; exit\n"
+    terminal = f"""if True:
+        import os, pty
+        pid, terminal = pty.fork()
+        if pid == 0:
+            os.execlp("srun", "srun", "-n2", "--pty", "sh")
+        os.write(terminal, {typed.encode()!r})
+        try:
+            while shown := os.read(terminal, 4096):
+                os.write(1, shown)
+        except OSError:
+            os.wait()
+    """
+    done = cluster(sys.executable, "-c", terminal)
+    assert reports(done) == ["0 of 1: 1", "0 of 2: 3", "1 of 2: 3"]
+
+
 STEP = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 3}
 
 

@@ -1,9 +1,13 @@
 """One contract for all stores."""
 
+import collections
 import contextlib
+import gc
+import itertools
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +28,7 @@ from pyc10d.store import (
     TCPStore,
     limits,
 )
-from support.jobs import PATIENCE_S, free_port, require, run_script, spawn, values_of
+from support.jobs import PATIENCE_S, free_port, held, require, run_script, spawn, values_of
 
 BRIEF_S = 0.02
 
@@ -386,3 +390,146 @@ def compare_with_torch(_):
 def test_results_equal_those_of_torch():
     require(find_spec("torch"), "torch is not installed")
     values_of(spawn(compare_with_torch, 1))
+
+
+@pytest.mark.parametrize(
+    "timeout",
+    [float("inf"), 1e300, 10**400, timedelta.max],
+    ids=["inf", "float", "int", "timedelta"],
+)
+def test_a_huge_timeout_waits(store, timeout):
+    store.set_timeout(timeout)
+    threading.Timer(BRIEF_S, store.set, ("late", "v")).start()
+    store.wait(["late"], timeout)
+    assert store.get("late") == b"v"
+
+
+def test_errors_survive_pickling(store):
+    for call in (lambda: store.wait(["k"], BRIEF_S), lambda: store.queue_pop("k", block=False)):
+        with pytest.raises(DistStoreError) as caught:
+            call()
+        copy = pickle.loads(pickle.dumps(caught.value))
+        assert (type(copy), str(copy), copy.ranks) == (caught.type, str(caught.value), [])
+
+
+def interrupt(call, step, handler):
+    """Runs `handler` at that one of the points where Python may run a signal's. False if none."""
+    steps = itertools.count(1)
+    reached = []
+
+    def profile(frame, event, _):
+        is_point = event in ("call", "c_return") and frame.f_code is not interrupt.__code__
+        if is_point and next(steps) == step:
+            reached.append(True)
+            handler()
+
+    sys.setprofile(profile)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return bool(reached)
+
+
+def test_a_handler_s_call_counts_or_is_refused_wherever_it_breaks_in(store):
+    outcomes = collections.Counter()
+
+    def add():
+        try:
+            store.add("n", 1)
+            outcomes["added"] += 1
+        except RuntimeError as error:
+            assert type(error) is RuntimeError and "signal handler" in str(error)
+            outcomes["refused"] += 1
+
+    step = 1
+    while interrupt(add, step, add):
+        step += 1
+    assert int(store.get("n")) == outcomes["added"] > step
+
+
+def test_a_handler_may_set_the_key_that_its_thread_waits_for(open_store):
+    def work(_):
+        store = open_store()
+
+        def handler(*_):
+            try:
+                store.set("k", "v")
+            except RuntimeError:
+                signal.setitimer(signal.ITIMER_REAL, BRIEF_S)
+
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, BRIEF_S)
+        return store.get("k")
+
+    assert values_of(spawn(work, 1)) == [b"v"]
+
+
+def test_finalizers_may_use_a_store_on_any_thread(open_store):
+    def work(_):
+        store, added = open_store(), []
+
+        class Garbage:
+            def __init__(self):
+                self.cycle = self
+
+            def __del__(self):
+                if len(added) < 300:
+                    try:
+                        added.append(store.add("n", 1))
+                    except RuntimeError as error:
+                        added.extend([error] * isinstance(error, DistStoreError))
+                    Garbage()
+
+        gc.set_threshold(5)
+        Garbage()
+        while len(added) < 300:
+            added.append(store.add("n", 1))
+        return sorted(added)
+
+    (added,) = values_of(spawn(work, 1))
+    assert added == list(range(1, len(added) + 1))
+
+
+def press_ctrl_c():
+    raise KeyboardInterrupt
+
+
+# A generator that is being closed swallows what its handler raises, in any program.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_any_point_leaves_the_store_sound(kind, store, open_store, monkeypatch):
+    other = store if kind == "hash" else open_store(1)
+    monkeypatch.setattr(limits, "MAX_ENTRIES", 2)
+
+    for call in (lambda: store.queue_push("q", "w"), lambda: store.queue_pop("q")):
+        for step in itertools.count(1):
+            store.queue_push("q", "v")
+            with contextlib.suppress(KeyboardInterrupt):
+                is_past_the_end = False
+                is_past_the_end = not interrupt(call, step, press_ctrl_c)
+            # A server may get to the interrupted request late, so each pop stands by itself.
+            with contextlib.suppress(QueueEmptyError):
+                while True:
+                    assert other.queue_pop("q", block=False) in (b"v", b"w")
+            if is_past_the_end:
+                break
+    assert not store.check(["q"])
+    store.multi_set(["a", "b"], ["1", "2"])
+    with pytest.raises(DistStoreError, match="full"):
+        store.set("c", "3")
+
+
+@pytest.mark.parametrize("kind", ["file", "tcp"])
+def test_a_handler_may_close_the_store_at_any_point(open_store):
+    before = held()
+    for step in itertools.count(1):
+        store = open_store()
+        try:
+            if not interrupt(lambda: store.set("k", "v"), step, store.close):  # noqa: B023
+                break
+        except DistStoreError as error:
+            assert "closed" in str(error)
+        with pytest.raises(DistStoreError, match="closed"):
+            store.get("k")
+    store.close()
+    assert step > 20 and held()[0] <= before[0]

@@ -1,6 +1,7 @@
 """What only a TCPStore has: a port, a server, and strangers."""
 
 import contextlib
+import itertools
 import os
 import resource
 import signal
@@ -9,6 +10,7 @@ import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -317,3 +319,85 @@ def test_a_job_starts_twice_on_one_store():
         return sums
 
     assert values_of(spawn(work, 3)) == [[sums] * 2 for sums in sums_of_ranks(3)]
+
+
+def test_idle_strangers_leave_the_server_its_descriptors():
+    port = free_port()
+
+    def work(index):
+        if index == 0:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        store = TCPStore(HOST, port, is_master=index == 0)
+        if index == 0:
+            store.get("flooded")
+            with contextlib.ExitStack() as files:
+                for _ in range(50):
+                    files.enter_context(open(os.devnull))
+        else:
+            strangers = [dial(store) for _ in range(200)]
+            assert strangers[-1].recv(1)
+            TCPStore(HOST, port).set("flooded", "")
+        store.barrier("end", 2)
+
+    values_of(spawn(work, 2))
+
+
+def test_a_request_that_finds_no_memory_fails_alone():
+    port = free_port()
+
+    def work(index):
+        store = TCPStore(HOST, port, is_master=index == 0)
+        if index == 0:
+            pages = int(Path("/proc/self/statm").read_text().split()[0])
+            cap = pages * resource.getpagesize() + (16 << 20)
+            resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+            store.set("short", "")
+        else:
+            store.get("short")
+            with pytest.raises(DistStoreError, match="out of memory"):
+                store.multi_set(["a", "b"], [bytes(60 << 20)] * 2)
+            store.set("small", "v")
+        found = store.get("small"), store.check(["a"])
+        store.barrier("end", 2)
+        return found
+
+    assert values_of(spawn(work, 2)) == [(b"v", False)] * 2
+
+
+def test_a_memory_error_at_any_call_of_the_server_s_costs_one_connection_at_most():
+    def work(_):
+        countdown = [-1]
+
+        def fail_in_turn(frame, event, _):
+            if event == "call" and frame.f_back.f_code.co_name != "_serve":
+                countdown[0] -= 1
+                if countdown[0] == 0:
+                    raise MemoryError
+
+        for step in itertools.count(1):
+            threading.setprofile(fail_in_turn)
+            store = TCPStore(HOST, 0, is_master=True, timeout=PATIENCE_S / 2)
+            threading.setprofile(None)
+            store.set("k", "v")
+            countdown[0] = step
+            with contextlib.suppress(DistNetworkError, DistStoreError):
+                TCPStore(HOST, store.port).add("n", 1)
+            has_failed, countdown[0] = countdown[0] <= 0, -1
+            later = TCPStore(HOST, store.port)
+            assert later.get("k") == b"v" and later.add("n", 0) in (0, 1)
+            store.close()
+            if not has_failed:
+                return step
+
+    assert values_of(spawn(work, 1))[0] > 20
+
+
+def test_a_server_that_finds_no_thread_frees_its_port():
+    def work(_):
+        port, usual = free_port(), threading.stack_size(1 << 60)
+        with pytest.raises(pyc10d.DistBackendError, match="thread") as kept:
+            TCPStore(HOST, port, is_master=True)
+        threading.stack_size(usual)
+        assert TCPStore(HOST, port, is_master=True).add("n", 1) == 1, kept
+
+    values_of(spawn(work, 1))

@@ -6,13 +6,13 @@ import os
 import signal
 import sys
 
-from pyc10d._net import settings
 from pyc10d.cli.bench import checks, record, session, starting
 from pyc10d.cli.bench.arguments import parse
 from pyc10d.cli.bench.errors import RefusalError, WrongResultError
 from pyc10d.cli.bench.reporter import Reporter
 from pyc10d.errors import DistError
 from pyc10d.rendezvous import launcher
+from pyc10d.rendezvous.join import choose_transport
 
 _DEFAULT_RANKS = 2
 
@@ -22,7 +22,7 @@ def execute(words: list[str]) -> int:
     try:
         try:
             launch = launcher.detect()
-            settings.transport(None)
+            choose_transport(None)
         except ValueError as error:
             raise RefusalError(str(error)) from None
         return _dispatch(parse(words), words, launch)

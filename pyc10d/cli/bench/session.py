@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import pyc10d
-from pyc10d._net import settings
 from pyc10d.cli.bench import checks, machine, record, timing
 from pyc10d.cli.bench.cases import Case, fitted_size
 from pyc10d.cli.bench.catalog import COLLECTIVES, Collective
@@ -17,6 +16,7 @@ from pyc10d.cli.bench.errors import RefusalError, UnsupportedError
 from pyc10d.cli.bench.reporter import Listener
 from pyc10d.cli.bench.sides import Side, gloo, mpi, own
 from pyc10d.cli.bench.sizes import format_size
+from pyc10d.rendezvous.join import choose_transport
 from pyc10d.rendezvous.launcher import Launch
 
 
@@ -120,7 +120,7 @@ def take_part(arguments: argparse.Namespace, launch: Launch, listener: Listener)
         if launch.rank == 0:
             listener(event)
 
-    transports = arguments.transport or [settings.transport(None)]
+    transports = arguments.transport or [choose_transport(None)]
     tcp_only = transports == ["tcp"]
     if "mpi" in arguments.compare:
         mpi.configure(launch, tcp_only)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pyc10d._native import isa_name
 from pyc10d._net import settings
-from pyc10d.rendezvous.join import Job
+from pyc10d.rendezvous.join import Job, choose_transport
 
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -82,7 +82,7 @@ def collect(job: Job) -> Facts:
         host=own.host,
         host_name=socket.gethostname(),
         address=f"{ip}:{own.port}" if own.port else "none",
-        transport=settings.transport(None),
+        transport=choose_transport(None),
         cpus=cpus,
         cores=frozenset(map(_core_of, cpus)),
         quota=min(_quotas(), key=lambda quota: quota.cpus, default=None),

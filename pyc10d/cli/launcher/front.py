@@ -7,7 +7,7 @@ import traceback
 from typing import NoReturn
 
 from pyc10d.cli.launcher import descendants
-from pyc10d.cli.launcher.job import Job
+from pyc10d.cli.launcher.job import Job, describe_overruled
 from pyc10d.cli.launcher.outcome import describe_exit, shell_status
 from pyc10d.cli.launcher.output import OWN_LABEL
 from pyc10d.cli.launcher.supervisor import STOP_SIGNALS, Supervisor
@@ -16,6 +16,8 @@ from pyc10d.cli.launcher.supervisor import STOP_SIGNALS, Supervisor
 def launch(job: Job) -> int:
     """Run the job to its end and return its exit status. Takes over this process's signals."""
     _open_missing_streams()
+    if (warning := describe_overruled(job.world_size)) and sys.stderr is not None:
+        print(OWN_LABEL + warning, file=sys.stderr, flush=True)
     # Such as the tee of `pyc10d run ... > >(tee log)`.
     not_ours = descendants.children()
     descendants.adopt_orphans()

@@ -1,10 +1,23 @@
 """What to run, and the environment that each rank runs it in."""
 
 import os
+import re
 import socket
 from dataclasses import dataclass
 
 _LOOPBACK = "127.0.0.1"
+# What other launchers and cluster operators tell each of several processes or hosts.
+_RANKS = (
+    "RANK",
+    "LOCAL_RANK",
+    "NODE_RANK",
+    "GROUP_RANK",
+    "PET_NODE_RANK",
+    "PMIX_RANK",
+    "PMI_ID",
+    "PALS_RANKID",
+)
+_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "PET_NNODES")
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,27 @@ def rank_environments(world_size: int) -> list[dict[str, str]]:
     common["PYC10D_JOB_ID"] = os.urandom(8).hex()
     common["WORLD_SIZE"] = common["LOCAL_WORLD_SIZE"] = str(world_size)
     return [common | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(world_size)]
+
+
+def describe_overruled(world_size: int) -> str | None:
+    """A warning, if the environment has given this process a place in some larger job."""
+    values = {name: os.environ.get(name, "").strip() for name in (*_RANKS, *_SIZES, "WORLD_SIZE")}
+    numbers = {
+        name: int(value) for name, value in values.items() if re.fullmatch("[0-9]{1,30}", value)
+    }
+    if _is_set("SLURM_PTY_PORT"):  # the other tasks of `srun --pty bash` have gone
+        numbers.pop("SLURM_STEP_NUM_TASKS", None)
+    expected = (
+        dict.fromkeys(_RANKS, (0,)) | dict.fromkeys(_SIZES, (0, 1)) | {"WORLD_SIZE": (world_size,)}
+    )
+    found = [f"{name}={number}" for name, number in numbers.items() if number not in expected[name]]
+    if not found:
+        return None
+    return (
+        f"warning: despite {', '.join(found)}, this starts a separate job with "
+        f"WORLD_SIZE={world_size}, on this host alone. For one job on several hosts, start the "
+        "program itself with mpirun, torchrun or srun."
+    )
 
 
 def _is_set(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Remote calls and remote references, with the API of torch.distributed.rpc."""
 
 from pyc10d.rpc import functions
+from pyc10d.rpc.api import remote, rpc_async, rpc_sync
 from pyc10d.rpc.failures import RemoteError
 from pyc10d.rpc.lifetime import get_worker_info, init_rpc, is_available, shutdown
 from pyc10d.rpc.options import (
@@ -9,7 +10,7 @@ from pyc10d.rpc.options import (
     TensorPipeRpcBackendOptions,
     WorkerInfo,
 )
-from pyc10d.rpc.rref import RRef, remote, rpc_async, rpc_sync
+from pyc10d.rpc.rref import RRef
 
 __all__ = [
     "BackendType",

@@ -17,6 +17,9 @@ CALL, CREATE, TASK, RESULT, FAILURE, COUNTS, CREATED, NUDGE, WAVE, BYE = range(
 )
 KIND_BITS = KEEP_LAST - FIRST_KIND
 
+# A function, its arguments and its keyword arguments.
+Request = tuple[Any, Any, Any]
+
 
 class _Scope(threading.local):
     """The references of the message that this thread is pickling or unpickling."""

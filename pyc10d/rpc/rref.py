@@ -4,18 +4,20 @@ import functools
 import importlib
 import math
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Literal, TypeVar, cast
 
 from pyc10d._timeouts import Timeout
 from pyc10d.futures import Future
 from pyc10d.rpc import current, invocation, messages
 from pyc10d.rpc.agent import Agent
 from pyc10d.rpc.failures import Failure, Relayed
+from pyc10d.rpc.messages import Request
 from pyc10d.rpc.options import WorkerInfo
 from pyc10d.rpc.reference_counts import ForkData
 from pyc10d.rpc.references import Value
 
 T = TypeVar("T")
+_How = Literal["wait", "future", "reference"]
 
 
 class RRef(Generic[T]):
@@ -121,28 +123,34 @@ class RRef(Generic[T]):
         found = agent.call(
             owner, (_fetch_if_made, (reference,), {}), current.seconds(timeout, agent.timeout_s)
         )
-        return cast(T, found[0] if found else self._ask(rpc_sync, timeout, _fetch))
+        return cast(T, found[0] if found else self._ask("wait", timeout, _fetch))
 
-    def _ask(self, how: Callable[..., Any], timeout: Timeout, function: Any, *args: Any) -> Any:
-        if how is rpc_sync:
-            self._check_creation()
-        return how(self.owner().id, function, (self, *args), None, timeout)
+    def _ask(self, how: _How, timeout: Timeout, function: Any, *args: Any) -> Any:
+        agent = current.require()
+        owner, timeout_s = self._live_fork(agent).owner, current.seconds(timeout, agent.timeout_s)
+        request: Request = function, (self, *args), {}
+        if how == "future":
+            return agent.start_call(owner, request, timeout_s)
+        if how == "reference":
+            return create(agent, owner, request, timeout_s)
+        self._check_creation()
+        return agent.call(owner, request, timeout_s)
 
     def _get_type(self, timeout: Timeout = -1.0, blocking: bool = True) -> Any:
         """The value's type, or unless `blocking` a future for it."""
         if not blocking:
-            return self._ask(rpc_async, timeout, _type_of)
+            return self._ask("future", timeout, _type_of)
         if self._type is None:
             self._type = (
                 type(self._wait_here(timeout))
                 if self.is_owner()
-                else self._ask(rpc_sync, timeout, _type_of)
+                else self._ask("wait", timeout, _type_of)
             )
         return self._type
 
     def _get_future(self) -> Future[Any]:
         """Done once the value exists."""
-        return self._creation or self._ask(rpc_async, -1.0, _await_value)
+        return self._creation or self._ask("future", -1.0, _await_value)
 
     def backward(self, dist_autograd_ctx_id: int = -1, retain_graph: bool = False) -> None:
         """`pyc10d.autograd.backward` from the value. Without a context, the owner's local one."""
@@ -151,19 +159,19 @@ class RRef(Generic[T]):
 
     def rpc_sync(self, timeout: Timeout = -1.0) -> Any:
         """A proxy: `rref.rpc_sync().method(...)` calls the value's method on its owner."""
-        return _Proxy(self, rpc_sync, timeout)
+        return _Proxy(self, "wait", timeout)
 
     def rpc_async(self, timeout: Timeout = -1.0) -> Any:
         """A proxy whose calls return futures. They never block."""
-        return _Proxy(self, rpc_async, timeout)
+        return _Proxy(self, "future", timeout)
 
     def remote(self, timeout: Timeout = -1.0) -> Any:
         """A proxy whose calls return references. They never block."""
-        return _Proxy(self, remote, timeout)
+        return _Proxy(self, "reference", timeout)
 
 
 class _Proxy:
-    def __init__(self, reference: RRef[Any], how: Callable[..., Any], timeout: Timeout) -> None:
+    def __init__(self, reference: RRef[Any], how: _How, timeout: Timeout) -> None:
         self.__ask = functools.partial(reference._ask, how, timeout, _call_method)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -203,42 +211,15 @@ def _call_method(reference: RRef[Any], name: str, args: Any, kwargs: Any) -> Any
     return _when_ready(reference, lambda value: invocation.call(getattr(value, name), args, kwargs))
 
 
-def rpc_sync(
-    to: Any, func: Callable[..., Any], args: Any = None, kwargs: Any = None, timeout: Timeout = -1.0
-) -> Any:
-    """Runs `func(*args, **kwargs)` on a worker, and returns its result or raises its exception.
-
-    Args:
-        to: The worker's name, rank or `WorkerInfo`.
-        timeout: Seconds; -1 for the default of `init_rpc`, and 0 for none.
-    """
-    agent = current.require()
-    return agent.call(
-        current.rank_of(agent, to),
-        current.request(func, args, kwargs),
-        current.seconds(timeout, agent.timeout_s),
-    )
-
-
-def rpc_async(
-    to: Any, func: Callable[..., Any], args: Any = None, kwargs: Any = None, timeout: Timeout = -1.0
-) -> Future[Any]:
-    """Like `rpc_sync`, but returns a future. The arguments may be changed once it has returned."""
-    agent = current.require()
-    return agent.start_call(
-        current.rank_of(agent, to),
-        current.request(func, args, kwargs),
-        current.seconds(timeout, agent.timeout_s),
-    )
-
-
-def remote(
-    to: Any, func: Callable[..., Any], args: Any = None, kwargs: Any = None, timeout: Timeout = -1.0
-) -> RRef[Any]:
-    """Like `rpc_async`, but the result stays on that worker. Returns a reference to it."""
-    agent = current.require()
-    owner, request = current.rank_of(agent, to), current.request(func, args, kwargs)
-    timeout_s = current.seconds(timeout, agent.timeout_s)
+def create(agent: Agent, owner: int, request: Request, timeout_s: float) -> RRef[Any]:
+    """`remote`, with its arguments checked."""
     reference = RRef._held(agent, agent.references.create(owner))
     reference._creation = agent.start_call(owner, request, timeout_s, creates=reference)
     return reference
+
+
+def __getattr__(name: str) -> Any:
+    """Programs and pickles may still look here for the functions of api.py."""
+    if name in ("remote", "rpc_async", "rpc_sync"):
+        return getattr(importlib.import_module("pyc10d.rpc.api"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

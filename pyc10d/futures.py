@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
+import itertools
 import logging
 import sys
 import threading
@@ -28,6 +29,8 @@ _Reaction = tuple[Callable[[Any], Any], "Future[Any] | None"]
 
 # A signal that lands on another thread does not wake the main one, which alone runs the handlers.
 _SIGNAL_CHECK_S = 0.1
+# Ctrl-C can stop the thread that completes a future before it has woken the others.
+_LONGEST_SLEEP_S = 1.0
 # What a callback returns to leave its future pending.
 _NOT_YET = object()
 
@@ -48,7 +51,9 @@ class Future(Generic[T]):
     def __init__(self, *, devices: Iterable[object] | None = None) -> None:
         if devices:
             raise ValueError(f"pyc10d runs on CPUs only; leave out devices={devices!r}")
-        self._lock = threading.Lock()
+        # There is no lock, which a finalizer or a signal handler could find held by its own
+        # thread. Deleting this is atomic, and gives the right to complete the future.
+        self._is_open = True
         self._reactions: list[_Reaction] = []
         self._sleepers: list[threading.Lock] = []
 
@@ -128,16 +133,27 @@ class Future(Generic[T]):
 
     def _settle(self, value: Any, error: BaseException | None) -> list[_Reaction]:
         """Wakes the waiters, and returns the reactions for the caller to run."""
-        with self._lock:
-            if self._done:
-                raise RuntimeError("this future is already done; it can be completed only once")
-            if error is not None:
-                self._error, self._traceback = error, error.__traceback__
-            self._value = value
-            self._done = True
-            for sleeper in self._sleepers:
+        try:
+            del self._is_open
+        except AttributeError:
+            raise RuntimeError(
+                "this future is already done; it can be completed only once"
+            ) from None
+        # Python runs no signal handler before the next call.
+        if error is not None:
+            self._error, self._traceback = error, error.__traceback__
+        self._value = value
+        self._done = True
+        if self._sleepers:
+            for sleeper in self._sleepers.copy():
                 sleeper.release()
-        reactions, self._reactions = self._reactions, []
+        reactions = []
+        while self._reactions:
+            try:
+                reactions.append(self._reactions.pop())
+            except IndexError:  # _react has taken its own back
+                break
+        reactions.reverse()
         self._driver, self._parents = None, ()
         return reactions
 
@@ -147,10 +163,14 @@ class Future(Generic[T]):
         # As in asyncio, it sees the context variables of the code that added it.
         run: Callable[..., Any] = contextvars.copy_context().run
         reaction = (functools.partial(run, callback), child)
-        with self._lock:
+        if not self._done:
+            self._reactions.append(reaction)
             if not self._done:
-                self._reactions.append(reaction)
                 return
+            try:
+                self._reactions.remove(reaction)
+            except ValueError:
+                return  # the thread that has just completed the future took it
         _run(self, [reaction])
 
     def _drive(self, deadline: float | None) -> None:
@@ -167,17 +187,15 @@ class Future(Generic[T]):
     def _sleep(self, deadline: float | None) -> None:
         before_blocking()
         is_main = threading.current_thread() is threading.main_thread()
-        longest_s = _SIGNAL_CHECK_S if is_main else threading.TIMEOUT_MAX
+        longest_s = _SIGNAL_CHECK_S if is_main else _LONGEST_SLEEP_S
         sleeper = threading.Lock()
         sleeper.acquire()
-        with self._lock:
-            self._sleepers.append(sleeper)
+        self._sleepers.append(sleeper)
         try:
             while not self._done and (left_s := _seconds_until(deadline)) != 0:
                 sleeper.acquire(timeout=longest_s if left_s is None else min(left_s, longest_s))
         finally:
-            with self._lock:
-                self._sleepers.remove(sleeper)
+            self._sleepers.remove(sleeper)
 
 
 def _to_seconds_or_zero(timeout: Timeout) -> float:
@@ -256,15 +274,11 @@ def collect_all(futures: Iterable[Any]) -> Future[list[Future[Any]]]:
     members = [_adopt(future) for future in futures]
     collected: Future[list[Future[Any]]] = Future()
     collected._parents = tuple(members)
-    pending, lock = len(members), threading.Lock()
+    successes, outcomes = itertools.count(1), itertools.count()
 
     def count(member: Future[Any]) -> object:
-        nonlocal pending
-        with lock:
-            is_settled = pending == 0
-            pending = 0 if is_settled or member._error is not None else pending - 1
-            if is_settled or pending:
-                return _NOT_YET
+        if (member._error is None and next(successes) < len(members)) or next(outcomes):
+            return _NOT_YET
         member.value()
         return members
 

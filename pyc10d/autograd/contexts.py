@@ -2,10 +2,10 @@
 
 import math
 import operator
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from pyc10d import _blocking
 from pyc10d.autograd.kinds import Origin, kind_named, kind_of
 from pyc10d.rpc import current
 from pyc10d.rpc.agent import Agent
@@ -19,6 +19,9 @@ _SERIAL_BITS = 48
 Census = tuple[float, float, frozenset[int]]
 _NOTHING_ENDED: Census = (0, 0, frozenset())
 _ALL_ENDED: Census = (math.inf, math.inf, frozenset())
+
+# For the registry, its contexts and their passes.
+lock = _blocking.short_lock()
 
 
 class Send(NamedTuple):
@@ -41,7 +44,7 @@ class Context:
         return _join, (self.id,)
 
     def leave_for(self, peer: int) -> bool:
-        with self.registry.lock:
+        with lock:
             self.callees.add(peer)
             return self.is_open
 
@@ -53,7 +56,7 @@ class Context:
             return NotImplemented
         time = self.registry.tick()
         node = kind.send_node(value, time)
-        with self.registry.lock:
+        with lock:
             if self.is_open:
                 self.sends[time] = Send(node, peer)
         return _receive, (kind.module, value.detach(), (self.id, self.registry.agent.rank, time))
@@ -77,7 +80,7 @@ class Registry:
     """One worker's contexts, and its logical clock."""
 
     def __init__(self, agent: Agent) -> None:
-        self.agent, self.lock = agent, threading.RLock()
+        self.agent = agent
         self.contexts: dict[int, Context] = {}
         self._censuses: dict[int, Census] = {}
         self._next_id, self._left, self._own = agent.rank << _SERIAL_BITS, 0, set[int]()
@@ -85,12 +88,13 @@ class Registry:
 
     def tick(self, seen: int = 0) -> int:
         """Later than every send that has been made or received here."""
-        with self.lock:
-            time = self._time = max(self._time, seen) + 1
+        with lock:
+            # No call, after which a signal handler could take the same time.
+            time = self._time = (seen if seen > self._time else self._time) + 1
         return time
 
     def open(self) -> Context:
-        with self.lock:
+        with lock:
             context_id, self._next_id = self._next_id, self._next_id + 1
             self._own.add(context_id)
             opened = self.contexts[context_id] = Context(self, context_id)
@@ -98,7 +102,7 @@ class Registry:
 
     def join(self, context_id: int) -> Context:
         creator = context_id >> _SERIAL_BITS
-        with self.lock:
+        with lock:
             if (known := self.contexts.get(context_id)) is not None:
                 return known
             if (census := self._censuses.get(creator)) is None:
@@ -106,7 +110,7 @@ class Registry:
                 self.agent.watch(creator)
             joined = Context(self, context_id, context_id >= census[1] or context_id in census[2])
             if joined.is_open:
-                self.contexts[context_id] = joined
+                joined = self.contexts.setdefault(context_id, joined)
         if joined.is_open and self.agent.has_lost_any:  # its request may have outlived the sender
             self._seek_creator(context_id)
         return joined
@@ -129,7 +133,7 @@ class Registry:
         return self._left, self._next_id, frozenset(self._own)
 
     def leave(self, own: Context) -> None:
-        with self.lock:
+        with lock:
             self._own.discard(own.id)
             self._left += 1
             census = self._own_census()
@@ -137,7 +141,7 @@ class Registry:
 
     def adopt(self, context_id: int, worker: int) -> None:
         """On the creator: sees to it that the worker hears of the context's end."""
-        with self.lock:
+        with lock:
             if context_id in self._own:
                 self.contexts[context_id].callees.add(worker)
                 return
@@ -145,7 +149,7 @@ class Registry:
         self._tell(worker, _release, context_id, census, self.agent.rank)
 
     def _end(self, context_id: int) -> set[int]:
-        with self.lock:
+        with lock:
             if (ended := self.contexts.pop(context_id, None)) is None:
                 return set()
             ended.is_open, callees = False, ended.callees.copy()
@@ -155,7 +159,7 @@ class Registry:
     def release(self, context_id: int, census: Census, sender: int) -> None:
         """Frees the context here, and tells those whom this worker called in it."""
         creator = context_id >> _SERIAL_BITS
-        with self.lock:
+        with lock:
             if census[0] > self._censuses.get(creator, _NOTHING_ENDED)[0]:
                 self._censuses[creator] = census
         for callee in self._end(context_id) - {self.agent.rank, sender}:
@@ -171,7 +175,7 @@ class Registry:
 
     def lose(self, worker: int, error: Exception) -> None:
         """Every worker that has a context watches its creator, so none need be told."""
-        with self.lock:
+        with lock:
             self._censuses[worker] = _ALL_ENDED
             known = list(self.contexts.values())
         for each in known:

@@ -29,11 +29,12 @@ def context() -> Iterator[int]:
         )
     registry = contexts.registry()
     opened = registry.open()
-    token = call_context.current.set(opened)
     try:
+        call_context.current.set(opened)
         yield opened.id
     finally:
-        call_context.current.reset(token)
+        opened.is_open = False  # first, so that Ctrl-C here cannot keep the next one from opening
+        call_context.current.set(outer)
         registry.leave(opened)
 
 
@@ -69,8 +70,9 @@ def backward(context_id: int, roots: Sequence[Any], retain_graph: bool = False) 
     by_kind: dict[type[LocalGraph], list[Any]] = {}
     for index, root in enumerate(roots):
         by_kind.setdefault(_kind_of_root(index, root), []).append(root)
-    token = call_context.current.set(None)  # the pass's own messages are no part of any graph
+    outer = call_context.current.get()
     try:
+        call_context.current.set(None)  # the pass's own messages are no part of any graph
         for kind, own_roots in by_kind.items():
             passes.lead(found, kind, own_roots, bool(retain_graph))
     except RuntimeError:
@@ -78,7 +80,7 @@ def backward(context_id: int, roots: Sequence[Any], retain_graph: bool = False) 
     except Exception as error:
         raise as_runtime_error(error).with_traceback(error.__traceback__) from error.__cause__
     finally:
-        call_context.current.reset(token)
+        call_context.current.set(outer)
 
 
 def get_gradients(context_id: int) -> dict[Any, Any]:
@@ -106,8 +108,9 @@ def backward_from(reference: rpc.RRef[Any], context_id: int, retain_graph: bool)
             f"the value is on {reference.owner_name()!r}, so backward() needs the id of an "
             "autograd context: rref.backward(context_id)"
         )
-    token = call_context.current.set(contexts.registry().require(context_id))
+    outer = call_context.current.get()
     try:
+        call_context.current.set(contexts.registry().require(context_id))
         rpc.rpc_sync(reference.owner(), _backward_on_owner, (reference, context_id, retain_graph))
     finally:
-        call_context.current.reset(token)
+        call_context.current.set(outer)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyc10d.autograd.claims import Claim
+from pyc10d.autograd.claims import run_claimed
 from pyc10d.autograd.kinds import OUTSIDE_A_PASS, Exchange, Origin
 from pyc10d.tensor import Tensor, engine
 from pyc10d.tensor.graph import Array, Node, Vertex, is_grad_enabled, no_grad
@@ -83,9 +83,12 @@ class Graph:
         parts = [
             (tensor, part) for leaf, part in found.items() if (tensor := leaf.tensor()) is not None
         ]
-        with Claim(tensor for tensor, _ in parts):
+
+        def add() -> None:
             for tensor, part in parts:
                 earlier = gradients.get(tensor)
                 gradients[tensor] = Tensor(
                     part.copy() if earlier is None else earlier._array + part
                 )
+
+        run_claimed((tensor for tensor, _ in parts), add)

@@ -11,21 +11,33 @@ with it: a blocking call, whose answer brings the first gradients back.
 import collections
 import functools
 import math
-import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from pyc10d import futures
 from pyc10d.autograd import contexts
-from pyc10d.autograd.contexts import Context
+from pyc10d.autograd.contexts import Context, lock
 from pyc10d.autograd.kinds import LocalGraph, Origin, kind_named
 from pyc10d.errors import DistError, DistTimeoutError
 from pyc10d.rpc.invocation import Later
+
+F = TypeVar("F")
 
 # The context's id, and the leader's rank and logical time.
 PassId = tuple[int, int, int]
 # To a trade: gradients by the time of their send, and whether the part has finished.
 Answer = tuple[dict[int, Any], bool]
+
+_TIMEOUT_TEXT = (
+    "the backward pass has waited {seconds:g} s for {worker}, or for a worker behind it. For a "
+    "slow pass, give init_rpc a longer rpc_timeout."
+)
+
+
+def _step_of_pass(function: F) -> F:
+    """Has RPC word the function's timeout as that of the pass."""
+    vars(function)["_timeout_text"] = _TIMEOUT_TEXT
+    return function
 
 
 class Part:
@@ -36,7 +48,7 @@ class Part:
     ) -> None:
         self._context, self._id, self._retains = context, pass_id, retain
         self._agent = context.registry.agent
-        self.graph, self.lock = kind(), threading.Lock()
+        self.graph = kind()
         self.is_started = False
         self._receivers: dict[int, int] = {}  # by the time of the send
         self._arrived: dict[int, Any] = {}
@@ -68,7 +80,7 @@ class Part:
     # ---- From any thread ----
 
     def _wake(self) -> None:
-        with self.lock:
+        with lock:
             news, self._news = self._news, None
         if news is not None:
             news.set_result(None)
@@ -78,28 +90,15 @@ class Part:
         self._wake()
 
     def fail(self, error: BaseException) -> None:
-        with self.lock:
+        with lock:
             self._error = self._error or error
         if not self.is_started:
             self._context.passes.pop(self._id[1:], None)
         self._wake()
 
-    def _timeout_error(self, late: int) -> DistTimeoutError:
-        return DistTimeoutError(
-            f"the backward pass has waited {self._agent.timeout_s:g} s for "
-            f"{self._agent.name(late)}, or for a worker behind it. For a slow pass, give init_rpc "
-            "a longer rpc_timeout.",
-            [late],
-        )
-
-    def _reworded(self, error: BaseException, peer: int) -> BaseException:
-        is_own = isinstance(error, DistTimeoutError) and "_of_pass" in str(error).split("\n")[0]
-        return self._timeout_error(peer) if is_own else error
-
-    def _note_answer(self, peer: int, call: futures.Future[Any]) -> None:
-        error = call._error and self._reworded(call._error, peer)
-        with self.lock:
-            self._error = self._error or error
+    def _note_answer(self, call: futures.Future[Any]) -> None:
+        with lock:
+            self._error = self._error or call._error
             self._unanswered -= 1
         self._wake()
 
@@ -109,30 +108,30 @@ class Part:
         """For that send's gradient, or for all answers, which have timeouts of their own."""
         timeout_s = self._agent.timeout_s
         while True:
-            with self.lock:
+            news: futures.Future[None] = futures.Future()
+            with lock:
                 if self._error is not None:
                     raise self._error
                 if self._unanswered == 0 if time is None else time in self._arrived:
                     return
-                news = self._news = futures.Future()
+                self._news = news
             try:
                 news.wait(None if time is None or timeout_s == math.inf else timeout_s)
             except DistTimeoutError:
                 assert time is not None
-                raise self._timeout_error(self._receivers[time]) from None
+                late = self._receivers[time]
+                text = _TIMEOUT_TEXT.format(seconds=timeout_s, worker=self._agent.name(late))
+                raise DistTimeoutError(text, [late]) from None
 
     def _call(self, peer: int, function: Any, *args: Any) -> Any:
-        try:
-            return self._agent.call(peer, (function, (self._id, *args), {}), self._agent.timeout_s)
-        except DistTimeoutError as error:
-            raise self._reworded(error, peer) from None
+        return self._agent.call(peer, (function, (self._id, *args), {}), self._agent.timeout_s)
 
     def _start_call(self, peer: int, function: Any, *args: Any) -> None:
-        with self.lock:
+        with lock:
             self._unanswered += 1
         request: Any = (function, (self._id, *args), {})
         call = self._agent.start_call(peer, request, self._agent.timeout_s)
-        call.add_done_callback(functools.partial(self._note_answer, peer))
+        call.add_done_callback(self._note_answer)
 
     def _trade_if_alone(self) -> None:
         """Only while no other part runs, so that nothing that this one could use waits unseen."""
@@ -141,7 +140,7 @@ class Part:
             if self._error is not None:  # the peer's part may be gone, or still be running
                 raise self._error
             peer, gradients = self._outbox.popitem()
-            returned, has_finished = self._call(peer, _trade_gradients_of_pass, gradients)
+            returned, has_finished = self._call(peer, _trade_gradients, gradients)
             self._arrived |= returned
             self._partner = None if has_finished else peer
 
@@ -149,7 +148,7 @@ class Part:
         """Or its error, or its death, would not end a wait."""
         if (partner := self._partner) is not None:
             self._partner = None
-            self._start_call(partner, _await_end_of_pass)
+            self._start_call(partner, _await_end)
 
     def take(self, time: int) -> Any:
         if time not in self._arrived:
@@ -173,7 +172,7 @@ class Part:
             self._answer_trade()
         while self._outbox:
             peer, gradients = self._outbox.popitem()
-            self._start_call(peer, _deliver_gradients_of_pass, gradients)
+            self._start_call(peer, _deliver_gradients, gradients)
 
     def _answer_trade(self) -> None:
         """Before anything that may take long."""
@@ -193,7 +192,7 @@ class Part:
             if self._trade is None or self._unanswered or self._outbox.keys() - {self._id[1]}:
                 self.flush()
             if self._partner is not None and not self._unanswered:
-                self._call(self._partner, _await_end_of_pass)
+                self._call(self._partner, _await_end)
             else:
                 self._follow_partner()
             self._await(None)
@@ -218,7 +217,7 @@ class Part:
 
 
 def _enter(context: Context, pass_id: PassId, kind: type[LocalGraph], retain: bool) -> Part:
-    with context.registry.lock:
+    with lock:
         if not context.is_open:
             raise context.ended_error()
         part: Part | None = context.passes.get(pass_id[1:])
@@ -239,17 +238,19 @@ def _mark(pass_id: PassId, kind: str, retain: bool, times: list[int]) -> list[Or
     )
 
 
-def _deliver_gradients_of_pass(pass_id: PassId, gradients: dict[int, Any]) -> None:
+@_step_of_pass
+def _deliver_gradients(pass_id: PassId, gradients: dict[int, Any]) -> None:
     if (part := _find(pass_id)) is None:
         return  # it has failed, and an error from here could reach the leader before the cause
     part.accept(gradients)
-    with part.lock:
+    with lock:
         was_started, part.is_started = part.is_started, True
     if not was_started:
         part.run()
 
 
-def _trade_gradients_of_pass(pass_id: PassId, gradients: dict[int, Any]) -> Later:
+@_step_of_pass
+def _trade_gradients(pass_id: PassId, gradients: dict[int, Any]) -> Later:
     if (part := _find(pass_id)) is None:
         raise contexts.registry().require(pass_id[0]).ended_error()
     part.accept(gradients)
@@ -258,7 +259,8 @@ def _trade_gradients_of_pass(pass_id: PassId, gradients: dict[int, Any]) -> Late
     return Later(trade, work=functools.partial(part.run_for, trade))
 
 
-def _await_end_of_pass(pass_id: PassId) -> Later:
+@_step_of_pass
+def _await_end(pass_id: PassId) -> Later:
     return Later(contexts.registry().require(pass_id[0]).endings.pop(pass_id[1:]))
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.autograd import Function
 
-from pyc10d.autograd.claims import Claim
+from pyc10d.autograd.claims import run_claimed
 from pyc10d.autograd.kinds import OUTSIDE_A_PASS, Exchange, Origin
 
 _ABOVE_ALL_SENDS = 1 << 56
@@ -104,21 +104,21 @@ class _OncePerPass:
 
 def _add_to_context(leaves: list[Any], totals: list[Any], gradients: dict[Any, Any]) -> None:
     """Goes through `.grad`, since that is where DistributedDataParallel's hooks look."""
-    with Claim(leaves):
-        kept = [leaf.grad for leaf in leaves]
-        was_accumulating, _thread.is_accumulating = _thread.is_accumulating, True
-        try:
-            for leaf in leaves:
-                leaf.grad = gradients.get(leaf)
-                for key, hook in list((leaf._backward_hooks or {}).items()):
-                    if type(hook) is not _OncePerPass:
-                        leaf._backward_hooks[key] = _OncePerPass(hook)
-            _run_engine((_recorded(Accumulate, totals, *leaves),), (_NOTHING,), False, ())
-            gradients.update((leaf, leaf.grad) for leaf in leaves if leaf.grad is not None)
-        finally:
-            _thread.is_accumulating = was_accumulating
-            for leaf, own in zip(leaves, kept, strict=True):
-                leaf.grad = own
+    kept = [leaf.grad for leaf in leaves]
+    was_accumulating = _thread.is_accumulating
+    try:
+        _thread.is_accumulating = True
+        for leaf in leaves:
+            leaf.grad = gradients.get(leaf)
+            for key, hook in list((leaf._backward_hooks or {}).items()):
+                if type(hook) is not _OncePerPass:
+                    leaf._backward_hooks[key] = _OncePerPass(hook)
+        _run_engine((_recorded(Accumulate, totals, *leaves),), (_NOTHING,), False, ())
+        gradients.update((leaf, leaf.grad) for leaf in leaves if leaf.grad is not None)
+    finally:
+        _thread.is_accumulating = was_accumulating
+        for leaf, own in zip(leaves, kept, strict=True):
+            leaf.grad = own
 
 
 def _run_engine(
@@ -198,4 +198,4 @@ class Graph:
         if leaves:
             exchange.flush()
             totals[:] = [total for total in totals[:-1] if total is not None]
-            _add_to_context(leaves, totals, gradients)
+            run_claimed(leaves, lambda: _add_to_context(leaves, totals, gradients))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from pyc10d import _torch, autograd, rpc
-from pyc10d.autograd.claims import Claim
+from pyc10d.autograd.claims import run_claimed
 from pyc10d.autograd.contexts import gradients_here
 from pyc10d.futures import Future
 from pyc10d.tensor import Tensor
@@ -40,7 +40,10 @@ class _Shard:
     def step(self, context_id: int) -> bool:
         """Returns whether any parameter had a gradient."""
         # Other steps borrow `.grad` too, and so do backward passes on torch's tensors.
-        with Claim(self._parameters), contextlib.ExitStack() as restoring:
+        return run_claimed(self._parameters, lambda: self._step(context_id))
+
+    def _step(self, context_id: int) -> bool:
+        with contextlib.ExitStack() as restoring:
             found = gradients_here(context_id)
             for parameter in self._parameters:
                 restoring.callback(_set_grad, parameter, parameter.grad)

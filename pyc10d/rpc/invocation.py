@@ -30,27 +30,30 @@ class _Loop:
     """Runs the `async def` functions. Its thread starts with the first."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._running: tuple[Any, threading.Thread] | None = None
+        # Of two threads that start a loop at once, the first to append wins.
+        self._started: list[tuple[Any, threading.Thread]] = []
 
     def submit(self, coroutine: Coroutine[Any, Any, Any]) -> futures.Future[Any]:
         import asyncio
 
-        with self._lock:
-            if self._running is None:
-                loop = asyncio.new_event_loop()
-                thread = threading.Thread(
-                    target=loop.run_forever, name="pyc10d asyncio", daemon=True
-                )
+        if not (started := self._started):
+            loop = asyncio.new_event_loop()
+            thread = threading.Thread(target=loop.run_forever, name="pyc10d asyncio", daemon=True)
+            try:
                 thread.start()
-                self._running = loop, thread
-            loop = self._running[0]
-        return futures._adopt(asyncio.run_coroutine_threadsafe(_guarded(coroutine), loop))
+            except BaseException:
+                loop.close()
+                coroutine.close()
+                raise
+            started.append((loop, thread))
+        return futures._adopt(asyncio.run_coroutine_threadsafe(_guarded(coroutine), started[0][0]))
+
+    def forget(self) -> None:
+        self._started = []
 
     def stop(self, timeout_s: float) -> None:
-        running, self._running = self._running, None
-        if running:
-            loop, thread = running
+        started, self._started = self._started, []
+        for loop, thread in started:
             loop.call_soon_threadsafe(loop.stop)
             if thread is not threading.current_thread():
                 thread.join(timeout_s)

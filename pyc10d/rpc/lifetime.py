@@ -5,12 +5,13 @@ import math
 import os
 from typing import Any
 
-from pyc10d._timeouts import DEFAULT_TIMEOUT_S, Timeout
-from pyc10d.errors import MismatchError
+from pyc10d._blocking import before_blocking
+from pyc10d._timeouts import Timeout, to_seconds
+from pyc10d.errors import DistTimeoutError, MismatchError
 from pyc10d.group import arguments, world
 from pyc10d.rendezvous import connect
 from pyc10d.rendezvous.join import Job
-from pyc10d.rpc import current
+from pyc10d.rpc import current, invocation
 from pyc10d.rpc.agent import Agent
 from pyc10d.rpc.options import (
     BackendType,
@@ -21,9 +22,9 @@ from pyc10d.rpc.options import (
 from pyc10d.rpc.rref import RRef
 
 
-def _introduce(job: Job, name: str) -> tuple[list[str], bool]:
+def _introduce(job: Job, name: str, timeout_s: float) -> tuple[list[str], bool]:
     """All workers' names, and whether they can share memory."""
-    home = world.World(job, DEFAULT_TIMEOUT_S, "pyc10d", list(range(len(job.peers))))
+    home = world.World(job, timeout_s, "pyc10d", list(range(len(job.peers))))
     group, names = home.create_group(home.members, home.timeout_s), [""] * len(job.peers)
     try:
         group.all_gather_object(names, name)
@@ -45,10 +46,16 @@ def init_rpc(
     rank: int = -1,
     world_size: int | None = None,
     rpc_backend_options: RpcBackendOptions | None = None,
+    *,
+    timeout: Timeout | None = None,
 ) -> None:
     """Makes this process a worker, which serves calls from now on. Every worker calls it.
 
     Under a launcher only the name is needed. A process group is neither needed nor disturbed.
+
+    Args:
+        timeout: For the wait for the other workers, in seconds. The default is that of
+            `init_process_group`.
     """
     if not isinstance(backend, BackendType | None):
         raise TypeError(f"backend must be a BackendType, or be left out, not {backend!r}")
@@ -65,6 +72,7 @@ def init_rpc(
     if (threads := arguments.integer(getattr(options, "num_worker_threads", 16), expectation)) < 1:
         raise ValueError(f"{expectation}, not {threads}")
     timeout_s = current.seconds(options.rpc_timeout, 60.0)
+    start_timeout_s = to_seconds(timeout)
     if current.agent is not None:
         raise RuntimeError("RPC is running already; call shutdown() before starting it again")
 
@@ -73,16 +81,27 @@ def init_rpc(
         None,
         rank,
         world_size,
-        DEFAULT_TIMEOUT_S,
+        start_timeout_s,
         getattr(options, "transport", None),
     )
     try:
-        names, shares_memory = _introduce(job, name)
-        current.agent = Agent(job, shares_memory, names, timeout_s, threads, RRef._held)
+        names, shares_memory = _introduce(job, name, start_timeout_s)
+        agent = Agent(job, shares_memory, names, timeout_s, threads, RRef._arrived)
     except BaseException:
         job.node.close()
         raise
-    current.agent.start()
+    try:
+        current.agent = agent
+        agent.start()
+    except BaseException:
+        _close(agent)
+        raise
+
+
+def _close(agent: Agent) -> None:
+    if current.agent is agent:  # unless a signal handler has closed it
+        current.agent = None
+        agent.close()
 
 
 def shutdown(graceful: bool = True, timeout: Timeout = 0) -> None:
@@ -90,15 +109,23 @@ def shutdown(graceful: bool = True, timeout: Timeout = 0) -> None:
 
     Args:
         graceful: First serve until every live worker has called this and no call is in progress.
+            After Ctrl-C in that wait, RPC is still running.
         timeout: For that wait, in seconds; 0 for none.
     """
     agent, timeout_s = current.require(), current.seconds(timeout, math.inf)
-    try:
-        if graceful:
+    before_blocking()
+    if graceful:
+        if agent.is_terminating:
+            raise RuntimeError("shutdown() is waiting already; to end that, pass graceful=False")
+        try:
+            agent.is_terminating = True
             agent.await_all(timeout_s)
-    finally:
-        current.agent = None
-        agent.close()
+        except DistTimeoutError:
+            _close(agent)
+            raise
+        finally:
+            agent.is_terminating = False
+    _close(agent)
 
 
 def get_worker_info(worker_name: Any = None) -> WorkerInfo:
@@ -118,4 +145,11 @@ def _leave_at_exit() -> None:
         shutdown(graceful=False)
 
 
-os.register_at_fork(after_in_child=lambda: setattr(current, "agent", None))
+def _leave_in_child() -> None:
+    if (agent := current.agent) is not None:
+        current.agent = None
+        agent.disown_calls()
+        invocation.loop.forget()
+
+
+os.register_at_fork(after_in_child=_leave_in_child)

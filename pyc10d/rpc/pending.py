@@ -1,8 +1,8 @@
 """The calls whose futures wait for a reply, and their deadlines."""
 
+import collections
+import heapq
 import math
-import threading
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,8 +11,8 @@ from pyc10d.rpc.failures import as_runtime_error
 
 S = TypeVar("S")
 
-# Deadlines are found by looking at all calls, so that a finished call leaves nothing behind.
-_LEAST_PAUSE_S = 0.01
+# The deadlines of finished calls are cleared out once they are this many more than the others.
+_SPARE_DEADLINES = 64
 
 
 class RpcFuture(futures.Future[Any]):
@@ -41,24 +41,27 @@ class PendingCall(NamedTuple):
 
 
 class PendingCalls:
-    """Each operation on the dictionary is atomic, and whoever pops a call completes it."""
+    """A caller adds to `calls` and `unsorted`, atomically, and the reply thread does the rest.
+
+    If the deadline is before `next_check`, the caller must then wake that thread.
+    """
 
     def __init__(self) -> None:
         self.calls: dict[int, PendingCall] = {}
-        self.next_check, self._lock = math.inf, threading.Lock()
+        self.unsorted: collections.deque[int] = collections.deque()
+        self.next_check = 0.0
+        self._deadlines: list[tuple[float, int]] = []  # a heap
 
-    def check_by(self, deadline: float) -> None:
-        with self._lock:
-            self.next_check = min(self.next_check, deadline)
-
-    def take_where(self, is_wanted: Callable[[PendingCall], bool]) -> list[PendingCall]:
-        wanted = [key for key, call in self.calls.copy().items() if is_wanted(call)]
-        return [call for key in wanted if (call := self.calls.pop(key, None))]
-
-    def take_expired(self) -> list[PendingCall]:
-        with self._lock:
-            now, self.next_check = time.monotonic(), math.inf
-        expired = self.take_where(lambda call: call.deadline <= now)
-        soonest = min((call.deadline for call in self.calls.copy().values()), default=math.inf)
-        self.check_by(max(soonest, now + _LEAST_PAUSE_S))
-        return expired
+    def expired(self, now: float, latest_check: float) -> list[int]:
+        calls, deadlines, found = self.calls, self._deadlines, []
+        self.next_check = math.inf  # so that a caller who comes meanwhile wakes this thread again
+        for _ in range(len(self.unsorted)):
+            if call := calls.get(call_id := self.unsorted.popleft()):
+                heapq.heappush(deadlines, (call.deadline, call_id))
+        if len(deadlines) > 2 * len(calls) + _SPARE_DEADLINES:
+            deadlines[:] = [each for each in deadlines if each[1] in calls]
+            heapq.heapify(deadlines)
+        while deadlines and (deadlines[0][0] <= now or deadlines[0][1] not in calls):
+            found.append(heapq.heappop(deadlines)[1])
+        self.next_check = min(deadlines[0][0], latest_check) if deadlines else latest_check
+        return found

@@ -36,7 +36,10 @@ class _Fork:
 
 
 class ReferenceCounts:
-    """After each call, its user empties `outbox`, `freed`, `confirmed` and `watched`."""
+    """After each call, its user empties `outbox`, `freed`, `confirmed` and `watched`.
+
+    Any thread may call `new_reference`, `new_fork`, `creator_of` and `is_confirmed`.
+    """
 
     def __init__(self, rank: int, size: int) -> None:
         self._rank, self._size = rank, size
@@ -56,7 +59,7 @@ class ReferenceCounts:
         return reference % self._size
 
     def is_confirmed(self, fork: int) -> bool:
-        return self._forks[fork].is_confirmed
+        return (own := self._forks.get(fork)) is not None and own.is_confirmed
 
     def is_held(self, reference: int) -> bool:
         return reference in self._holders
@@ -64,20 +67,23 @@ class ReferenceCounts:
     def counts(self) -> tuple[int, int, int]:
         return len(self._holders), len(self._forks), len(self._pins)
 
-    def create(self, owner: int) -> ForkData:
+    def new_reference(self, owner: int) -> ForkData:
         """The first fork has the reference's own id. It goes with the call that makes the value."""
         reference = next(self._ids)
-        data = ForkData(owner, reference, reference)
-        self._hold(data, None)
-        return data
+        return ForkData(owner, reference, reference)
+
+    def new_fork(self, parent: ForkData) -> ForkData:
+        return ForkData(parent.owner, parent.reference, next(self._ids))
+
+    def create(self, first: ForkData) -> None:
+        self._hold(first, None)
 
     def begin(self, reference: int) -> None:
         """On the owner, before that call arrives. Nothing pins the first fork until its ADD."""
         self._holders.setdefault(reference, {})[reference] = self.creator_of(reference)
 
-    def share(self, fork: int, receiver: int) -> ForkData:
+    def share(self, fork: int, data: ForkData, receiver: int) -> None:
         own = self._forks[fork]
-        data = ForkData(own.owner, own.reference, next(self._ids))
         self.watched.add(receiver)
         if own.owner == self._rank and receiver != self._rank:
             self._holders[own.reference][data.fork] = receiver
@@ -86,7 +92,6 @@ class ReferenceCounts:
             self._pins[data.fork] = receiver, fork
         if receiver in self._dead:
             self.withdraw(data)
-        return data
 
     def withdraw(self, data: ForkData) -> None:
         """For a fork that was never sent."""
@@ -100,8 +105,9 @@ class ReferenceCounts:
             self._hold(data, sender)
 
     def drop(self, fork: int) -> None:
-        self._forks[fork].is_dropped = True
-        self._retire(fork)
+        if own := self._forks.get(fork):  # unless Ctrl-C came before its `create`
+            own.is_dropped = True
+            self._retire(fork)
 
     def receive(self, sender: int, message: Message) -> None:
         kind, *ids = message

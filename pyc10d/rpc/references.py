@@ -1,14 +1,19 @@
-"""Runs a worker's ReferenceCounts: its lock, the owned values, and the changes that it asks for."""
+"""Runs a worker's ReferenceCounts: the owned values, and the messages that the counts ask for.
+
+Any thread, finalizer or signal handler may change a reference. Each change is only queued, which
+needs no lock and cannot be left half done, and `flush` applies them in order.
+"""
 
 import collections
+import contextlib
 import functools
 import pickle
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyc10d.futures import Future
 from pyc10d.rpc.reference_counts import ForkData, ReferenceCounts
+from pyc10d.rpc.workers import Workers
 
 
 class Value(Future[Any]):
@@ -18,153 +23,155 @@ class Value(Future[Any]):
 
 
 class References:
-    def __init__(
-        self,
-        rank: int,
-        size: int,
-        nudge: Callable[[], None],
-        lost_error: Callable[[int], Exception],
-    ) -> None:
-        self._counts, self._lock = ReferenceCounts(rank, size), threading.RLock()
-        self._nudge, self._lost_error = nudge, lost_error
+    """`wake` tells the reply thread that a flush is needed."""
+
+    def __init__(self, workers: Workers, wake: Callable[[], None]) -> None:
+        self._workers, self._wake = workers, wake
+        self._counts = ReferenceCounts(workers.rank, len(workers.infos))
+        self._changes: collections.deque[tuple[Any, ...]] = collections.deque()
         self._values: dict[int, Value] = {}
         self._confirmations: dict[int, Future[None]] = {}
-        self._dropped: collections.deque[int] = collections.deque()
-        self._marked_seen = [0] * size
+        self._marked_seen = [0] * len(workers.infos)
         self._marked_sent: dict[int, int] = {}  # by lost worker, until all have been seen
         self._dead: set[int] = set()
-        self.needs_flush = False
+        self.needs_flush = self.is_awaited = False
+        self.new_reference = self._counts.new_reference
 
-    def note_change(self) -> None:
+    # ---- From any thread ----
+
+    def request_flush(self) -> None:
         if not self.needs_flush:
             self.needs_flush = True
-            self._nudge()
+            self._wake()
 
-    def create(self, owner: int) -> ForkData:
-        with self._lock:
-            data = self._counts.create(owner)
-        self.note_change()
-        return data
+    def _change(self, *method_and_arguments: Any) -> None:
+        self._changes.append(method_and_arguments)
+        if not self.needs_flush:
+            self.request_flush()
+
+    def create(self, first: ForkData) -> None:
+        self._change(self._counts.create, first)
 
     def drop(self, fork: int) -> None:
-        """Takes no lock, since the collector may call it anywhere."""
-        self._dropped.append(fork)
-        self.note_change()
+        self._change(self._counts.drop, fork)
 
-    def share(self, forks: Sequence[int], receiver: int) -> list[ForkData]:
-        with self._lock:
-            shared = [self._counts.share(fork, receiver) for fork in forks]
-        self.note_change()
-        return shared
+    def share(self, parents: Sequence[ForkData], receiver: int) -> list[ForkData]:
+        children = list(map(self._counts.new_fork, parents))
+        for parent, child in zip(parents, children, strict=True):
+            self._change(self._counts.share, parent.fork, child, receiver)
+        return children
 
-    def withdraw(self, shared: Sequence[ForkData]) -> None:
-        with self._lock:
-            for data in shared:
-                self._counts.withdraw(data)
-        self.note_change()
+    def withdraw(self, forks: Sequence[ForkData]) -> None:
+        for fork in forks:
+            self._change(self._counts.withdraw, fork)
 
-    def arrive(self, shared: Sequence[ForkData], sender: int, creates_first: bool) -> None:
+    def arrive(self, forks: Sequence[ForkData], sender: int, creates_first: bool) -> None:
         """Once for each marked message."""
-        with self._lock:
-            if creates_first and shared:
-                self._counts.begin(shared[0].reference)
-                self.value_of(shared[0].reference).is_begun = True
-            for data in shared:
-                self._counts.arrive(data, sender)
-            self._marked_seen[sender] += 1
-        self.note_change()
+        self._change(self._arrive, forks, sender, creates_first)
 
     def is_confirmed(self, fork: int) -> bool:
-        with self._lock:
-            return self._counts.is_confirmed(fork)
+        return self._counts.is_confirmed(fork)
 
     def confirmations(self, forks: Sequence[int]) -> list[Future[None]]:
-        """For those that are not confirmed yet."""
-        with self._lock:
-            pending = [fork for fork in forks if not self._counts.is_confirmed(fork)]
-            return [self._confirmations.setdefault(fork, Future()) for fork in pending]
+        """Has the forks, which have just arrived, confirmed without the usual delay."""
+        futures: list[Future[None]] = [Future() for _ in forks]
+        self._changes.append((self._await_confirmations, forks, futures))
+        self.needs_flush = self.is_awaited = True
+        self._wake()
+        return futures
 
     def value_of(self, reference: int) -> Value:
         """The caller holds a handle. The value may come before or after this."""
-        with self._lock:
-            if (value := self._values.get(reference)) is None:
-                value = self._values[reference] = Value()
-                if (creator := self._counts.creator_of(reference)) in self._dead:
-                    value.set_exception(self._lost_error(creator))
-            return value
+        if (value := self._values.get(reference)) is None:
+            value = self._values.setdefault(reference, Value())
+            if self._counts.creator_of(reference) in self._dead:
+                self._fail_orphan(reference, value)
+        return value
 
     def made_value(self, reference: int) -> Value | None:
         value = self._values.get(reference)
         return value if value is not None and value.done() else None
 
+    def _fail_orphan(self, reference: int, value: Value) -> None:
+        with contextlib.suppress(RuntimeError):  # value_of and _forget_creator may both find it
+            value.set_exception(self._workers.lost_error(self._counts.creator_of(reference)))
+
+    def counts(self) -> dict[str, int]:
+        owned, forks, pins = self._counts.counts()
+        values, changes = len(self._values), len(self._changes)
+        return {"owned": owned, "values": values, "forks": forks, "pins": pins, "changes": changes}
+
+    def clear(self) -> None:
+        values, self._values = self._values, {}
+        values.clear()
+
+    # ---- From the reply thread ----
+
     def receive(self, sender: int, batch: Any) -> bool:
         """Returns whether somebody is waiting, here or there, for what a flush would do."""
-        is_urgent, changes = pickle.loads(batch)
-        with self._lock:
-            for message in changes:
-                self._counts.receive(sender, message)
+        is_urgent, messages = pickle.loads(batch)
+        self._changes.extend([(self._counts.receive, sender, each) for each in messages])
         self.needs_flush = True
         return bool(is_urgent or self._confirmations)
 
     def lose(self, worker: int, marked: int) -> None:
         self._marked_sent[worker] = marked
 
+    def _arrive(self, forks: Sequence[ForkData], sender: int, creates_first: bool) -> None:
+        if creates_first and forks:
+            self._counts.begin(forks[0].reference)
+            self.value_of(forks[0].reference).is_begun = True
+        for fork in forks:
+            self._counts.arrive(fork, sender)
+        self._marked_seen[sender] += 1
+
+    def _await_confirmations(self, forks: Sequence[int], futures: list[Future[None]]) -> None:
+        self._confirmations.update(zip(forks, futures, strict=True))
+        self._counts.confirmed += filter(self._counts.is_confirmed, forks)
+
+    def _is_finished(self, reference: int) -> bool:
+        """If the call that makes the value is yet to come, it takes the reference up again."""
+        if self._counts.is_held(reference) or (value := self._values.get(reference)) is None:
+            return False
+        creator = self._counts.creator_of(reference)
+        return value.is_begun or creator == self._workers.rank or creator in self._dead
+
     def flush(
         self, send: Callable[[int, bytes], None], watch: Callable[[int], None]
     ) -> list[Callable[[], None]]:
         """Returns what is to run elsewhere, since it may run the user's code."""
-        self.needs_flush, counts = False, self._counts
-        tasks: list[Callable[[], None]] = []
-        with self._lock:
-            while self._dropped:
-                counts.drop(self._dropped.popleft())
-            for worker, marked in list(self._marked_sent.items()):
-                if self._marked_seen[worker] >= marked:
-                    del self._marked_sent[worker]
-                    tasks.append(self._bury(worker))
-            outbox, watched, counts.outbox, counts.watched = (
-                counts.outbox,
-                counts.watched,
-                [],
-                set(),
-            )
-            # A reference that was freed before its value came may have been taken up again since.
-            freed = [
-                self._values.pop(each, None) for each in counts.freed if not counts.is_held(each)
-            ]
-            confirmed = [self._confirmations.pop(fork, None) for fork in counts.confirmed]
-            counts.freed, counts.confirmed = [], []
+        self.needs_flush = self.is_awaited = False
+        counts, tasks = self._counts, []
+        for _ in range(len(self._changes)):
+            method, *arguments = self._changes.popleft()
+            method(*arguments)
+        for worker, marked in list(self._marked_sent.items()):
+            if self._marked_seen[worker] >= marked:
+                del self._marked_sent[worker]
+                tasks += self._forget_creator(worker)
+
         batches = collections.defaultdict(list)
-        for worker, message in outbox:
+        for worker, message in counts.outbox:
             batches[worker].append(message)
-        for worker, changes in batches.items():
-            send(worker, pickle.dumps((bool(self._confirmations), changes)))
+        freed = [self._values.pop(each, None) for each in counts.freed if self._is_finished(each)]
+        confirmed = [self._confirmations.pop(fork, None) for fork in counts.confirmed]
+        watched = counts.watched
+        counts.outbox, counts.freed, counts.confirmed, counts.watched = [], [], [], set()
+        for worker, messages in batches.items():
+            send(worker, pickle.dumps((bool(self._confirmations), messages)))
         for worker in watched:
             watch(worker)
         tasks += [functools.partial(each.set_result, None) for each in confirmed if each]
         return [*tasks, freed.clear] if freed else tasks
 
-    def _bury(self, worker: int) -> Callable[[], None]:
+    def _forget_creator(self, worker: int) -> list[Callable[[], None]]:
+        """Once all that a dead worker sent has been counted."""
         self._dead.add(worker)
         self._counts.lose(worker)
-        orphans = [
-            value
-            for reference, value in self._values.items()
+        orphans = {
+            reference: value
+            for reference, value in self._values.copy().items()
             if self._counts.creator_of(reference) == worker and not value.is_begun
-        ]
-
-        def fail_orphans() -> None:
-            for value in orphans:
-                value.set_exception(self._lost_error(worker))
-
-        return fail_orphans
-
-    def counts(self) -> dict[str, int]:
-        with self._lock:
-            owned, forks, pins = self._counts.counts()
-            return {"owned": owned, "values": len(self._values), "forks": forks, "pins": pins}
-
-    def clear(self) -> None:
-        with self._lock:
-            values, self._values = self._values, {}
-        values.clear()
+        }
+        self._counts.freed += orphans
+        return [functools.partial(self._fail_orphan, *each) for each in orphans.items()]

@@ -1,12 +1,15 @@
 """References to values that live on a worker."""
 
+import contextlib
 import functools
 import importlib
 import math
+import time
 from collections.abc import Callable
 from typing import Any, Generic, Literal, TypeVar, cast
 
 from pyc10d._timeouts import Timeout
+from pyc10d.errors import DistTimeoutError
 from pyc10d.futures import Future
 from pyc10d.rpc import current, invocation, messages
 from pyc10d.rpc.agent import Agent
@@ -19,6 +22,9 @@ from pyc10d.rpc.references import Value
 T = TypeVar("T")
 _How = Literal["wait", "future", "reference"]
 
+# Watching two deadlines costs a thread's wake-up, which is not worth it when they are this close.
+_ABOUT_AS_LATE_S = 0.1
+
 
 class RRef(Generic[T]):
     """A reference to a value on its owner, which keeps it as long as any worker holds one.
@@ -28,18 +34,26 @@ class RRef(Generic[T]):
     """
 
     _fork: ForkData | None = None
+    _was_confirmed = False  # from the start, as when it came from its owner
     _creation: Future[Any] | None = None
+    _creation_deadline = math.inf
     _type: type | None = None
 
     def __init__(self, value: T, type_hint: object = None) -> None:
-        self._agent = current.require()
-        self._fork = self._agent.references.create(self._agent.rank)
+        agent = current.require()
+        self._create(agent, agent.rank)
         self._value().set_result(value)
 
+    def _create(self, agent: Agent, owner: int) -> None:
+        self._agent, self._was_confirmed = agent, owner == agent.rank
+        self._fork = agent.references.new_reference(owner)
+        agent.references.create(self._fork)
+
     @staticmethod
-    def _held(agent: Agent, fork: ForkData) -> "RRef[Any]":
+    def _arrived(agent: Agent, fork: ForkData, sender: int) -> "RRef[Any]":
         reference: RRef[Any] = RRef.__new__(RRef)
         reference._agent, reference._fork = agent, fork
+        reference._was_confirmed = fork.owner in (sender, agent.rank)
         return reference
 
     def __del__(self) -> None:
@@ -65,9 +79,6 @@ class RRef(Generic[T]):
             )
         return self._fork
 
-    def _fork_in(self, agent: Agent) -> int:
-        return self._live_fork(agent).fork
-
     def _value(self) -> Value:
         return self._agent.references.value_of(self._live_fork(self._agent).reference)
 
@@ -85,20 +96,38 @@ class RRef(Generic[T]):
 
     def confirmed_by_owner(self) -> bool:
         """Whether the owner knows of this reference yet."""
-        is_confirmed = self._agent.references.is_confirmed(self._fork_in(self._agent))
-        return is_confirmed or (
-            self._creation is not None and self._creation.done() and self._creation._error is None
+        return (
+            self._was_confirmed
+            or self._agent.references.is_confirmed(self._live_fork(self._agent).fork)
+            or (
+                self._creation is not None
+                and self._creation.done()
+                and self._creation._error is None
+            )
         )
 
-    def _check_creation(self) -> None:
-        if self._creation is not None and self._creation.done():
+    def _creation_may_expire(self, timeout_s: float) -> bool:
+        """Whether `remote` would time out well before a wait of that length. Raises its error."""
+        if self._creation is None:
+            return False
+        if self._creation.done():
             self._creation.value()
+            return False
+        return self._creation_deadline + _ABOUT_AS_LATE_S < time.monotonic() + timeout_s
+
+    def _wait_with_creation(self, future: Future[Any]) -> None:
+        """Until the future is done or the value exists, unless `remote` times out first."""
+        with contextlib.suppress(DistTimeoutError):
+            future.wait(max(self._creation_deadline - time.monotonic(), 0))
+        if not future.done() and self._creation is not None:
+            self._creation.wait()
 
     def _wait_here(self, timeout: Timeout | None) -> T:
         agent = current.require()
         self._live_fork(agent)
-        self._check_creation()
         timeout_s = current.seconds(timeout, agent.timeout_s)
+        if self._creation_may_expire(timeout_s):
+            self._wait_with_creation(self._value())
         value = self._value().wait(None if timeout_s == math.inf else timeout_s)
         if type(value) is Failure:
             raise value.rebuild()
@@ -118,12 +147,13 @@ class RRef(Generic[T]):
             return self._wait_here(timeout)
         agent = current.require()
         owner, reference, _ = self._live_fork(agent)
-        self._check_creation()
+        timeout_s = current.seconds(timeout, agent.timeout_s)
         # A value that exists needs no fork to keep it, since this handle does.
-        found = agent.call(
-            owner, (_fetch_if_made, (reference,), {}), current.seconds(timeout, agent.timeout_s)
-        )
-        return cast(T, found[0] if found else self._ask("wait", timeout, _fetch))
+        if not self._creation_may_expire(timeout_s) and (
+            found := agent.call(owner, (_fetch_if_made, (reference,), {}), timeout_s)
+        ):
+            return cast(T, found[0])
+        return cast(T, self._ask("wait", timeout, _fetch))
 
     def _ask(self, how: _How, timeout: Timeout, function: Any, *args: Any) -> Any:
         agent = current.require()
@@ -133,8 +163,10 @@ class RRef(Generic[T]):
             return agent.start_call(owner, request, timeout_s)
         if how == "reference":
             return create(agent, owner, request, timeout_s)
-        self._check_creation()
-        return agent.call(owner, request, timeout_s)
+        if not self._creation_may_expire(timeout_s):
+            return agent.call(owner, request, timeout_s)
+        self._wait_with_creation(answer := agent.start_call(owner, request, timeout_s))
+        return answer.wait()
 
     def _get_type(self, timeout: Timeout = -1.0, blocking: bool = True) -> Any:
         """The value's type, or unless `blocking` a future for it."""
@@ -213,7 +245,9 @@ def _call_method(reference: RRef[Any], name: str, args: Any, kwargs: Any) -> Any
 
 def create(agent: Agent, owner: int, request: Request, timeout_s: float) -> RRef[Any]:
     """`remote`, with its arguments checked."""
-    reference = RRef._held(agent, agent.references.create(owner))
+    reference: RRef[Any] = RRef.__new__(RRef)
+    reference._create(agent, owner)
+    reference._creation_deadline = time.monotonic() + timeout_s
     reference._creation = agent.start_call(owner, request, timeout_s, creates=reference)
     return reference
 

@@ -2,36 +2,47 @@
 
 In each wave every worker, once idle, tells all the others how many calls it has begun. When two
 waves in a row bring the same numbers, nothing happened between them. The first to see that says so.
+
+There is no lock, so a signal handler may run anywhere, and after Ctrl-C `run` can be called again.
 """
 
-import threading
+import contextlib
+import queue
 import time
 from collections.abc import Callable
 
 from pyc10d._timeouts import SIGNAL_CHECK_S, backoff
 
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.0002, 0.02
+
 
 class Termination:
     def __init__(self, rank: int, size: int) -> None:
         self._rank, self._live = rank, set(range(size))
-        self._changed = threading.Condition()
+        self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._waves: dict[int, dict[int, int]] = {}
+        self._wave = 0
+        self._have_said_bye: set[int] = set()
+        self.lost: list[int] = []  # without having said bye
         self.is_over = False
 
     def hear(self, worker: int, wave: int, begun: int) -> None:
-        with self._changed:
-            self._waves.setdefault(wave, {})[worker] = begun
-            self._changed.notify_all()
+        self._waves.setdefault(wave, {})[worker] = begun
+        self._news.put(None)
+
+    def hear_bye(self, worker: int) -> None:
+        self._have_said_bye.add(worker)
+        self.end()
 
     def lose(self, worker: int) -> None:
-        with self._changed:
-            self._live.discard(worker)
-            self._changed.notify_all()
+        if worker not in self._have_said_bye:
+            self.lost.append(worker)
+        self._live.discard(worker)
+        self._news.put(None)
 
     def end(self) -> None:
-        with self._changed:
-            self.is_over = True
-            self._changed.notify_all()
+        self.is_over = True
+        self._news.put(None)
 
     def run(
         self,
@@ -41,25 +52,27 @@ class Termination:
     ) -> list[int]:
         """Returns the workers that were still missing at the deadline."""
         previous = None
-        for wave in range(2**62):
-            for _ in backoff(deadline, first_s=0.0002, longest_s=0.02):
-                if (begun := begun_if_idle()) is not None or self.is_over:
+        while not self.is_over:
+            heard = self._waves.setdefault(self._wave, {})
+            for _ in backoff(deadline, _FIRST_PAUSE_S, _LONGEST_PAUSE_S):
+                if self.is_over:
+                    return []
+                if (begun := begun_if_idle()) is not None:
                     break
             else:
                 return [self._rank]
-            if begun is not None:
-                self.hear(self._rank, wave, begun)
-                tell(wave, begun)
-            with self._changed:
-                while not self.is_over and (missing := self._live - self._waves[wave].keys()):
-                    if (left_s := deadline - time.monotonic()) <= 0:
-                        return sorted(missing)
-                    self._changed.wait(min(left_s, SIGNAL_CHECK_S))
+            tell(self._wave, heard.setdefault(self._rank, begun))
+            while missing := (live := self._live.copy()).difference(heard):
                 if self.is_over:
-                    break
-                heard = self._waves.pop(wave)
-                numbers = {worker: heard[worker] for worker in self._live}
+                    return []
+                if (left_s := deadline - time.monotonic()) <= 0:
+                    return sorted(missing)
+                with contextlib.suppress(queue.Empty):
+                    self._news.get(timeout=min(left_s, SIGNAL_CHECK_S))
+            numbers = {worker: heard[worker] for worker in live}
             if numbers == previous:
                 break
             previous = numbers
+            self._wave += 1
+            del self._waves[self._wave - 1]
         return []

@@ -11,6 +11,11 @@ class Creation(ForkData):
     """The fork in the call that makes the value."""
 
 
+def share(counts, parent, receiver):
+    counts.share(parent.fork, child := counts.new_fork(parent), receiver)
+    return child
+
+
 class Job:
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -29,14 +34,12 @@ class Job:
         if choice < 0.02 and len(self.counts) > 1:
             return self.kill(rank)
         if choice < 0.15:
-            first = counts.create(self.random.randrange(self.size))
+            counts.create(first := counts.new_reference(self.random.randrange(self.size)))
             self.handles.append((rank, first))
-            self.in_flight.append(
-                (rank, first.owner, Creation(*counts.share(first.fork, first.owner)))
-            )
+            self.in_flight.append((rank, first.owner, Creation(*share(counts, first, first.owner))))
         elif own and choice < 0.6:
             to = self.random.randrange(self.size)
-            self.in_flight.append((rank, to, counts.share(self.random.choice(own)[1].fork, to)))
+            self.in_flight.append((rank, to, share(counts, self.random.choice(own)[1], to)))
         elif own:
             self.drop(self.random.choice(own))
         self.collect(rank)

@@ -4,8 +4,10 @@ import contextlib
 import functools
 import pickle
 import traceback
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from pyc10d import _pickling
 from pyc10d.errors import DistError
 
 
@@ -18,7 +20,7 @@ class Failure(NamedTuple):
 
     text: str
     kind: bytes | None
-    state: bytes | None  # what the exception's own pickle would give its type
+    state: list[bytearray] | None  # what the exception's own pickle would give its type
 
     def rebuild(self) -> Exception:
         """The same type if that can show the whole text, and else a subclass that does."""
@@ -26,13 +28,20 @@ class Failure(NamedTuple):
             kind = pickle.loads(self.kind or b"")
             if issubclass(kind, Exception):
                 error = self._of_kind(kind)
-                return error if self.text in str(error) else self._of_kind(_outspoken(kind))
+                if self.text not in str(error):
+                    error = self._of_kind(_outspoken(kind))
+                return (
+                    error
+                    if _survives_pickling(error)
+                    else _pickled_as(error, Failure.rebuild, self)
+                )
         return RemoteError(self.text)
 
     def _of_kind(self, kind: Any) -> Exception:
         arguments, attributes = (), {}
         with contextlib.suppress(Exception):
-            arguments, attributes = pickle.loads(self.state or b"")
+            content, *arrays = self.state or ()
+            arguments, attributes = pickle.loads(content, buffers=arrays)
         try:
             error: Exception = kind(*arguments)
         except Exception:
@@ -42,6 +51,23 @@ class Failure(NamedTuple):
         if isinstance(error, OSError) and error.strerror is not None:
             error.strerror = self.text
         return error
+
+
+def _survives_pickling(error: Exception) -> bool:
+    try:
+        return str(pickle.loads(pickle.dumps(error))) == str(error)
+    except Exception:
+        return False
+
+
+def _attributes_of(error: BaseException) -> dict[str, Any]:
+    return {name: value for name, value in vars(error).items() if name != "__reduce_ex__"}
+
+
+def _pickled_as(error: Exception, make: Callable[[Any], Exception], source: object) -> Exception:
+    """For one whose type has no name, or cannot be called with the error's text."""
+    vars(error)["__reduce_ex__"] = lambda _: (make, (source,))
+    return error
 
 
 def _variant(kind: Any, *bases: type, **members: object) -> type[Exception]:
@@ -68,6 +94,13 @@ def _pickled(value: object) -> bytes | None:
         return None
 
 
+def _packed(value: object) -> list[bytearray] | None:
+    try:
+        return list(map(bytearray, _pickling.pack_buffers(value)))
+    except Exception:
+        return None
+
+
 def describe(error: BaseException, worker: str) -> Failure:
     kind = getattr(type(error), "_stands_for", type(error))
     is_os_error = isinstance(error, OSError)  # keeps its file name outside `args`
@@ -75,7 +108,9 @@ def describe(error: BaseException, worker: str) -> Failure:
     summary = traceback.format_exception_only(error)[-1].strip()
     trace = "".join(traceback.format_exception(error)).rstrip()
     return Failure(
-        f"on {worker}: {summary}\n{trace}", _pickled(kind), _pickled((arguments, vars(error)))
+        f"on {worker}: {summary}\n{trace}",
+        _pickled(kind),
+        _packed((arguments, _attributes_of(error))),
     )
 
 
@@ -96,7 +131,7 @@ def as_runtime_error(error: Exception) -> Exception:
         vars(both).update(vars(error))
     except Exception:
         return RuntimeError(f"a callback raised {error!r}")
-    return both
+    return _pickled_as(both, as_runtime_error, error)
 
 
 class Relayed(Exception):

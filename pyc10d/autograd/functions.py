@@ -30,11 +30,12 @@ def context() -> Iterator[int]:
     registry = contexts.registry()
     opened = registry.open()
     try:
-        call_context.current.set(opened)
+        call_context.switch(opened)
         yield opened.id
     finally:
         opened.is_open = False  # first, so that Ctrl-C here cannot keep the next one from opening
-        call_context.current.set(outer)
+        if call_context.current.get() is opened:  # not if the collector is closing this generator
+            call_context.switch(outer)
         registry.leave(opened)
 
 
@@ -72,7 +73,7 @@ def backward(context_id: int, roots: Sequence[Any], retain_graph: bool = False) 
         by_kind.setdefault(_kind_of_root(index, root), []).append(root)
     outer = call_context.current.get()
     try:
-        call_context.current.set(None)  # the pass's own messages are no part of any graph
+        call_context.switch(None)  # the pass's own messages are no part of any graph
         for kind, own_roots in by_kind.items():
             passes.lead(found, kind, own_roots, bool(retain_graph))
     except RuntimeError:
@@ -80,7 +81,7 @@ def backward(context_id: int, roots: Sequence[Any], retain_graph: bool = False) 
     except Exception as error:
         raise as_runtime_error(error).with_traceback(error.__traceback__) from error.__cause__
     finally:
-        call_context.current.set(outer)
+        call_context.switch(outer)
 
 
 def get_gradients(context_id: int) -> dict[Any, Any]:
@@ -110,7 +111,7 @@ def backward_from(reference: rpc.RRef[Any], context_id: int, retain_graph: bool)
         )
     outer = call_context.current.get()
     try:
-        call_context.current.set(contexts.registry().require(context_id))
+        call_context.switch(contexts.registry().require(context_id))
         rpc.rpc_sync(reference.owner(), _backward_on_owner, (reference, context_id, retain_graph))
     finally:
-        call_context.current.set(outer)
+        call_context.switch(outer)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import numpy as np
@@ -72,12 +72,14 @@ class Graph:
         seeds: list[engine.Seed] = [(root, np.ones(root.shape, root.dtype)) for root in self._roots]
         for time in sorted(self._sends, reverse=True):
             seeds.append((self._sends[time], functools.partial(exchange.take, time)))
-        token = _exchange.set(exchange)
-        try:
+
+        def run_engine() -> Any:
+            _exchange.set(exchange)
             with no_grad():
-                found = engine.leaf_gradients(seeds, retain_graph)
-        finally:
-            _exchange.reset(token)
+                return engine.leaf_gradients(seeds, retain_graph)
+
+        # In a copy, so that Ctrl-C cannot leave either setting behind.
+        found = copy_context().run(run_engine)
         if found:
             exchange.flush()
         parts = [

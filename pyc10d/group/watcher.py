@@ -52,9 +52,9 @@ class Watcher:
             del self._watched[address]
 
         _blocking.this_thread.hook = replace
-        while _blocking.this_thread.hook and (address := self._next()):
+        while _blocking.this_thread.hook is not None and (address := self._next()):
             try:
                 self._watched[address][1]()
             finally:
-                if _blocking.this_thread.hook:
+                if _blocking.this_thread.hook is not None:
                     del self._watched[address]

@@ -5,7 +5,7 @@ the module that the callee needs. There it is current while the function runs an
 packed.
 """
 
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, Protocol
 
 
@@ -18,3 +18,10 @@ class CallContext(Protocol):
 
 
 current: ContextVar[CallContext | None] = ContextVar("call_context", default=None)
+
+
+def switch(context: CallContext | None) -> None:
+    # Python 3.11 may run a finalizer inside set(). If that sets a variable too, it frees the
+    # mapping that set() is reading, unless a copy still refers to it.
+    _mapping = copy_context()
+    current.set(context)

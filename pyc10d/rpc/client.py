@@ -137,20 +137,21 @@ class Client:
     # ---- From the reply thread ----
 
     def complete(
-        self, peer: int, kind: int, call_id: int, parts: list[Any], guard: Callable[[Any], None]
+        self, reply: tuple[int, int, int, list[Any]], guard: Callable[[Any], None]
     ) -> None:
         """`guard` is called by whoever waits for the future while its result is unpickled."""
-        if (call := self.pending.calls.get(call_id)) is None:
+        if (call := self.pending.calls.get(reply[2])) is None:
+            peer, kind, _, parts = reply
             if kind & MARKED:  # too late, but its references must be let go
                 self._codec.take_references(peer, kind, parts)
             return
         call.future._driver = guard
         try:
-            value, error = self._result_of(peer, kind, call_id, parts), None
+            value, error = self._result_of(*reply), None
         except BaseException as raised:
             value, error = None, raised.with_traceback(None)
         self._settle(call.future, value, error)
-        self.pending.calls.pop(call_id, None)
+        self.pending.calls.pop(reply[2], None)
 
     def expire(self, now: float, latest_check: float) -> None:
         for call_id in self.pending.expired(now, latest_check):

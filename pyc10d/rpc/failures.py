@@ -40,7 +40,7 @@ class Failure(NamedTuple):
     def _of_kind(self, kind: Any) -> Exception:
         arguments, attributes = (), {}
         with contextlib.suppress(Exception):
-            content, *arrays = self.state or ()
+            content, *arrays = self.state or []
             arguments, attributes = pickle.loads(content, buffers=arrays)
         try:
             error: Exception = kind(*arguments)
@@ -129,6 +129,9 @@ def as_runtime_error(error: Exception) -> Exception:
         both = kind.__new__(kind, *error.args)
         both.args = error.args
         vars(both).update(vars(error))
+        for name in ("errno", "strerror", "filename") if isinstance(error, OSError) else ():
+            if (value := getattr(error, name)) is not None:
+                setattr(both, name, value)
     except Exception:
         return RuntimeError(f"a callback raised {error!r}")
     return _pickled_as(both, as_runtime_error, error)

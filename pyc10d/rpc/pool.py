@@ -76,7 +76,7 @@ class Pool:
                 self._handle(*message)
             except BaseException:
                 _log.exception("an RPC message could not be handled")
-            message = None
+            message = 0  # lets go of the arguments
             _torch.enable_grad()  # or a function that turned it off would cut later calls' graphs
         self._threads.discard(threading.current_thread())
 

@@ -91,17 +91,18 @@ class ReplyThread:
                     if message:
                         return  # closed
                     continue
-                peer, kind, call_id, parts = message
-                if call_id and kind != LOST:
-                    complete(peer, kind, call_id, parts, guard)
+                # Nothing is allocated before the guard or the lock, so no finalizer can run.
+                if message[2] and message[1] != LOST:
+                    complete(message, guard)
                 else:
                     with _lock:
-                        self._handle(peer, kind & ~KEEP_LAST, call_id, parts)
-                del message, parts
+                        self._handle(*message)
+                del message
             except Exception:
                 _log.exception("an RPC reply could not be handled")
 
     def _handle(self, peer: int, kind: int, marked: int, parts: list[Any]) -> None:
+        kind &= ~KEEP_LAST
         if kind == messages.WAKE:
             self._client.expire(now := time.monotonic(), now + _LONGEST_SLEEP_S)
             if self._references.is_awaited:

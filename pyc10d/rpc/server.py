@@ -111,11 +111,12 @@ class Server:
         handles: list[Any],
         outcome: invocation.Outcome,
     ) -> None:
-        token = None
+        outer, has_context = call_context.current.get(), False
         try:
             request = self._codec.unpack(peer, kind, parts, handles)
-            if len(request) > 3:
-                token, request = call_context.current.set(request[3]), request[:3]
+            if has_context := len(request) > 3:
+                call_context.switch(request[3])
+                request = request[:3]
             result = invocation.call(*request)
         except BaseException as error:
             outcome(None, error)
@@ -123,8 +124,8 @@ class Server:
             del request
             invocation.deliver(result, outcome)
         finally:
-            if token is not None:
-                call_context.current.reset(token)
+            if has_context:
+                call_context.switch(outer)
 
     def _failure_of(self, error: BaseException) -> Failure:
         if isinstance(error, failures.Relayed):

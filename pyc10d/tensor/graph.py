@@ -25,10 +25,14 @@ def is_grad_enabled() -> bool:
 
 @contextlib.contextmanager
 def _recording(is_on: bool) -> Iterator[None]:
+    # Python 3.11 may run a finalizer inside set() or reset(). If that sets a variable too, it
+    # frees the mapping that is being read, unless a copy still refers to it.
+    _mapping = contextvars.copy_context()
     token = _is_recording.set(is_on)
     try:
         yield
     finally:
+        _mapping = contextvars.copy_context()
         _is_recording.reset(token)
 
 

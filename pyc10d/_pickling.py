@@ -168,14 +168,11 @@ def _try_to_pickle(value: object, limit_bytes: float) -> None:
         if (limit_bytes := limit_bytes - memoryview(data).nbytes) < 0:
             raise OverflowError
 
-    pickler_type = _pickler_type(_by_value_pickler(), _tensor_type(), False)
+    tensor_type = getattr(sys.modules.get("torch"), "Tensor", None)
+    pickler_type = _pickler_type(_by_value_pickler(), tensor_type, False)
     pickler = pickler_type(SimpleNamespace(write=count), 5, buffer_callback=count)
     pickler.is_trial = True
     pickler.dump(value)
-
-
-def _tensor_type() -> type | None:
-    return getattr(sys.modules.get("torch"), "Tensor", None)
 
 
 @functools.lru_cache(maxsize=8)
@@ -205,7 +202,8 @@ def _pack_with(base: Any, value: object, override: Override | None) -> list[Any]
             parts.append(memory)
         return bool(memory.nbytes < _SMALLEST_APART_BYTES)
 
-    pickler_type = _pickler_type(base, _tensor_type(), override is not None)
+    tensor_type = getattr(sys.modules.get("torch"), "Tensor", None)
+    pickler_type = _pickler_type(base, tensor_type, override is not None)
     pickler = pickler_type(stream, 5, buffer_callback=stays_inside)
     pickler.override = override
     pickler.dump(value)

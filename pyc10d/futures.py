@@ -16,6 +16,7 @@ from types import TracebackType
 from typing import Any, Generic, TypeVar
 
 from pyc10d._blocking import before_blocking
+from pyc10d._context_vars import uninterrupted
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistTimeoutError
 
@@ -161,7 +162,7 @@ class Future(Generic[T]):
         if not callable(callback):
             raise TypeError(f"callback must be a function that takes the future, not {callback!r}")
         # As in asyncio, it sees the context variables of the code that added it.
-        run: Callable[..., Any] = contextvars.copy_context().run
+        run: Callable[..., Any] = uninterrupted(contextvars.copy_context).run
         reaction = (functools.partial(run, callback), child)
         if not self._done:
             self._reactions.append(reaction)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pyc10d._context_vars import uninterrupted
 from pyc10d.autograd.claims import run_claimed
 from pyc10d.autograd.kinds import OUTSIDE_A_PASS, Exchange, Origin
 from pyc10d.tensor import Tensor, engine
@@ -74,12 +75,12 @@ class Graph:
             seeds.append((self._sends[time], functools.partial(exchange.take, time)))
 
         def run_engine() -> Any:
-            _exchange.set(exchange)
+            uninterrupted(_exchange.set, exchange)
             with no_grad():
                 return engine.leaf_gradients(seeds, retain_graph)
 
         # In a copy, so that Ctrl-C cannot leave either setting behind.
-        found = copy_context().run(run_engine)
+        found = uninterrupted(copy_context).run(run_engine)
         if found:
             exchange.flush()
         parts = [

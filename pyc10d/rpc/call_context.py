@@ -5,8 +5,10 @@ the module that the callee needs. There it is current while the function runs an
 packed.
 """
 
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from typing import Any, Protocol
+
+from pyc10d._context_vars import uninterrupted
 
 
 class CallContext(Protocol):
@@ -21,7 +23,4 @@ current: ContextVar[CallContext | None] = ContextVar("call_context", default=Non
 
 
 def switch(context: CallContext | None) -> None:
-    # Python 3.11 may run a finalizer inside set(). If that sets a variable too, it frees the
-    # mapping that set() is reading, unless a copy still refers to it.
-    _mapping = copy_context()
-    current.set(context)
+    uninterrupted(current.set, context)

@@ -4,7 +4,8 @@ import collections
 import heapq
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from pyc10d import futures
 from pyc10d.rpc.failures import as_runtime_error
@@ -32,7 +33,8 @@ class RpcFuture(futures.Future[Any]):
         return child
 
 
-class PendingCall(NamedTuple):
+@dataclass(slots=True)
+class PendingCall:
     future: RpcFuture
     peer: int
     deadline: float

@@ -111,10 +111,11 @@ class Server:
         handles: list[Any],
         outcome: invocation.Outcome,
     ) -> None:
-        outer, has_context = call_context.current.get(), False
+        outer, has_context = None, False
         try:
             request = self._codec.unpack(peer, kind, parts, handles)
             if has_context := len(request) > 3:
+                outer = call_context.current.get()
                 call_context.switch(request[3])
                 request = request[:3]
             result = invocation.call(*request)

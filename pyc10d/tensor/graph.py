@@ -12,6 +12,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from pyc10d._context_vars import uninterrupted
+
 Array = np.ndarray[Any, np.dtype[Any]]
 Hook = Callable[[Array], Array]
 
@@ -25,15 +27,11 @@ def is_grad_enabled() -> bool:
 
 @contextlib.contextmanager
 def _recording(is_on: bool) -> Iterator[None]:
-    # Python 3.11 may run a finalizer inside set() or reset(). If that sets a variable too, it
-    # frees the mapping that is being read, unless a copy still refers to it.
-    _mapping = contextvars.copy_context()
-    token = _is_recording.set(is_on)
+    token = uninterrupted(_is_recording.set, is_on)
     try:
         yield
     finally:
-        _mapping = contextvars.copy_context()
-        _is_recording.reset(token)
+        uninterrupted(_is_recording.reset, token)
 
 
 def no_grad() -> contextlib._GeneratorContextManager[None]:

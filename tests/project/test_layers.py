@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[2]
 C_LAYERS = ["include", "base", "reduce", "schedule", "transport", "host", "engine", "api"]
 PYTHON_LAYERS = [
     *("_version", "errors", "_timeouts", "_blocking", "_torch", "_pickling", "reduce_op"),
-    *("futures", "_native"),
+    *("_context_vars", "futures", "_native"),
     *("_net", "store", "rendezvous", "group", "rpc", "tensor", "autograd", "optim", "nn"),
     *("parallel", "torch_backend"),
     *("_api", "__init__", "cli", "__main__"),

@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import subprocess
+import threading
 import time
 
 import numpy as np
@@ -85,6 +86,31 @@ def test_a_large_request_that_is_cut_fails_alone_and_leaks_nothing(how):
         await_no_references("w0", "w1")
 
     drive(body_and_check, 2, "tcp")
+
+
+def stop_the_caller_and_return_much(pid):
+    def reset_midway():
+        reset_own_connections()
+        os.kill(pid, signal.SIGCONT)
+
+    class Last:
+        def __reduce__(self):
+            threading.Timer(0.5, reset_midway).start()
+            return int, ()
+
+    os.kill(pid, signal.SIGSTOP)
+    return np.zeros(2**23), rpc.RRef(run_once(1)), Last()
+
+
+def test_a_large_result_that_is_cut_fails_its_call_and_leaks_nothing():
+    def body():
+        with pytest.raises(DistNetworkError, match="has run"):
+            rpc.rpc_sync("w1", stop_the_caller_and_return_much, (os.getpid(),))
+        assert rpc.rpc_sync("w1", runs) == {1: 1}
+        gc.collect()
+        await_no_references("w0", "w1")
+
+    drive(body, 2, "tcp")
 
 
 def test_a_death_after_a_reset_is_still_reported_at_once():

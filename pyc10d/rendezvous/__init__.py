@@ -1,1 +1,7 @@
-"""How the processes of a job find each other, whoever started them."""
+"""How the processes of a job find each other, whoever started them.
+
+`connect` asks `launcher` for the rank and the size, and chooses a rendezvous. In each, rank 0 runs
+a `server` and the others a `client`. They differ in how the clients learn the server's address:
+it is known beforehand, or comes `via_store` or over `mpi`. `join` then turns any rendezvous into a
+started context.
+"""

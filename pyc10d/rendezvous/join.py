@@ -1,4 +1,4 @@
-"""From a meeting to a started node: who shares a host, who listens where, and the links' key."""
+"""From a rendezvous to a started context: the hosts, who listens where, and the links' key."""
 
 import contextlib
 import functools
@@ -7,21 +7,29 @@ import operator
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from pyc10d._native import KEY_BYTES, TRANSPORTS, Node, Peer
-from pyc10d._net import addresses, settings, wire
-from pyc10d._net.wire import Message
+from pyc10d._net import addresses, settings
 from pyc10d.errors import DistError, DistNetworkError
-from pyc10d.rendezvous import meeting
-from pyc10d.rendezvous.meeting import Meeting
+from pyc10d.rendezvous import protocol
+from pyc10d.rendezvous.protocol import Message, Rendezvous
 
 
 @dataclass(frozen=True)
 class Job:
-    node: Node
+    context: Node
     rank: int
     peers: list[Peer]
-    is_crowded: bool  # this host's ranks outnumber the CPUs that they may use
+    is_oversubscribed: bool  # this host's ranks outnumber the CPUs that they may use
+
+    @property
+    def node(self) -> Node:
+        return self.context
+
+    @property
+    def is_crowded(self) -> bool:
+        return self.is_oversubscribed
 
 
 def choose_transport(argument: object) -> str:
@@ -33,21 +41,33 @@ def choose_transport(argument: object) -> str:
     return name
 
 
-def _first_rank_of_host(cards: list[Message], own: Message) -> int:
-    for card in cards[: own["rank"]]:
-        may_be_near = card["hint"] == own["hint"] or not (card["hint"] and own["hint"])
-        if may_be_near and Node.is_near(card["id"]):
-            return int(card["rank"])
+def _host_hint() -> str:
+    """Equal wherever a Unix socket could connect, so that few are tried.
+
+    It proves nothing: the clones of a virtual machine have the same.
+    """
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{os.readlink('/proc/self/ns/net')}"
+    except OSError:
+        return ""
+
+
+def _first_rank_of_host(hellos: list[Message], own: Message) -> int:
+    for hello in hellos[: own["rank"]]:
+        may_be_near = hello["hint"] == own["hint"] or not (hello["hint"] and own["hint"])
+        if may_be_near and Node.is_near(hello["id"]):
+            return int(hello["rank"])
     return int(own["rank"])
 
 
 class _Joiner:
-    def __init__(self, node: Node, rank: int, size: int, transport: str) -> None:
-        self._node, self._transport = node, transport
+    def __init__(self, context: Node, rank: int, size: int, transport: str) -> None:
+        self._context, self._transport = context, transport
         self._ports, self._chosen_ip = settings.port_range(), addresses.chosen_by_user()
-        self._own: Message = meeting.introduction(rank, size) | {
-            "id": node.id,
-            "hint": meeting.host_hint(),
+        self._own: Message = protocol.hello(rank, size) | {
+            "id": context.id,
+            "hint": _host_hint(),
             "cpus": f"{sum(1 << cpu for cpu in os.sched_getaffinity(0)):x}",
             "transport": transport,
             "salt": os.urandom(KEY_BYTES).hex() if rank == 0 else None,
@@ -62,46 +82,48 @@ class _Joiner:
                 )
             return {"ip": "", "port": 0}
         ip = (self._chosen_ip or route_ip if any(hosts) else None) or addresses.loopback()
-        return {"ip": ip, "port": self._node.listen(ip, *self._ports)}
+        return {"ip": ip, "port": self._context.listen(ip, *self._ports)}
 
     def join_alone(self) -> Job:
-        peers = [Peer(self._node.id, 0, "", 0, self._own["label"])]
-        self._node.start(peers, 0, self._transport, os.urandom(KEY_BYTES))
-        return Job(self._node, 0, peers, is_crowded=False)
+        peers = [Peer(self._context.id, 0, "", 0, self._own["label"])]
+        self._context.start(peers, 0, self._transport, os.urandom(KEY_BYTES))
+        return Job(self._context, 0, peers, is_oversubscribed=False)
 
-    def join(self, venue: Meeting) -> Job:
-        cards = venue.exchange(self._own)
-        for card in cards:
-            meeting.check_agreement(cards[0], card, "transport", "transport")
+    def join(self, rendezvous: Rendezvous) -> Job:
+        hellos = rendezvous.exchange(self._own)
+        for hello in hellos:
+            protocol.check_agreement(hellos[0], hello, "transport", "transport")
         rank = self._own["rank"]
-        own_host = _first_rank_of_host(cards, self._own)
-        hosts = [other["host"] for other in venue.exchange({"host": own_host})]
+        own_host = _first_rank_of_host(hellos, self._own)
+        hosts = [other["host"] for other in rendezvous.exchange({"host": own_host})]
         try:
-            seat = self._listen(hosts, venue.own_ip())
+            listener = self._listen(hosts, rendezvous.own_ip())
         except DistError as error:
-            seat = wire.pack_error(type(error)(f"{meeting.name(self._own)}: {error}", [rank]))
-        seats = venue.exchange(seat)
+            listener = protocol.pack_error(
+                type(error)(f"{protocol.name(self._own)}: {error}", [rank])
+            )
+        listeners = rendezvous.exchange(listener)
         peers, cpus = [], []
-        for card, host, other in zip(cards, hosts, seats, strict=True):
-            wire.raise_if_error(other)
-            peers.append(Peer(card["id"], host, other["ip"], other["port"], card["label"]))
+        for hello, host, other in zip(hellos, hosts, listeners, strict=True):
+            protocol.raise_if_error(other)
+            peers.append(Peer(hello["id"], host, other["ip"], other["port"], hello["label"]))
             if host == own_host:
-                cpus.append(int(card["cpus"], 16))
+                cpus.append(int(hello["cpus"], 16))
         # The salt binds the key to this one job. Over a private channel it is the whole secret.
-        key = hmac.digest(venue.key, bytes.fromhex(cards[0]["salt"]), "sha256")
-        self._node.start(peers, rank, self._transport, key)
+        key = hmac.digest(rendezvous.key, bytes.fromhex(hellos[0]["salt"]), "sha256")
+        self._context.start(peers, rank, self._transport, key)
         usable = functools.reduce(operator.or_, cpus).bit_count()
-        return Job(self._node, rank, peers, is_crowded=len(cpus) > usable)
+        return Job(self._context, rank, peers, is_oversubscribed=len(cpus) > usable)
 
 
-def join(rank: int, size: int, transport: str, open_meeting: Callable[[], Meeting]) -> Job:
-    node = Node()
+def join(rank: int, size: int, transport: str, open_rendezvous: Callable[[], Rendezvous]) -> Job:
+    context = Node()
     try:
-        joiner = _Joiner(node, rank, size, transport)
+        joiner = _Joiner(context, rank, size, transport)
         if size == 1:
             return joiner.join_alone()
-        with contextlib.closing(open_meeting()) as venue:
-            return joiner.join(venue)
+        with contextlib.closing(open_rendezvous()) as rendezvous:
+            return joiner.join(rendezvous)
     except BaseException:
-        node.close()
+        context.close()
         raise

@@ -1,16 +1,25 @@
-"""What the launcher says about this process."""
+"""What the launcher says about this process: its rank, the job's size, and a name for the job."""
 
+import contextlib
 import operator
 import os
 import re
+import zlib
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from pyc10d._net import settings
+from pyc10d._native import abort_job_on_failure
+from pyc10d._net import settings, wire
 from pyc10d._net.stall_log import warn
-from pyc10d.rendezvous import hydra, mpi, slurm
+from pyc10d.rendezvous import mpi
 
 SRUN = "srun"
+
+# From here up, ids mark a batch script or salloc's shell, which srun did not start.
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0
+# Below the ports that the kernel hands to outgoing connections.
+_FIRST_PORT, _LAST_PORT = 20000, 29399
 
 # These give a rank, under launchers that give no size or that we do not know how to meet under.
 _FOREIGN_RANKS = (
@@ -20,6 +29,9 @@ _FOREIGN_RANKS = (
 _MAY_BE_A_RANK = re.compile(
     r"(^|_)((WORLD|GLOBAL|LOCAL|NODE|GROUP|TASK|PROC|PROCESS|MPI|MPIRUN|HOROVOD)_?RANK|RANK_?ID|PROCID)$"
 )
+
+
+_TORCH_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 
 
 @dataclass(frozen=True)
@@ -51,7 +63,122 @@ def _joined(*variables: str) -> str:
     return "/".join(settings.text(variable) or "" for variable in variables)
 
 
-_TORCH_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+def _pid_namespace() -> str:
+    """Containers that share a network, and so its Unix sockets, may each have the same pids."""
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""
+
+
+def _hydra_proxy() -> int:
+    """The process that started this host's ranks: the nearest ancestor that is not this rank."""
+    own = {f"{name}={os.environ[name]}".encode() for name in ("PMI_RANK", "PMI_SIZE")}
+    pid = os.getppid()
+    with contextlib.suppress(OSError):  # another user's process is no wrapper of this rank
+        while own <= set(Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")):
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return pid
+
+
+def _hydra_job() -> str | None:
+    """A name for a job of Hydra, the mpirun of MPICH and Intel MPI.
+
+    PMI could give one, but whoever initialises PMI spoils it for a later MPI_Init. None if the
+    proxy is out of sight, as it is for a rank in a container of its own.
+    """
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        if wire.peer_of(int(os.environ["PMI_FD"])) == (0, os.geteuid()):
+            return None
+    pid = _hydra_proxy()
+    return f"pmi/{_pid_namespace()}/{pid}" if pid else None
+
+
+def end_hydra_job_if_this_rank_fails() -> None:
+    """Left alone, Hydra ignores the failure of a rank that has not called MPI_Init."""
+    if not {"PMI_FD", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"} <= os.environ.keys():
+        return
+    with contextlib.suppress(OSError, ValueError):
+        descriptor = int(os.environ["PMI_FD"])
+        # A child inherits the variable without the descriptor, so the number may mean anything.
+        if wire.peer_of(descriptor)[0] == _hydra_proxy():
+            abort_job_on_failure(descriptor)
+
+
+def _slurm_task_command() -> list[bytes] | None:
+    """The command that Slurm started, which is this process or an ancestor. None if unknown."""
+    pid = settings.text("SLURM_TASK_PID")
+    with contextlib.suppress(OSError):
+        # In a container, the number may be some other process's.
+        if f"SLURM_TASK_PID={pid}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(
+            b"\0"
+        ):
+            return Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[:-1]
+    return None
+
+
+def _is_batch_script() -> bool:
+    """One that was submitted from inside a step inherits the variables of that step."""
+    if settings.text("ENVIRONMENT") != "BATCH":  # which the script's own steps inherit too
+        return False
+    if (command := _slurm_task_command()) is not None:
+        return any(word.endswith(b"/slurm_script") for word in command[:3])
+    return settings.number("SLURM_NTASKS") not in (None, settings.number("SLURM_STEP_NUM_TASKS"))
+
+
+def _is_srun_shell() -> bool:
+    """`srun --pty bash` gives task 0 a terminal, and the other tasks' shells exit at once."""
+    if not settings.text("SLURM_PTY_PORT") or settings.number("SLURM_PROCID"):
+        return False
+    if (command := _slurm_task_command()) is None:
+        return True
+    # A step that is started from that shell inherits the port, but its tasks have no terminal.
+    with contextlib.suppress(OSError):
+        stdin = os.readlink(f"/proc/{settings.text('SLURM_TASK_PID')}/fd/0")
+        return stdin.startswith("/dev/pts/") and all(word[:1] == b"-" for word in command[1:])
+    return True
+
+
+def _is_slurm_step() -> bool:
+    """Whether srun started this process beside the other tasks that its variables speak of."""
+    step = settings.text("SLURM_STEP_ID") or ""
+    if not (step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP):
+        return False
+    return bool(settings.number("SLURM_PROCID")) or not (_is_batch_script() or _is_srun_shell())
+
+
+def first_slurm_node(node_list: str) -> str:
+    """Of a list such as `n[01-03,7],m1` or `rack[1-2]-n[3,5]`."""
+    name = re.sub(r"\[([0-9]+)[-,0-9]*\]", r"\1", node_list).split(",")[0].strip()
+    if not name or re.search(r"[][\s]", name):
+        raise ValueError(
+            f"cannot read SLURM_STEP_NODELIST={node_list!r}; set MASTER_ADDR to rank 0's host"
+        )
+    return name
+
+
+def _tasks_on_this_host() -> int | None:
+    node = settings.number("SLURM_NODEID") or 0
+    counts = settings.text("SLURM_STEP_TASKS_PER_NODE") or ""
+    for tasks, repeats in re.findall(r"([0-9]+)(?:\(x([0-9]+)\))?", counts):
+        node -= int(repeats or 1)
+        if node < 0:
+            return int(tasks)
+    return None
+
+
+def slurm_master_host() -> str | None:
+    nodes = settings.text("SLURM_STEP_NODELIST")
+    return nodes and first_slurm_node(nodes)
+
+
+def slurm_master_port() -> int:
+    """The steps of one job, which may share a node, get ports in a row."""
+    first, last = settings.port_range()
+    if not first:
+        first, last = _FIRST_PORT, _LAST_PORT
+    job = zlib.crc32((settings.text("SLURM_JOB_ID") or "").encode())
+    return first + (job + (settings.number("SLURM_STEP_ID") or 0)) % (last - first + 1)
 
 
 def _pyc10d_run() -> Launch | None:
@@ -74,7 +201,7 @@ def _open_mpi() -> Launch | None:
     servers = sorted(name for name in os.environ if name.startswith("PMIX_SERVER_URI"))
     server = _joined(*servers)
     job = _joined("PMIX_NAMESPACE", "PMIX_SERVER_TMPDIR") + (
-        server if "tcp" in server else hydra.pid_namespace()
+        server if "tcp" in server else _pid_namespace()
     )
     names = (f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))
     return _read("Open MPI", job, *names, is_mpi=True)
@@ -85,7 +212,7 @@ def _pmi() -> Launch | None:
     launch = _read("MPICH or Intel MPI", None, *names, is_mpi=True)
     if launch is None or launch.local_size is None:
         return launch
-    return replace(launch, job=hydra.job())
+    return replace(launch, job=_hydra_job())
 
 
 def of_mpirun() -> Launch | None:
@@ -93,11 +220,11 @@ def of_mpirun() -> Launch | None:
 
 
 def _srun() -> Launch | None:
-    if not slurm.is_step():
+    if not _is_slurm_step():
         return None
     job = _joined("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")
     launch = _read(SRUN, job, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
-    return launch and replace(launch, local_size=slurm.tasks_on_this_node())
+    return launch and replace(launch, local_size=_tasks_on_this_host())
 
 
 def _mpirun_or_srun() -> Launch | None:
@@ -181,7 +308,7 @@ def _warn_if_not_alone() -> None:
         for name, value in os.environ.items()
         if _MAY_BE_A_RANK.search(name) and re.fullmatch(r"\s*0*[1-9][0-9]*\s*", value)
     ]
-    if slurm.is_terminal_shell() and (tasks := settings.number("SLURM_STEP_NUM_TASKS") or 0) > 1:
+    if _is_srun_shell() and (tasks := settings.number("SLURM_STEP_NUM_TASKS") or 0) > 1:
         signs.append(f"SLURM_STEP_NUM_TASKS={tasks} in the shell of `srun --pty`")
     if signs:
         warn(

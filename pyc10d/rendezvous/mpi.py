@@ -1,16 +1,36 @@
-"""Starting MPI through mpi4py, and leaving it without hanging the job."""
+"""Rendezvous over MPI: starting it through mpi4py, and leaving it without hanging the job.
+
+Only collectives are used, so no receive of the program's can take a message. MPI is private to the
+job, which makes the random id in the server's address its key.
+"""
 
 import atexit
+import contextlib
 import functools
 import importlib
+import json
 import os
 import sys
+import time
 from typing import Any
 
 from pyc10d._native import finalize_mpi_on_success
-from pyc10d.errors import DistBackendError, MismatchError
+from pyc10d._net import keys
+from pyc10d._net.stall_log import StallLog
+from pyc10d._timeouts import backoff
+from pyc10d.errors import DistBackendError, DistError, DistTimeoutError, MismatchError
+from pyc10d.rendezvous import client, protocol, server
+from pyc10d.rendezvous.protocol import Message, Rendezvous
 
 _WITHOUT_MPI = "set MASTER_ADDR to rank 0's host and MASTER_PORT to a free port there"
+
+_ADDRESS_BYTES = 4096
+# Rank 0 is known to be listening, so longer would only delay the news of a firewall.
+_REACH_S = 30.0
+_WHERE = "the address that it sent over MPI"
+
+# A collective cannot be cancelled, so MPI may yet write to the buffers of one that was given up.
+_unfinished: list[object] = []
 
 
 def is_installed() -> bool:
@@ -92,3 +112,62 @@ def world(launcher: str, started: int | None) -> Any:
     if started is not None:
         check_matches(launcher, started)
     return mpi.COMM_WORLD
+
+
+def _wait(request: Any, buffers: object, deadline: float) -> None:
+    _unfinished.append(held := (request, buffers))
+    stall_log = StallLog()
+    awaited = (
+        "for the other ranks of the MPI communicator; MPI does not say which. Check that all of "
+        "them make this call, or raise the timeout."
+    )
+    for _ in backoff(deadline, first_s=0.0001, longest_s=0.01):
+        if request.Test():
+            _unfinished[:] = [other for other in _unfinished if other is not held]
+            return
+        stall_log.check(awaited)
+    raise DistTimeoutError(f"timed out waiting {awaited}")
+
+
+def _all_gather(comm: Any, flag: bool, deadline: float) -> list[bool]:
+    own, flags = bytes([flag]), bytearray(comm.Get_size())
+    _wait(comm.Iallgather(own, flags), (own, flags), deadline)
+    return list(map(bool, flags))
+
+
+def _broadcast(comm: Any, message: Message, root: int, deadline: float) -> Message:
+    buffer = bytearray(json.dumps(message).encode().ljust(_ADDRESS_BYTES))
+    _wait(comm.Ibcast(buffer, root), buffer, deadline)
+    received: Message = json.loads(buffer)
+    protocol.raise_if_error(received)
+    return received
+
+
+def rendezvous(comm: Any, own: Message, timeout_s: float) -> Rendezvous:
+    deadline, job_key = time.monotonic() + timeout_s, keys.from_variable() or b""
+    is_rank_0 = _all_gather(comm, own["rank"] == 0, deadline)
+    if not any(is_rank_0):
+        raise MismatchError("no process claims rank 0. Number the ranks from 0.", [0])
+    if comm.Get_rank() != (root := is_rank_0.index(True)):
+        sent = _broadcast(comm, {}, root, deadline)
+        if not all(_all_gather(comm, client.is_near(sent), deadline)):
+            sent = _broadcast(comm, {}, root, deadline)
+        patience = min(deadline, time.monotonic() + _REACH_S)
+        connection = client.keep_trying(
+            lambda: client.dial(sent, job_key, patience), _WHERE, patience
+        )
+        return client.Client(connection, protocol.key_of(sent, job_key), own, timeout_s, deadline)
+
+    listeners = server.Listeners(job_key, own["label"])
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(listeners.authenticator.close, keeping=set())
+        _broadcast(comm, listeners.address, root, deadline)
+        if not all(_all_gather(comm, True, deadline)):
+            try:
+                listeners.open_to_other_hosts()
+                message = listeners.address
+            except DistError as error:
+                message = protocol.pack_error(error)
+            _broadcast(comm, message, root, deadline)
+        on_failure.pop_all()
+    return server.Server(_WHERE, listeners.authenticator, listeners.key, own, timeout_s, deadline)

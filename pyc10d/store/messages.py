@@ -9,7 +9,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pyc10d._net import wire
+from pyc10d._net import authenticate
 from pyc10d.store import limits
 
 MAGIC = b"pyc10d store"
@@ -71,7 +71,7 @@ class Message:
 
 
 def greeting() -> bytes:
-    return wire.greeting(MAGIC, VERSION)
+    return authenticate.greeting(MAGIC, VERSION)
 
 
 def check_request(code: Code, key_count: int, value_count: int, size: int) -> None:

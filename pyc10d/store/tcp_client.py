@@ -7,8 +7,8 @@ import socket
 import time
 
 from pyc10d import errors
-from pyc10d._net import keys, wire
-from pyc10d._net.places import TcpPlace
+from pyc10d._net import authenticate, keys, wire
+from pyc10d._net.endpoints import TcpEndpoint
 from pyc10d._net.stall_log import StallLog
 from pyc10d._timeouts import backoff
 from pyc10d.store import lifetime, limits, messages
@@ -35,8 +35,8 @@ def _receive(connection: socket.socket, deadline: float) -> Message:
 
 
 class Client:
-    def __init__(self, place: TcpPlace, key: bytes, name: str) -> None:
-        self._place, self._key, self._name = place, key, name
+    def __init__(self, endpoint: TcpEndpoint, key: bytes, name: str) -> None:
+        self._endpoint, self._key, self._name = endpoint, key, name
         self._server_identity: bytes | None = None
         # Each step on these is atomic. A lock could be left held by a fork, or by Ctrl-C.
         self._open: set[socket.socket] = set()
@@ -134,7 +134,7 @@ class Client:
         raise TimeoutError("timed out")
 
     def _dial(self, introduction: Code, deadline: float) -> socket.socket:
-        connection = self._place.connect(deadline)
+        connection = self._endpoint.connect(deadline)
         try:
             self._open.add(connection)
             self._check_open()
@@ -151,7 +151,7 @@ class Client:
         except BaseException:
             self._discard(connection)
             raise
-        self._server_identity, self._place = identity, TcpPlace(ip, self._place.port)
+        self._server_identity, self._endpoint = identity, TcpEndpoint(ip, self._endpoint.port)
         return connection
 
     def _prove(self, connection: socket.socket, deadline: float) -> None:
@@ -160,20 +160,22 @@ class Client:
             greeting += wire.read_exactly(connection, 1, deadline)
             if greeting[-1] != expected:
                 raise errors.DistNetworkError(
-                    f"what listens at {self._place} is not a TCPStore of pyc10d. If another "
+                    f"what listens at {self._endpoint} is not a TCPStore of pyc10d. If another "
                     "program has the port, choose a free one."
                 )
-        greeting += wire.read_exactly(connection, wire.GREETING.size - len(greeting), deadline)
-        if (version := wire.GREETING.unpack(greeting)[1]) != messages.VERSION:
+        greeting += wire.read_exactly(
+            connection, authenticate.GREETING.size - len(greeting), deadline
+        )
+        if (version := authenticate.GREETING.unpack(greeting)[1]) != messages.VERSION:
             raise errors.MismatchError(
                 f"the server of {self._name} speaks version {version} of the protocol, and this "
                 f"process version {messages.VERSION}. Install the same pyc10d version everywhere."
             )
-        nonce = os.urandom(wire.NONCE_BYTES)
-        own_proof = wire.proof(self._key, b"guest", greeting, nonce)
+        nonce = os.urandom(authenticate.NONCE_BYTES)
+        own_proof = authenticate.proof(self._key, b"guest", greeting, nonce)
         connection.sendall(nonce + own_proof, socket.MSG_NOSIGNAL)
-        answer = wire.read_exactly(connection, wire.PROOF_BYTES, deadline + limits.GRACE_S)
-        if not hmac.compare_digest(answer, wire.proof(self._key, b"host", greeting, nonce)):
+        answer = wire.read_exactly(connection, authenticate.PROOF_BYTES, deadline + limits.GRACE_S)
+        if not hmac.compare_digest(answer, authenticate.proof(self._key, b"host", greeting, nonce)):
             raise errors.AuthenticationError(
                 f"the server of {self._name} has another key than this process, or belongs to "
                 f"another job. {keys.REMEDY}"

@@ -12,7 +12,7 @@ from collections import OrderedDict, deque
 from collections.abc import Sequence
 
 from pyc10d._net import keys
-from pyc10d._net.doorway import Doorway
+from pyc10d._net.authenticate import Authenticator
 from pyc10d._net.stall_log import StallLog
 from pyc10d._timeouts import backoff
 from pyc10d.errors import DistBackendError, DistStoreError, StoreTimeoutError
@@ -29,7 +29,7 @@ _OUT_OF_MEMORY = Message(
 )
 
 
-class _Guest:
+class _Client:
     """Has one request under way. It is not read while its reply is, so nothing piles up."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -45,13 +45,13 @@ class Server:
         self.is_running = True
         self._identity = os.urandom(16)
         self._table = Table()
-        self._guests: dict[socket.socket, _Guest] = {}
-        self._waiters: dict[tuple[Need, bytes], OrderedDict[_Guest, None]] = {}
+        self._clients: dict[socket.socket, _Client] = {}
+        self._waiters: dict[tuple[Need, bytes], OrderedDict[_Client, None]] = {}
         self._joined = 0
         self._may_owe_wakeups = False
         self._scratch = memoryview(bytearray(_READ_BYTES))
         self._selector = selectors.EpollSelector()
-        self._doorway = Doorway(listener, key, self._selector, messages.greeting)
+        self._authenticator = Authenticator(listener, key, self._selector, messages.greeting)
         self._stop_sender, self._stop_receiver = socket.socketpair()
         self._selector.register(self._stop_receiver, selectors.EVENT_READ)
         lifetime.watch_forks(self)
@@ -81,7 +81,7 @@ class Server:
         )
 
     def _describe_users(self, count: int, name: str) -> str:
-        denied = self._doorway.denied
+        denied = self._authenticator.denied
         failures = f" {keys.describe_failures(denied)}" if denied else ""
         return f"with {self._joined} of {count} processes at {name}.{failures}"
 
@@ -106,10 +106,10 @@ class Server:
         """Only closes, for a forked child shares the parent's epoll set."""
         self.is_running = False
         if self._selector.get_map() is not None:
-            self._doorway.close(keeping=set())
+            self._authenticator.close(keeping=set())
         self._stop_sender.close()
         self._stop_receiver.close()
-        self._table, self._guests, self._waiters = Table(), {}, {}
+        self._table, self._clients, self._waiters = Table(), {}, {}
 
     def _serve(self) -> None:
         reentry.mark_server_thread()
@@ -124,7 +124,7 @@ class Server:
             self._release()
 
     def _owes_replies(self) -> bool:
-        return any(guest.unsent for guest in self._guests.values())
+        return any(client.unsent for client in self._clients.values())
 
     def _serve_ready(self, timeout_s: float) -> None:
         """A shortage of memory or descriptors costs at most the connection that met it."""
@@ -132,74 +132,74 @@ class Server:
             if self._may_owe_wakeups:
                 self._wake([key for _, key in self._waiters])
                 self._may_owe_wakeups = False
-            for connection in self._doorway.select(timeout_s):
-                if connection is not self._stop_receiver and self._attend(connection):
-                    self._serve_guest(connection)
+            for connection in self._authenticator.select(timeout_s):
+                if connection is not self._stop_receiver and self._advance(connection):
+                    self._serve_client(connection)
         except (MemoryError, OSError):
             self._may_owe_wakeups = True
             time.sleep(_SHORTAGE_PAUSE_S)
 
-    def _attend(self, connection: socket.socket) -> bool:
+    def _advance(self, connection: socket.socket) -> bool:
         try:
-            return self._doorway.attend(connection)
+            return self._authenticator.advance(connection)
         except (MemoryError, OSError):
             time.sleep(_SHORTAGE_PAUSE_S)  # the newcomer stays in the backlog
             return False
 
-    def _serve_guest(self, connection: socket.socket) -> None:
-        guest = self._guests.get(connection)
+    def _serve_client(self, connection: socket.socket) -> None:
+        client = self._clients.get(connection)
         try:
-            if guest is None:
-                guest = self._guests[connection] = _Guest(connection)
+            if client is None:
+                client = self._clients[connection] = _Client(connection)
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            if guest.unsent:
-                self._send(guest)
-            elif request := self._receive(guest):
-                self._handle(guest, request)
+            if client.unsent:
+                self._send(client)
+            elif request := self._receive(client):
+                self._handle(client, request)
         except (MemoryError, OSError):
-            if guest is not None:
-                self._drop(guest)
+            if client is not None:
+                self._drop(client)
             raise
 
-    def _receive(self, guest: _Guest) -> Message | None:
+    def _receive(self, client: _Client) -> Message | None:
         try:
-            if count := guest.connection.recv_into(self._scratch[: guest.parser.wanted]):
-                return self._parse(guest, self._scratch[:count])
+            if count := client.connection.recv_into(self._scratch[: client.parser.wanted]):
+                return self._parse(client, self._scratch[:count])
         except BlockingIOError:
             return None
         except (OSError, ValueError):
             pass
-        self._drop(guest)
+        self._drop(client)
         return None
 
-    def _parse(self, guest: _Guest, part: memoryview) -> Message | None:
+    def _parse(self, client: _Client, part: memoryview) -> Message | None:
         try:
-            return guest.parser.feed(part)
+            return client.parser.feed(part)
         except MemoryError:
-            if guest.waiting or not guest.parser.is_between_messages:
+            if client.waiting or not client.parser.is_between_messages:
                 raise
-        self._reply(guest, _OUT_OF_MEMORY)
+        self._reply(client, _OUT_OF_MEMORY)
         return None
 
-    def _handle(self, guest: _Guest, request: Message) -> None:
+    def _handle(self, client: _Client, request: Message) -> None:
         if request.code is Code.GIVE_UP:
             # If the reply has crossed this on the way, that one counts. So no popped value is lost.
-            if call := self._stop_waiting(guest):
-                self._reply(guest, self._table.give_up(call))
-        elif guest.waiting:
-            self._drop(guest)
+            if call := self._stop_waiting(client):
+                self._reply(client, self._table.give_up(call))
+        elif client.waiting:
+            self._drop(client)
         elif request.code in (Code.JOIN, Code.IDENTIFY):
-            self._reply(guest, Message(Code.DONE, values=[self._identity]))
+            self._reply(client, Message(Code.DONE, values=[self._identity]))
             if request.code is Code.JOIN:
                 self._joined += 1
         else:
             changes = self._table.changes
-            self._attempt(guest, Call(request))
+            self._attempt(client, Call(request))
             if self._table.changes != changes:
                 self._wake(request.keys)
 
-    def _attempt(self, guest: _Guest, call: Call) -> None:
+    def _attempt(self, client: _Client, call: Call) -> None:
         try:
             reply = self._table.attempt(call)
         except (ValueError, DistStoreError) as refusal:
@@ -208,52 +208,52 @@ class Server:
         except MemoryError:
             reply = _OUT_OF_MEMORY
         if reply is None:
-            guest.waiting = call
-            self._waiters.setdefault(call.awaited, OrderedDict())[guest] = None
+            client.waiting = call
+            self._waiters.setdefault(call.awaited, OrderedDict())[client] = None
         else:
-            self._reply(guest, reply)
+            self._reply(client, reply)
 
     def _wake(self, keys: Sequence[bytes]) -> None:
         for key, need in itertools.product(keys if self._waiters else (), Need):
             while (waiters := self._waiters.get((need, key))) and self._table.has(need, key):
-                guest = next(iter(waiters))
+                client = next(iter(waiters))
                 try:
-                    if call := self._stop_waiting(guest):
-                        self._attempt(guest, call)
+                    if call := self._stop_waiting(client):
+                        self._attempt(client, call)
                 except (MemoryError, OSError):
-                    self._drop(guest)
+                    self._drop(client)
 
-    def _stop_waiting(self, guest: _Guest) -> Call | None:
-        if (call := guest.waiting) is not None:
+    def _stop_waiting(self, client: _Client) -> Call | None:
+        if (call := client.waiting) is not None:
             awaited = call.awaited
             waiters = self._waiters.get(awaited, OrderedDict())
-            waiters.pop(guest, None)
+            waiters.pop(client, None)
             if not waiters:
                 self._waiters.pop(awaited, None)
-        guest.waiting = None
+        client.waiting = None
         return call
 
-    def _reply(self, guest: _Guest, reply: Message) -> None:
-        guest.unsent.extend(map(memoryview, reply.parts()))
-        self._send(guest)
+    def _reply(self, client: _Client, reply: Message) -> None:
+        client.unsent.extend(map(memoryview, reply.parts()))
+        self._send(client)
 
-    def _send(self, guest: _Guest) -> None:
-        parts = list(itertools.islice(guest.unsent, _PARTS_A_SEND))
+    def _send(self, client: _Client) -> None:
+        parts = list(itertools.islice(client.unsent, _PARTS_A_SEND))
         try:
-            sent = guest.connection.sendmsg(parts, (), socket.MSG_NOSIGNAL)
+            sent = client.connection.sendmsg(parts, (), socket.MSG_NOSIGNAL)
         except BlockingIOError:
             sent = 0
         except OSError:
-            self._drop(guest)
+            self._drop(client)
             return
-        while guest.unsent and sent >= len(guest.unsent[0]):
-            sent -= len(guest.unsent.popleft())
-        if guest.unsent:
-            guest.unsent[0] = guest.unsent[0][sent:]
-        awaited = selectors.EVENT_WRITE if guest.unsent else selectors.EVENT_READ
-        self._selector.modify(guest.connection, awaited)
+        while client.unsent and sent >= len(client.unsent[0]):
+            sent -= len(client.unsent.popleft())
+        if client.unsent:
+            client.unsent[0] = client.unsent[0][sent:]
+        awaited = selectors.EVENT_WRITE if client.unsent else selectors.EVENT_READ
+        self._selector.modify(client.connection, awaited)
 
-    def _drop(self, guest: _Guest) -> None:
-        self._stop_waiting(guest)
-        self._guests.pop(guest.connection, None)
-        self._doorway.drop(guest.connection)
+    def _drop(self, client: _Client) -> None:
+        self._stop_waiting(client)
+        self._clients.pop(client.connection, None)
+        self._authenticator.drop(client.connection)

@@ -8,7 +8,7 @@ import time
 import weakref
 
 from pyc10d._net import addresses
-from pyc10d._net.places import TcpPlace
+from pyc10d._net.endpoints import TcpEndpoint
 from pyc10d._timeouts import Timeout
 from pyc10d.errors import DistNetworkError
 from pyc10d.store import arguments, lifetime, limits, reentry
@@ -33,9 +33,9 @@ class _SharedServers:
         self._lock = threading.Lock()
         self._by_port: weakref.WeakValueDictionary[int, _Tenancy] = weakref.WeakValueDictionary()
 
-    def rent(self, place: TcpPlace, key: bytes, descriptor: int | None) -> _Tenancy:
+    def rent(self, endpoint: TcpEndpoint, key: bytes, descriptor: int | None) -> _Tenancy:
         def find_or_serve() -> _Tenancy:
-            tenancy = self._by_port.get(place.port) or _serve(place, key, descriptor)
+            tenancy = self._by_port.get(endpoint.port) or _serve(endpoint, key, descriptor)
             self._by_port[tenancy.server.address[1]] = tenancy
             return tenancy
 
@@ -60,17 +60,19 @@ def _adopt_listener(descriptor: int, port: int) -> socket.socket:
     return listener
 
 
-def _serve(place: TcpPlace, key: bytes, descriptor: int | None) -> _Tenancy:
+def _serve(endpoint: TcpEndpoint, key: bytes, descriptor: int | None) -> _Tenancy:
     try:
-        listener = place.listen() if descriptor is None else _adopt_listener(descriptor, place.port)
+        listener = (
+            endpoint.listen() if descriptor is None else _adopt_listener(descriptor, endpoint.port)
+        )
     except OSError as problem:
         if problem.errno == errno.EADDRINUSE:
             raise DistNetworkError(
-                f"{place} is taken by another program, job or store. Choose a free port, or pass "
-                "multi_tenant=True to all stores of this process that are to share it."
+                f"{endpoint} is taken by another program, job or store. Choose a free port, or "
+                "pass multi_tenant=True to all stores of this process that are to share it."
             ) from None
         raise DistNetworkError(
-            f"a TCPStore cannot listen at {place}: {problem}. Choose another address or port."
+            f"a TCPStore cannot listen at {endpoint}: {problem}. Choose another address or port."
         ) from None
     try:
         return _Tenancy(Server(listener, key))
@@ -130,11 +132,11 @@ class TCPStore(TableStore):
         self._port = arguments.whole_number("port", port, 0 if is_master else 1, 65535)
         users = arguments.user_count(world_size)
         self.set_timeout(timeout)
-        place = TcpPlace(host, self._port)
+        endpoint = TcpEndpoint(host, self._port)
         if is_master:
-            server = self._open_as_master(place, multi_tenant, master_listen_fd)
+            server = self._open_as_master(endpoint, multi_tenant, master_listen_fd)
         else:
-            self._handles = _Handles(Client(place, place.key(), repr(self)), None)
+            self._handles = _Handles(Client(endpoint, endpoint.key(), repr(self)), None)
         try:
             self._handles.client.join(max(self._timeout_s, limits.GRACE_S if is_master else 0))
             if is_master and wait_for_workers and users:
@@ -143,14 +145,16 @@ class TCPStore(TableStore):
             self.close()
             raise
 
-    def _open_as_master(self, place: TcpPlace, is_shared: bool, descriptor: int | None) -> Server:
-        key = place.key()
+    def _open_as_master(
+        self, endpoint: TcpEndpoint, is_shared: bool, descriptor: int | None
+    ) -> Server:
+        key = endpoint.key()
         if descriptor is None:
-            place.resolve(time.monotonic() + self._timeout_s)
-        tenancy = (_shared_servers.rent if is_shared else _serve)(place, key, descriptor)
+            endpoint.resolve(time.monotonic() + self._timeout_s)
+        tenancy = (_shared_servers.rent if is_shared else _serve)(endpoint, key, descriptor)
         ip, self._port = tenancy.server.address
         own_ip = addresses.loopback() if ipaddress.ip_address(ip).is_unspecified else ip
-        client = Client(TcpPlace(own_ip, self._port), key, repr(self))
+        client = Client(TcpEndpoint(own_ip, self._port), key, repr(self))
         self._handles = _Handles(client, tenancy, is_shared)
         return tenancy.server
 

@@ -1,4 +1,4 @@
-"""URLs, files and stores as ways to meet, on one host."""
+"""URLs, files and stores as the rendezvous, on one host."""
 
 import importlib.util
 import os
@@ -51,15 +51,15 @@ def join(request, folder):
     return lambda rank, size, **more: join_and_sum(rank, rank=rank, world_size=size, **way, **more)
 
 
-def invitation_in(folder):
-    while not (found := list(folder.glob("*invitation"))):
+def address_in(folder):
+    while not (found := list(folder.glob("*address"))):
         time.sleep(0.01)
     return found[0]
 
 
 def leave_a_stale_entry(join, folder, key):
     def killed(_):
-        threading.Thread(target=lambda: (invitation_in(folder), die())).start()
+        threading.Thread(target=lambda: (address_in(folder), die())).start()
         join(0, 5)
 
     assert spawn(killed, 1, lambda _: {"PYC10D_JOB_KEY": key})[0].exit_code == -signal.SIGKILL
@@ -94,12 +94,12 @@ def test_rank_and_size_in_the_url(scheme, tmp_path):
         ({"store": {}}, TypeError, "store must be a Store"),
     ],
 )
-def test_bad_ways_to_meet(arguments, kind, words):
+def test_bad_init_methods(arguments, kind, words):
     with pytest.raises(kind, match=words):
         pyc10d.init_process_group(rank=0, world_size=2, **arguments)
 
 
-def test_again_and_again_in_one_place(join):
+def test_again_and_again_at_one_path_or_store(join):
     def body(rank):
         descriptors = set()
         for turn in range(6):
@@ -132,7 +132,7 @@ def test_a_killed_job_s_entry_is_ignored(join, folder, old_key):
 
 def test_an_altered_entry_is_not_followed(join, folder):
     leave_a_stale_entry(join, folder, "secret")
-    entry = invitation_in(folder)
+    entry = address_in(folder)
     assert b"secret" not in entry.read_bytes()
     entry.write_bytes(entry.read_bytes().replace(b"{", b'{"port": 1, "ips": ["127.0.0.1"], '))
     (outcome,) = spawn(lambda _: join(1, 5, timeout=0.2), 1, lambda _: {"PYC10D_JOB_KEY": "secret"})
@@ -146,7 +146,7 @@ def test_a_wrong_key_is_refused_and_opens_no_port(join, folder):
         key, os.environ["PYC10D_JOB_KEY"] = os.environ["PYC10D_JOB_KEY"], "wrong"
         with pytest.raises(AuthenticationError, match="PYC10D_JOB_KEY"):
             join(1, 2)
-        assert b"port" not in invitation_in(folder).read_bytes()
+        assert b"port" not in address_in(folder).read_bytes()
         os.environ["PYC10D_JOB_KEY"] = key
         return join(1, 2), own_listeners()
 
@@ -208,14 +208,14 @@ def test_beside_torch(tmp_path):
     def body(rank):
         import torch.distributed as dist
 
-        results, place = [], {"rank": rank, "world_size": 2}
+        results, given = [], {"rank": rank, "world_size": 2}
         store = dist.TCPStore("127.0.0.1", port + 1, 2, rank == 0)
         for way in ({"store": store}, {"store": dist.PrefixStore("a", store)}, {"store": store}):
-            results.append(join_and_sum(rank, **place, **way))
+            results.append(join_and_sum(rank, **given, **way))
             pyc10d.destroy_process_group()
         for url in ("env://", f"tcp://127.0.0.1:{port + 2}", file):
-            dist.init_process_group("gloo", url, **place)
-            results.append(join_and_sum(rank, init_method=url, **place))
+            dist.init_process_group("gloo", url, **given)
+            results.append(join_and_sum(rank, init_method=url, **given))
             dist.barrier()
             pyc10d.destroy_process_group()
             dist.destroy_process_group()

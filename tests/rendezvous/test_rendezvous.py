@@ -109,7 +109,7 @@ def test_world_sizes_that_differ():
 def test_versions_that_differ():
     def body(rank):
         if rank == 1:
-            pyc10d.rendezvous.meeting.__version__ = "0.0.1"
+            pyc10d.rendezvous.protocol.__version__ = "0.0.1"
         join_and_sum(rank)
 
     for outcome in launch(body, 2):
@@ -144,7 +144,7 @@ def test_a_wrong_key_is_turned_away_and_the_job_goes_on(tmp_path):
     assert values_of(outcomes)[:2] == sums_of_ranks(2)
 
 
-def test_junk_and_silence_at_the_meeting_and_at_a_running_job():
+def test_junk_and_silence_at_the_rendezvous_and_at_a_running_job():
     port = free_port()
 
     def pester(port):

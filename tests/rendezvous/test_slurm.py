@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from pyc10d.rendezvous import launcher, slurm
+from pyc10d.rendezvous import launcher
 from support.hosts import Network
 from support.jobs import PATIENCE_S, require, sums_of_ranks, values_of
 from support.reports import REPORT, TORCH_REPORT, reports
@@ -142,17 +142,17 @@ def test_a_step_across_hosts(network, settings):
     [("n[01-03,7],m1", "n01"), ("m1,n[2-3]", "m1"), ("r[1,3]-n[08-10].lan", "r1-n08.lan")],
 )
 def test_node_lists(nodes, first):
-    assert slurm.first_node(nodes) == first
+    assert launcher.first_slurm_node(nodes) == first
 
 
 def test_a_node_list_that_makes_no_sense():
     with pytest.raises(ValueError, match="set MASTER_ADDR"):
-        slurm.first_node("n[01")
+        launcher.first_slurm_node("n[01")
 
 
 @pytest.mark.parametrize(("node", "tasks"), [(0, 2), (2, 2), (3, 1)])
 def test_tasks_per_node(node, tasks, monkeypatch):
-    place = {"SLURM_PROCID": 0, "SLURM_NODEID": node, "SLURM_STEP_TASKS_PER_NODE": "2(x3),1"}
-    for name, value in (STEP | place).items():
+    given = {"SLURM_PROCID": 0, "SLURM_NODEID": node, "SLURM_STEP_TASKS_PER_NODE": "2(x3),1"}
+    for name, value in (STEP | given).items():
         monkeypatch.setenv(name, str(value))
     assert launcher.detect().local_size == tasks

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 import pyc10d
 from pyc10d import AuthenticationError, DistNetworkError, DistStoreError, MismatchError
-from pyc10d._net import keys, wire
-from pyc10d._net.doorway import MAX_UNPROVEN
+from pyc10d._net import authenticate, keys
+from pyc10d._net.authenticate import MAX_UNPROVEN
 from pyc10d.store import StoreTimeoutError, TCPStore, limits, messages
 from pyc10d.store.messages import HEADER, Code, Message
 from pyc10d.store.table import Call, Table
@@ -48,10 +48,10 @@ def dial(store):
 
 
 def admitted(store):
-    connection, nonce = dial(store), bytes(wire.NONCE_BYTES)
-    greeting = connection.recv(wire.GREETING.size)
-    connection.sendall(nonce + wire.proof(keys.from_user_file(), b"guest", greeting, nonce))
-    assert any(connection.recv(wire.PROOF_BYTES))
+    connection, nonce = dial(store), bytes(authenticate.NONCE_BYTES)
+    greeting = connection.recv(authenticate.GREETING.size)
+    connection.sendall(nonce + authenticate.proof(keys.from_user_file(), b"guest", greeting, nonce))
+    assert any(connection.recv(authenticate.PROOF_BYTES))
     return connection
 
 
@@ -199,10 +199,10 @@ def test_a_wrong_key(master, monkeypatch):
     ("greeting", "error", "words"),
     [
         (b"220 hello\r\n", DistNetworkError, "not a TCPStore"),
-        (wire.greeting(), DistNetworkError, "not a TCPStore"),
-        (wire.greeting(messages.MAGIC, 99), MismatchError, "version 99"),
+        (authenticate.greeting(), DistNetworkError, "not a TCPStore"),
+        (authenticate.greeting(messages.MAGIC, 99), MismatchError, "version 99"),
     ],
-    ids=["program", "meeting", "version"],
+    ids=["program", "rendezvous", "version"],
 )
 def test_something_else_on_the_port(greeting, error, words):
     def greet():

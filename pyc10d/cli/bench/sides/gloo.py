@@ -47,7 +47,7 @@ def _bind(torch: Any, case: Case) -> Binding:
     return Binding(calls.get(name) or calls[case.collective.kind], case.input, case.output)
 
 
-def _meeting_place(is_one_host: bool, cleanup: contextlib.ExitStack) -> str:
+def _init_method(is_one_host: bool, cleanup: contextlib.ExitStack) -> str:
     if not is_one_host:
         if not {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
             raise RefusalError("across hosts, --compare gloo needs MASTER_ADDR and MASTER_PORT set")
@@ -60,14 +60,14 @@ def _meeting_place(is_one_host: bool, cleanup: contextlib.ExitStack) -> str:
 
 
 def start(is_one_host: bool, timeout_s: float, cleanup: contextlib.ExitStack) -> Side:
-    place = _meeting_place(is_one_host, cleanup)
+    url = _init_method(is_one_host, cleanup)
     torch = importlib.import_module("torch")
     dist = torch.distributed
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)  # as under torchrun; otherwise the ranks' pools fight for cores
     dist.init_process_group(
         "gloo",
-        place,
+        url,
         datetime.timedelta(seconds=timeout_s),
         rank=pyc10d.get_rank(),
         world_size=pyc10d.get_world_size(),

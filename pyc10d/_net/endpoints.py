@@ -1,4 +1,4 @@
-"""Where rank 0 waits for the others: a Unix socket on one host, or a TCP port."""
+"""Where a server listens: a Unix socket on one host, or a TCP port."""
 
 import errno
 import hashlib
@@ -38,7 +38,7 @@ def listen(ip: str | None, port: int) -> socket.socket:
 
 
 @dataclass(frozen=True)
-class UnixPlace:
+class UnixEndpoint:
     job: str
 
     def __str__(self) -> str:
@@ -47,7 +47,7 @@ class UnixPlace:
     @property
     def _name(self) -> str:
         digest = hashlib.sha256(os.fsencode(self.job)).hexdigest()[:32]
-        return f"\0pyc10d/meet/{os.geteuid()}/{digest}"
+        return f"\0pyc10d/rendezvous/{os.geteuid()}/{digest}"
 
     def key(self) -> bytes:
         """None is needed: the kernel vouches for the user, and nobody can listen in."""
@@ -77,7 +77,7 @@ class UnixPlace:
 
 
 @dataclass(frozen=True)
-class TcpPlace:
+class TcpEndpoint:
     host: str
     port: int
     is_on_one_host: bool = False
@@ -116,4 +116,4 @@ class TcpPlace:
         return _connect(addresses.family_of(last), (last, self.port))
 
 
-Place = UnixPlace | TcpPlace
+Endpoint = UnixEndpoint | TcpEndpoint

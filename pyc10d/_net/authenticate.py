@@ -1,11 +1,20 @@
-"""Admits those who prove the key. Junk and silence hold up nobody else."""
+"""The handshake in which both ends of a connection prove the job's key.
+
+    server -> client   greeting: magic, version, challenge
+    client -> server   its own challenge, and proof
+    server -> client   proof, or zeros
+
+The client proves itself first, so a stranger gets nothing to test guesses of the key against.
+"""
 
 import contextlib
 import hmac
 import math
+import os
 import resource
 import selectors
 import socket
+import struct
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,9 +22,24 @@ from dataclasses import dataclass
 from pyc10d._net import wire
 from pyc10d._timeouts import SIGNAL_CHECK_S
 
+MAGIC = b"pyc10d meet\0"
+VERSION = 2
+NONCE_BYTES = 16
+PROOF_BYTES = 32
+GREETING = struct.Struct(f"<{len(MAGIC)}sI{NONCE_BYTES}s")
+REQUEST_BYTES = NONCE_BYTES + PROOF_BYTES
+
 # A stranger can hold a socket only until this many more have come. A rank that is dropped redials.
 MAX_UNPROVEN = 256
 _HANDSHAKE_S = 10.0
+
+
+def greeting(magic: bytes = MAGIC, version: int = VERSION) -> bytes:
+    return GREETING.pack(magic, version, os.urandom(NONCE_BYTES))
+
+
+def proof(key: bytes, role: bytes, greeting: bytes, nonce: bytes) -> bytes:
+    return hmac.digest(key, role + greeting + nonce, "sha256")
 
 
 def _most_unproven(newest: socket.socket) -> int:
@@ -32,13 +56,15 @@ class _Challenge:
     answer: bytes = b""
 
 
-class Doorway:
+class Authenticator:
+    """The server's side, for all connections at once. Junk and silence hold up nobody else."""
+
     def __init__(
         self,
         listener: socket.socket,
         key: bytes,
         selector: selectors.BaseSelector | None = None,
-        greet: Callable[[], bytes] = wire.greeting,
+        greet: Callable[[], bytes] = greeting,
     ) -> None:
         self.denied = 0
         self._key, self._greet = key, greet
@@ -65,9 +91,9 @@ class Doorway:
     def readable(self, deadline: float) -> Iterator[socket.socket]:
         """Yields admitted connections whenever they can be read, until the deadline."""
         while (left_s := deadline - time.monotonic()) > 0:
-            yield from filter(self.attend, self.select(min(left_s, SIGNAL_CHECK_S)))
+            yield from filter(self.advance, self.select(min(left_s, SIGNAL_CHECK_S)))
 
-    def attend(self, connection: socket.socket) -> bool:
+    def advance(self, connection: socket.socket) -> bool:
         """Takes a ready socket's handshake one step on. True if it was admitted before."""
         if connection in self._listeners:
             self._accept(connection)
@@ -118,20 +144,20 @@ class Doorway:
         connection.setblocking(False)
         self._selector.register(connection, selectors.EVENT_READ)
         is_stranger = connection.family == socket.AF_UNIX and not wire.is_own_user(connection)
-        if is_stranger or not self._say(connection, challenge.greeting):
+        if is_stranger or not self._send(connection, challenge.greeting):
             self.drop(connection)
 
     @staticmethod
-    def _say(connection: socket.socket, words: bytes) -> bool:
+    def _send(connection: socket.socket, content: bytes) -> bool:
         try:
-            return connection.send(words, socket.MSG_NOSIGNAL) == len(words)
+            return connection.send(content, socket.MSG_NOSIGNAL) == len(content)
         except OSError:
             return False
 
     def _read_answer(self, connection: socket.socket) -> None:
         challenge = self._unproven[connection]
         try:
-            part = connection.recv(wire.REQUEST_BYTES - len(challenge.answer))
+            part = connection.recv(REQUEST_BYTES - len(challenge.answer))
         except BlockingIOError:
             return
         except OSError:
@@ -139,18 +165,16 @@ class Doorway:
         challenge.answer += part
         if not part:
             self.drop(connection)
-        elif len(challenge.answer) == wire.REQUEST_BYTES:
-            self._judge(connection, challenge)
+        elif len(challenge.answer) == REQUEST_BYTES:
+            self._verify(connection, challenge)
 
-    def _judge(self, connection: socket.socket, challenge: _Challenge) -> None:
-        nonce, proof = challenge.answer[: wire.NONCE_BYTES], challenge.answer[wire.NONCE_BYTES :]
-        if not hmac.compare_digest(
-            proof, wire.proof(self._key, b"guest", challenge.greeting, nonce)
-        ):
+    def _verify(self, connection: socket.socket, challenge: _Challenge) -> None:
+        nonce, given = challenge.answer[:NONCE_BYTES], challenge.answer[NONCE_BYTES:]
+        if not hmac.compare_digest(given, proof(self._key, b"guest", challenge.greeting, nonce)):
             self.denied += 1
-            self._say(connection, bytes(wire.PROOF_BYTES))
+            self._send(connection, bytes(PROOF_BYTES))
             self.drop(connection)
-        elif self._say(connection, wire.proof(self._key, b"host", challenge.greeting, nonce)):
+        elif self._send(connection, proof(self._key, b"host", challenge.greeting, nonce)):
             del self._unproven[connection]
         else:
             self.drop(connection)

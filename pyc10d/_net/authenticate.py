@@ -19,27 +19,85 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from pyc10d._net import wire
+from pyc10d._net import keys, wire
 from pyc10d._timeouts import SIGNAL_CHECK_S
+from pyc10d.errors import AuthenticationError, DistNetworkError, MismatchError
 
-MAGIC = b"pyc10d meet\0"
-VERSION = 2
 NONCE_BYTES = 16
 PROOF_BYTES = 32
-GREETING = struct.Struct(f"<{len(MAGIC)}sI{NONCE_BYTES}s")
+GREETING = struct.Struct(f"<12sI{NONCE_BYTES}s")
 REQUEST_BYTES = NONCE_BYTES + PROOF_BYTES
+# Each proof covers its role, so that neither end can send the other's back.
+CLIENT_ROLE, SERVER_ROLE = b"guest", b"host"
 
 # A stranger can hold a socket only until this many more have come. A rank that is dropped redials.
 MAX_UNPROVEN = 256
 _HANDSHAKE_S = 10.0
 
 
-def greeting(magic: bytes = MAGIC, version: int = VERSION) -> bytes:
-    return GREETING.pack(magic, version, os.urandom(NONCE_BYTES))
+@dataclass(frozen=True)
+class Service:
+    """A kind of server."""
+
+    name: str
+    magic: bytes  # of 12 bytes
+    version: int
+    grace_s: float  # how long past its deadline a client waits for the server's proof
+    greets_within_s: float = math.inf  # a listener that is silent for longer is another program
+    ranks: tuple[int, ...] = ()  # those that an error blames
+
+    def greeting(self) -> bytes:
+        return GREETING.pack(self.magic, self.version, os.urandom(NONCE_BYTES))
 
 
 def proof(key: bytes, role: bytes, greeting: bytes, nonce: bytes) -> bytes:
     return hmac.digest(key, role + greeting + nonce, "sha256")
+
+
+def _read_greeting(connection: socket.socket, service: Service, deadline: float) -> bytes | None:
+    """None if it is another program's."""
+    patience = time.monotonic() + service.greets_within_s
+    if patience < deadline and not wire.becomes_readable(connection, patience):
+        return None
+    greeting = b""
+    for expected in service.magic:  # another program may say less than a whole greeting
+        greeting += wire.read_exactly(connection, 1, deadline)
+        if greeting[-1] != expected:
+            return None
+    return greeting + wire.read_exactly(connection, GREETING.size - len(greeting), deadline)
+
+
+def as_client(
+    connection: socket.socket, key: bytes, service: Service, where: object, deadline: float
+) -> socket.socket:
+    """Returns the connection once each end has proved the key, and otherwise closes it.
+
+    An OSError means that dialling again may help, and a DistError that it will not.
+    """
+    with contextlib.ExitStack() as on_failure:
+        on_failure.enter_context(connection)
+        if (greeting := _read_greeting(connection, service, deadline)) is None:
+            raise DistNetworkError(
+                f"what listens at {where} is not {service.name}. If another program has the "
+                "port, choose a free one."
+            )
+        if (version := GREETING.unpack(greeting)[1]) != service.version:
+            raise MismatchError(
+                f"{service.name} at {where} speaks version {version} of the protocol, and this "
+                f"process version {service.version}. Install the same pyc10d version everywhere.",
+                service.ranks,
+            )
+        nonce = os.urandom(NONCE_BYTES)
+        wire.write(connection, nonce + proof(key, CLIENT_ROLE, greeting, nonce), deadline)
+        answer = wire.read_exactly(connection, PROOF_BYTES, deadline + service.grace_s)
+        if not hmac.compare_digest(answer, proof(key, SERVER_ROLE, greeting, nonce)):
+            raise AuthenticationError(
+                f"{service.name} at {where} has another key than this process, or belongs to "
+                f"another job. {keys.REMEDY}",
+                service.ranks,
+            )
+        on_failure.pop_all()
+    return connection
 
 
 def _most_unproven(newest: socket.socket) -> int:
@@ -63,11 +121,11 @@ class Authenticator:
         self,
         listener: socket.socket,
         key: bytes,
+        service: Service,
         selector: selectors.BaseSelector | None = None,
-        greet: Callable[[], bytes] = greeting,
     ) -> None:
         self.denied = 0
-        self._key, self._greet = key, greet
+        self._key, self._service = key, service
         self._listeners: list[socket.socket] = []
         self._unproven: dict[socket.socket, _Challenge] = {}
         self._selector = selector or selectors.PollSelector()
@@ -139,7 +197,7 @@ class Authenticator:
         while len(self._unproven) >= most:
             self.drop(next(iter(self._unproven)))
         # A registered connection that is not among these counts as admitted, so this comes first.
-        challenge = _Challenge(self._greet(), time.monotonic() + _HANDSHAKE_S)
+        challenge = _Challenge(self._service.greeting(), time.monotonic() + _HANDSHAKE_S)
         self._unproven[connection] = challenge
         connection.setblocking(False)
         self._selector.register(connection, selectors.EVENT_READ)
@@ -170,11 +228,11 @@ class Authenticator:
 
     def _verify(self, connection: socket.socket, challenge: _Challenge) -> None:
         nonce, given = challenge.answer[:NONCE_BYTES], challenge.answer[NONCE_BYTES:]
-        if not hmac.compare_digest(given, proof(self._key, b"guest", challenge.greeting, nonce)):
+        if not hmac.compare_digest(given, proof(self._key, CLIENT_ROLE, challenge.greeting, nonce)):
             self.denied += 1
             self._send(connection, bytes(PROOF_BYTES))
             self.drop(connection)
-        elif self._send(connection, proof(self._key, b"host", challenge.greeting, nonce)):
+        elif self._send(connection, proof(self._key, SERVER_ROLE, challenge.greeting, nonce)):
             del self._unproven[connection]
         else:
             self.drop(connection)

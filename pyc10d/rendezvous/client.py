@@ -2,25 +2,25 @@
 
 import contextlib
 import errno
-import hmac
-import os
 import selectors
 import socket
 import time
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
-from pyc10d import errors
-from pyc10d._net import addresses, authenticate, keys, wire
+from pyc10d._net import addresses, authenticate, wire
 from pyc10d._net.endpoints import Endpoint, UnixEndpoint
 from pyc10d._net.stall_log import StallLog
 from pyc10d._timeouts import backoff
-from pyc10d.errors import AuthenticationError, DistNetworkError
+from pyc10d.errors import (
+    AuthenticationError,
+    DistError,
+    DistNetworkError,
+    DistTimeoutError,
+    PeerLostError,
+)
 from pyc10d.rendezvous import protocol
 from pyc10d.rendezvous.protocol import GRACE_S, Message, Rendezvous
-
-# Rank 0 greets at once, so a listener that is silent for this long is some other program.
-GREETING_S = 10.0
 
 _Result = TypeVar("_Result")
 
@@ -38,58 +38,18 @@ def keep_trying(
     for _ in backoff(deadline):
         try:
             return attempt()
-        except errors.DistError:
+        except DistError:
             raise
         except OSError as problem:
             cause = f"for rank 0 at {where} ({problem}). {remedy}"
         stall_log.check(cause)
-    raise errors.DistTimeoutError(
-        f"timed out after {round(deadline - start, 1):g} s waiting {cause}", [0]
-    )
+    raise DistTimeoutError(f"timed out after {round(deadline - start, 1):g} s waiting {cause}", [0])
 
 
-def _read_greeting(connection: socket.socket, where: object, deadline: float) -> bytes:
-    patience = time.monotonic() + GREETING_S
-    try:
-        greeting = wire.read_exactly(connection, 1, min(patience, deadline))
-    except TimeoutError:
-        if deadline < patience:
-            raise
-        greeting = b""
-    if greeting == authenticate.MAGIC[:1]:
-        greeting += wire.read_exactly(connection, authenticate.GREETING.size - 1, patience)
-    if not greeting.startswith(authenticate.MAGIC):
-        raise errors.DistNetworkError(
-            f"what listens at {where} does not answer as rank 0 would. If another "
-            "program has the port, choose a free one."
-        )
-    if (version := authenticate.GREETING.unpack(greeting)[1]) != authenticate.VERSION:
-        raise errors.MismatchError(
-            f"rank 0 speaks version {version} of the start-up protocol, and this rank version "
-            f"{authenticate.VERSION}. Install the same pyc10d version everywhere.",
-            [0],
-        )
-    return greeting
-
-
-def prove(connection: socket.socket, key: bytes, where: object, deadline: float) -> socket.socket:
-    """Returns the connection once each end has proved the key, and otherwise closes it."""
-    with contextlib.ExitStack() as on_failure:
-        on_failure.enter_context(connection)
-        greeting, nonce = (
-            _read_greeting(connection, where, deadline),
-            os.urandom(authenticate.NONCE_BYTES),
-        )
-        wire.write(connection, nonce + authenticate.proof(key, b"guest", greeting, nonce), deadline)
-        answer = wire.read_exactly(connection, authenticate.PROOF_BYTES, deadline + GRACE_S)
-        if not hmac.compare_digest(answer, authenticate.proof(key, b"host", greeting, nonce)):
-            raise errors.AuthenticationError(
-                f"rank 0 at {where} has another key than this process, or belongs to "
-                f"another job. {keys.REMEDY}",
-                [0],
-            )
-        on_failure.pop_all()
-    return connection
+def _authenticate(
+    connection: socket.socket, key: bytes, where: object, deadline: float
+) -> socket.socket:
+    return authenticate.as_client(connection, key, protocol.SERVICE, where, deadline)
 
 
 class Client:
@@ -110,11 +70,11 @@ class Client:
                 protocol.send(self._connection, message, deadline + GRACE_S)
             answer = self._await_answer(deadline + GRACE_S)
         except TimeoutError:
-            raise errors.DistTimeoutError(
+            raise DistTimeoutError(
                 "rank 0 fell silent while the job was starting: frozen, or cut off.", [0]
             ) from None
         except OSError:
-            raise errors.PeerLostError(
+            raise PeerLostError(
                 "rank 0 went away while the job was starting. Its output may say why.", [0]
             ) from None
         protocol.raise_if_error(answer)
@@ -150,7 +110,7 @@ class Client:
 def connect_to_endpoint(endpoint: Endpoint, own: Message, timeout_s: float) -> Rendezvous:
     key, deadline = endpoint.key(), time.monotonic() + timeout_s
     connection = keep_trying(
-        lambda: prove(endpoint.connect(deadline), key, endpoint, deadline),
+        lambda: _authenticate(endpoint.connect(deadline), key, endpoint, deadline),
         endpoint,
         deadline,
         protocol.loopback_hint(endpoint, False),
@@ -187,7 +147,7 @@ def _dial_tcp(address: Message, key: bytes, deadline: float) -> socket.socket:
             patience = min(deadline, time.monotonic() + _CONNECT_S)
             # From here, the address may be some other machine's.
             with contextlib.suppress(OSError, AuthenticationError, DistNetworkError):
-                return prove(connection, key, "", patience)
+                return _authenticate(connection, key, "", patience)
     raise ConnectionError(
         f"{address['label']} does not admit this rank at port {port} of {', '.join(ips)}; "
         "see to the firewall, PYC10D_PORT_RANGE, PYC10D_SOCKET_IFNAME and PYC10D_JOB_KEY"
@@ -204,4 +164,4 @@ def dial(address: Message, job_key: bytes, deadline: float) -> socket.socket:
     key, endpoint = protocol.key_of(address, job_key), UnixEndpoint(address["id"])
     if "port" in address and not is_near(address):
         return _dial_tcp(address, key, deadline)
-    return prove(endpoint.connect(deadline), key, endpoint, deadline)
+    return _authenticate(endpoint.connect(deadline), key, endpoint, deadline)

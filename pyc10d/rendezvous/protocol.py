@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from pyc10d import errors
 from pyc10d._native import PROTOCOL_VERSION
 from pyc10d._net import addresses, wire
+from pyc10d._net.authenticate import Service
 from pyc10d._net.endpoints import Endpoint, TcpEndpoint
 from pyc10d._version import __version__
 from pyc10d.errors import MismatchError
@@ -26,6 +27,7 @@ MAX_MESSAGE_BYTES = 64 << 20
 Message = dict[str, Any]
 # Rank 0 gives up first, and says who is missing.
 GRACE_S = 2.0
+SERVICE = Service("rank 0", b"pyc10d meet\0", 2, GRACE_S, greets_within_s=10, ranks=(0,))
 
 _MOST_RANKS_SPELLED_OUT = 16
 

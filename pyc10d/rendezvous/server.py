@@ -208,7 +208,7 @@ def serve_at_endpoint(endpoint: Endpoint, own: Message, timeout_s: float) -> Ren
                 f"rank 0 cannot listen at {endpoint}: {problem}. Choose another address or port."
             ) from None
     else:
-        authenticator = Authenticator(listener, key)
+        authenticator = Authenticator(listener, key, protocol.SERVICE)
         return Server(
             endpoint,
             authenticator,
@@ -250,7 +250,9 @@ class Listeners:
     def __init__(self, job_key: bytes, label: str) -> None:
         self.address: Message = {"id": os.urandom(32).hex(), "label": label}
         self.key = protocol.key_of(self.address, job_key)
-        self.authenticator = Authenticator(UnixEndpoint(self.address["id"]).listen(), self.key)
+        self.authenticator = Authenticator(
+            UnixEndpoint(self.address["id"]).listen(), self.key, protocol.SERVICE
+        )
 
     def open_to_other_hosts(self) -> None:
         if "port" in self.address:

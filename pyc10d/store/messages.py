@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from pyc10d._net import authenticate
 from pyc10d.store import limits
 
-MAGIC = b"pyc10d store"
-VERSION = 1
+SERVICE = authenticate.Service("a TCPStore of pyc10d", b"pyc10d store", 1, limits.GRACE_S)
 HEADER = struct.Struct("<BIII")
 _LENGTH_BYTES = 4
 
@@ -68,10 +67,6 @@ class Message:
         lengths = [len(field) for field in fields]
         header = HEADER.pack(self.code, len(self.keys), len(self.values), sum(lengths))
         return [header + struct.pack(f"<{len(lengths)}I", *lengths), *filter(None, fields)]
-
-
-def greeting() -> bytes:
-    return authenticate.greeting(MAGIC, VERSION)
 
 
 def check_request(code: Code, key_count: int, value_count: int, size: int) -> None:

@@ -1,13 +1,11 @@
 """A process's connections to a TCPStore's server: one for each call that is under way."""
 
 import contextlib
-import hmac
-import os
 import socket
 import time
 
 from pyc10d import errors
-from pyc10d._net import authenticate, keys, wire
+from pyc10d._net import authenticate, wire
 from pyc10d._net.endpoints import TcpEndpoint
 from pyc10d._net.stall_log import StallLog
 from pyc10d._timeouts import backoff
@@ -120,11 +118,11 @@ class Client:
             else:
                 self._discard(connection)
 
-    def _connect(self, introduction: Code, deadline: float) -> socket.socket:
+    def _connect(self, hello: Code, deadline: float) -> socket.socket:
         stall_log = StallLog()
         for _ in backoff(deadline):
             try:
-                return self._dial(introduction, deadline)
+                return self._dial(hello, deadline)
             except OSError as problem:
                 # A server that is flooded drops some handshakes. One that has gone refuses them.
                 is_gone = self._server_identity and isinstance(problem, ConnectionRefusedError)
@@ -133,7 +131,7 @@ class Client:
                 stall_log.check(f"for the server of {self._name} ({problem}).")
         raise TimeoutError("timed out")
 
-    def _dial(self, introduction: Code, deadline: float) -> socket.socket:
+    def _dial(self, hello: Code, deadline: float) -> socket.socket:
         connection = self._endpoint.connect(deadline)
         try:
             self._open.add(connection)
@@ -143,8 +141,10 @@ class Client:
             ip, *_ = socket.getnameinfo(
                 connection.getpeername(), socket.NI_NUMERICHOST | socket.NI_NUMERICSERV
             )
-            self._prove(connection, deadline)
-            _send(connection, Message(introduction), deadline + limits.GRACE_S)
+            authenticate.as_client(
+                connection, self._key, messages.SERVICE, self._endpoint, deadline
+            )
+            _send(connection, Message(hello), deadline + limits.GRACE_S)
             (identity,) = _receive(connection, deadline + limits.GRACE_S).values
             if self._server_identity not in (None, identity):
                 raise ConnectionRefusedError("another store has its port now")
@@ -153,30 +153,3 @@ class Client:
             raise
         self._server_identity, self._endpoint = identity, TcpEndpoint(ip, self._endpoint.port)
         return connection
-
-    def _prove(self, connection: socket.socket, deadline: float) -> None:
-        greeting = b""
-        for expected in messages.MAGIC:  # another program may say less than a whole greeting
-            greeting += wire.read_exactly(connection, 1, deadline)
-            if greeting[-1] != expected:
-                raise errors.DistNetworkError(
-                    f"what listens at {self._endpoint} is not a TCPStore of pyc10d. If another "
-                    "program has the port, choose a free one."
-                )
-        greeting += wire.read_exactly(
-            connection, authenticate.GREETING.size - len(greeting), deadline
-        )
-        if (version := authenticate.GREETING.unpack(greeting)[1]) != messages.VERSION:
-            raise errors.MismatchError(
-                f"the server of {self._name} speaks version {version} of the protocol, and this "
-                f"process version {messages.VERSION}. Install the same pyc10d version everywhere."
-            )
-        nonce = os.urandom(authenticate.NONCE_BYTES)
-        own_proof = authenticate.proof(self._key, b"guest", greeting, nonce)
-        connection.sendall(nonce + own_proof, socket.MSG_NOSIGNAL)
-        answer = wire.read_exactly(connection, authenticate.PROOF_BYTES, deadline + limits.GRACE_S)
-        if not hmac.compare_digest(answer, authenticate.proof(self._key, b"host", greeting, nonce)):
-            raise errors.AuthenticationError(
-                f"the server of {self._name} has another key than this process, or belongs to "
-                f"another job. {keys.REMEDY}"
-            )

@@ -51,7 +51,7 @@ class Server:
         self._may_owe_wakeups = False
         self._scratch = memoryview(bytearray(_READ_BYTES))
         self._selector = selectors.EpollSelector()
-        self._authenticator = Authenticator(listener, key, self._selector, messages.greeting)
+        self._authenticator = Authenticator(listener, key, messages.SERVICE, self._selector)
         self._stop_sender, self._stop_receiver = socket.socketpair()
         self._selector.register(self._stop_receiver, selectors.EVENT_READ)
         lifetime.watch_forks(self)

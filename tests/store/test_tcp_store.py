@@ -1,12 +1,14 @@
 """What only a TCPStore has: a port, a server, and strangers."""
 
 import contextlib
+import dataclasses
 import itertools
 import os
 import resource
 import signal
 import socket
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -20,6 +22,7 @@ import pyc10d
 from pyc10d import AuthenticationError, DistNetworkError, DistStoreError, MismatchError
 from pyc10d._net import authenticate, keys
 from pyc10d._net.authenticate import MAX_UNPROVEN
+from pyc10d.rendezvous import protocol
 from pyc10d.store import StoreTimeoutError, TCPStore, limits, messages
 from pyc10d.store.messages import HEADER, Code, Message
 from pyc10d.store.table import Call, Table
@@ -48,11 +51,8 @@ def dial(store):
 
 
 def admitted(store):
-    connection, nonce = dial(store), bytes(authenticate.NONCE_BYTES)
-    greeting = connection.recv(authenticate.GREETING.size)
-    connection.sendall(nonce + authenticate.proof(keys.from_user_file(), b"guest", greeting, nonce))
-    assert any(connection.recv(authenticate.PROOF_BYTES))
-    return connection
+    connection, deadline = dial(store), time.monotonic() + PATIENCE_S
+    return authenticate.as_client(connection, keys.from_user_file(), messages.SERVICE, "", deadline)
 
 
 def read_until_dropped(connection):
@@ -199,8 +199,8 @@ def test_a_wrong_key(master, monkeypatch):
     ("greeting", "error", "words"),
     [
         (b"220 hello\r\n", DistNetworkError, "not a TCPStore"),
-        (authenticate.greeting(), DistNetworkError, "not a TCPStore"),
-        (authenticate.greeting(messages.MAGIC, 99), MismatchError, "version 99"),
+        (protocol.SERVICE.greeting(), DistNetworkError, "not a TCPStore"),
+        (dataclasses.replace(messages.SERVICE, version=99).greeting(), MismatchError, "version 99"),
     ],
     ids=["program", "rendezvous", "version"],
 )
@@ -233,9 +233,9 @@ def test_the_server_outlives_a_shortage_of_descriptors():
         newcomer.connect((HOST, store.port))
         counts = [store.add("n", 1) for _ in range(3)]
         resource.setrlimit(resource.RLIMIT_NOFILE, usual)
-        return counts, newcomer.recv(len(messages.MAGIC))
+        return counts, newcomer.recv(len(messages.SERVICE.magic))
 
-    assert values_of(spawn(work, 1)) == [([1, 2, 3], messages.MAGIC)]
+    assert values_of(spawn(work, 1)) == [([1, 2, 3], messages.SERVICE.magic)]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from pyc10d.errors import DistError
 from pyc10d.group import tracing
 from pyc10d.group.process_group import ProcessGroup
 from pyc10d.group.work import RoutineWork, Work
-from pyc10d.rendezvous import connect, launcher
+from pyc10d.rendezvous import connect
 from pyc10d.rendezvous.join import Job
 
 NON_GROUP_MEMBER = -100
@@ -125,9 +125,6 @@ class World:
 default: ProcessGroup | None = None
 _worlds: list[World] = []
 _hooked_pid = 0
-
-# At import, since a rank may fail before init while the others wait in it.
-launcher.end_hydra_job_if_this_rank_fails()
 
 
 def resolve(group: object) -> ProcessGroup:

@@ -9,6 +9,7 @@ import signal
 import socket
 import threading
 import time
+import traceback
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -368,8 +369,10 @@ def test_a_memory_error_at_any_call_of_the_server_s_costs_one_connection_at_most
     def work(_):
         countdown = [-1]
 
-        def fail_in_turn(frame, event, _):
-            if event == "call" and frame.f_back.f_code.co_name != "_serve":
+        def fail_in_turn(frame, event, _argument):
+            # Python's own accept() loses the descriptor, so that client waits out its timeout.
+            callers = [caller.f_code.co_name for caller, _ in traceback.walk_stack(frame)][1:]
+            if event == "call" and "_serve" in callers[1:] and "accept" not in callers:
                 countdown[0] -= 1
                 if countdown[0] == 0:
                     raise MemoryError

@@ -29,7 +29,7 @@ PATIENCE_S = 120
 # Python 3.11's server lacks our sys.path and ignores what it cannot import, so name only packages.
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["pyc10d", "pyc10d.rpc", "pytest", "hypothesis.strategies", "cloudpickle", "ml_dtypes"]
+    ["pyc10d._api", "pyc10d.rpc", "pytest", "hypothesis.strategies", "cloudpickle", "ml_dtypes"]
 )
 
 

@@ -113,7 +113,7 @@ def connect_to_endpoint(endpoint: Endpoint, own: Message, timeout_s: float) -> R
         lambda: _authenticate(endpoint.connect(deadline), key, endpoint, deadline),
         endpoint,
         deadline,
-        protocol.loopback_hint(endpoint, False),
+        protocol.hint_for(endpoint, False),
     )
     return Client(connection, key, own, timeout_s, deadline)
 

@@ -118,10 +118,13 @@ def check_newcomer(present: dict[int, Message], newcomer: Message) -> None:
         raise claimed_twice(rank, present[rank]["label"], newcomer["label"])
 
 
-def loopback_hint(endpoint: Endpoint, is_rank_0: bool) -> str:
-    """Some cluster operators give rank 0 alone the address localhost."""
-    if not isinstance(endpoint, TcpEndpoint) or endpoint.is_on_one_host:
+def hint_for(endpoint: Endpoint, is_rank_0: bool) -> str:
+    """The likeliest reason why ranks that were started wait at different endpoints."""
+    if not isinstance(endpoint, TcpEndpoint):
+        return " MASTER_PORT names the job, so it must be the same for all ranks."
+    if endpoint.is_on_one_host:
         return ""
+    # Some cluster operators give rank 0 alone the address localhost.
     remedy = "give every rank, rank 0 too, a MASTER_ADDR by which other hosts reach rank 0's."
     if not addresses.is_loopback(endpoint.host):
         return "" if is_rank_0 else f" If rank 0 was given a loopback address, {remedy}"

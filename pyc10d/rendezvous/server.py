@@ -216,7 +216,7 @@ def serve_at_endpoint(endpoint: Endpoint, own: Message, timeout_s: float) -> Ren
             own,
             timeout_s,
             deadline,
-            hint=protocol.loopback_hint(endpoint, True),
+            hint=protocol.hint_for(endpoint, True),
         )
     try:
         client.connect_to_endpoint(

@@ -23,6 +23,7 @@ from pyc10d.store.table import Call, Need, Table
 _READ_BYTES = 1 << 18
 _PARTS_A_SEND = 512
 _SHORTAGE_PAUSE_S = 0.01
+_THREAD_END_S = 0.1
 _OUT_OF_MEMORY = Message(
     Code.FULL,
     values=[b"the store's server ran out of memory in this call. Send less, or delete some keys."],
@@ -42,7 +43,7 @@ class _Client:
 class Server:
     def __init__(self, listener: socket.socket, key: bytes) -> None:
         self.address: tuple[str, int] = listener.getsockname()[:2]
-        self.is_running = True
+        self.is_running, self._is_released = True, False
         self._identity = os.urandom(16)
         self._table = Table()
         self._clients: dict[socket.socket, _Client] = {}
@@ -90,14 +91,16 @@ class Server:
         self.is_running = False
         with contextlib.suppress(OSError):  # the thread may have gone
             self._stop_sender.send(b"\0", socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
-        # The garbage collector may call this on any thread, and a signal handler within the join.
-        if self._thread.is_alive() and threading.current_thread() is not self._thread:
+        # The garbage collector may call this on any thread.
+        if not self._is_released and self._thread.ident not in (None, threading.get_ident()):
             reentry.when_unlocked(self._await_release)
 
     def _await_release(self) -> None:
+        """A plain join could wait for a lock that the join which a handler interrupted holds."""
         for _ in backoff(first_s=0.0001):
-            if not self._thread.is_alive():
-                return
+            if self._is_released:
+                break
+        self._thread.join(_THREAD_END_S)
 
     def after_fork(self) -> None:
         self._release()
@@ -105,11 +108,14 @@ class Server:
     def _release(self) -> None:
         """Only closes, for a forked child shares the parent's epoll set."""
         self.is_running = False
-        if self._selector.get_map() is not None:
-            self._authenticator.close(keeping=set())
-        self._stop_sender.close()
-        self._stop_receiver.close()
-        self._table, self._clients, self._waiters = Table(), {}, {}
+        try:
+            if self._selector.get_map() is not None:
+                self._authenticator.close(keeping=set())
+            self._stop_sender.close()
+            self._stop_receiver.close()
+            self._table, self._clients, self._waiters = Table(), {}, {}
+        finally:
+            self._is_released = True
 
     def _serve(self) -> None:
         reentry.mark_server_thread()

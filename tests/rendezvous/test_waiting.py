@@ -14,7 +14,7 @@ import pytest
 
 from pyc10d import AuthenticationError, DistNetworkError, DistTimeoutError, TCPStore, rpc
 from support.hosts import Network
-from support.jobs import await_file, free_port, spawn, sums_of_ranks, values_of
+from support.jobs import await_file, free_port, launcher_variables, spawn, sums_of_ranks, values_of
 from test_rendezvous import bare, connect_when_listening, join_and_sum
 
 
@@ -152,6 +152,16 @@ def test_a_loopback_master_on_rank_0_alone(network):
     for outcome in outcomes:
         assert isinstance(outcome.error, DistTimeoutError)
         assert re.search("loopback.*MASTER_ADDR", str(outcome.error))
+
+
+def test_ranks_of_one_launcher_with_different_ports():
+    outcomes = spawn(
+        lambda rank: join_and_sum(rank, timeout=0.2),
+        2,
+        lambda rank: launcher_variables(rank, 2, "ports") | {"MASTER_PORT": 29500 + rank},
+    )
+    for outcome in outcomes:
+        assert isinstance(outcome.error, DistTimeoutError) and "MASTER_PORT" in str(outcome.error)
 
 
 @pytest.mark.parametrize("timeout", [float("inf"), 10**400], ids=["inf", "int"])

@@ -533,3 +533,17 @@ def test_a_handler_may_close_the_store_at_any_point(open_store):
             store.get("k")
     store.close()
     assert step > 20 and held()[0] <= before[0]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("kind", ["file", "tcp"])
+@pytest.mark.parametrize("is_ctrl_c", [False, True])
+def test_a_close_that_is_interrupted_can_be_repeated(kind, open_store, is_ctrl_c):
+    for step in itertools.count(1):
+        store = open_store()  # which needs the last one's port
+        assert store.add("n", 1) == (step if kind == "file" else 1)
+        with contextlib.suppress(KeyboardInterrupt):
+            if not interrupt(store.close, step, press_ctrl_c if is_ctrl_c else store.close):
+                break
+        store.close()
+    assert step > 10

@@ -168,7 +168,7 @@ class Authenticator:
         self._unproven.pop(connection, None)
 
     def close(self, keeping: set[socket.socket]) -> None:
-        for event in list(self._selector.get_map().values()):
+        for event in list((self._selector.get_map() or {}).values()):
             if isinstance(event.fileobj, socket.socket) and event.fileobj not in keeping:
                 event.fileobj.close()
         self._selector.close()

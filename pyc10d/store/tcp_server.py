@@ -43,7 +43,7 @@ class _Client:
 class Server:
     def __init__(self, listener: socket.socket, key: bytes) -> None:
         self.address: tuple[str, int] = listener.getsockname()[:2]
-        self.is_running, self._is_released = True, False
+        self.is_running, self._has_begun, self._is_released = True, False, False
         self._identity = os.urandom(16)
         self._table = Table()
         self._clients: dict[socket.socket, _Client] = {}
@@ -57,17 +57,15 @@ class Server:
         self._selector.register(self._stop_receiver, selectors.EVENT_READ)
         lifetime.watch_forks(self)
         self._thread = threading.Thread(target=self._serve, name="pyc10d-store", daemon=True)
+
+    def start(self) -> None:
         try:
             self._thread.start()
         except RuntimeError as problem:
-            self._release()
             raise DistBackendError(
                 f"a TCPStore cannot start its server's thread ({problem}). Raise ulimit -u, or "
                 "free some memory."
             ) from None
-        except BaseException:
-            self.stop()
-            raise
 
     def wait_for_users(self, count: int, name: str, timeout_s: float) -> None:
         """Polls, so that the server never needs a lock that the caller's signal handler holds."""
@@ -92,12 +90,14 @@ class Server:
         with contextlib.suppress(OSError):  # the thread may have gone
             self._stop_sender.send(b"\0", socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
         # The garbage collector may call this on any thread.
-        if not self._is_released and self._thread.ident not in (None, threading.get_ident()):
+        if not self._has_begun:
+            self._release()  # Ctrl-C in Thread.start can leave the thread stuck before it runs
+        elif not self._is_released and self._thread.ident != threading.get_ident():
             reentry.when_unlocked(self._await_release)
 
     def _await_release(self) -> None:
         """A plain join could wait for a lock that the join which a handler interrupted holds."""
-        for _ in backoff(first_s=0.0001):
+        for _ in backoff(time.monotonic() + 2 * limits.GRACE_S, first_s=0.0001):
             if self._is_released:
                 break
         self._thread.join(_THREAD_END_S)
@@ -109,8 +109,7 @@ class Server:
         """Only closes, for a forked child shares the parent's epoll set."""
         self.is_running = False
         try:
-            if self._selector.get_map() is not None:
-                self._authenticator.close(keeping=set())
+            self._authenticator.close(keeping=set())
             self._stop_sender.close()
             self._stop_receiver.close()
             self._table, self._clients, self._waiters = Table(), {}, {}
@@ -119,6 +118,11 @@ class Server:
 
     def _serve(self) -> None:
         reentry.mark_server_thread()
+        # stop() clears is_running and then reads this, so one of the two releases the sockets.
+        self._has_begun = True
+        if not self.is_running:
+            self._release()
+            return
         try:
             while self.is_running:
                 self._serve_ready(math.inf)

@@ -75,10 +75,16 @@ def _serve(endpoint: TcpEndpoint, key: bytes, descriptor: int | None) -> _Tenanc
             f"a TCPStore cannot listen at {endpoint}: {problem}. Choose another address or port."
         ) from None
     try:
-        return _Tenancy(Server(listener, key))
+        tenancy = _Tenancy(Server(listener, key))
     except BaseException:
         listener.close()
         raise
+    try:
+        tenancy.server.start()
+    except BaseException:
+        tenancy.server.stop()
+        raise
+    return tenancy
 
 
 class _Handles:

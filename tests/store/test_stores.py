@@ -18,7 +18,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyc10d import DistStoreError, DistTimeoutError
+from pyc10d import DistBackendError, DistStoreError, DistTimeoutError
 from pyc10d.store import (
     FileStore,
     HashStore,
@@ -547,3 +547,18 @@ def test_a_close_that_is_interrupted_can_be_repeated(kind, open_store, is_ctrl_c
                 break
         store.close()
     assert step > 10
+
+
+@pytest.mark.parametrize("kind", ["tcp"])
+def test_ctrl_c_while_a_server_starts_leaves_its_port_free(open_store):
+    def work(_):
+        opened = []
+        for step in itertools.count(1):
+            # At two of its points, Thread.start turns the interrupt into a failure of its own.
+            with contextlib.suppress(KeyboardInterrupt, DistBackendError):
+                if not interrupt(lambda: opened.append(open_store()), step, press_ctrl_c):
+                    return step
+            opened.clear()
+            open_store().close()
+
+    assert values_of(spawn(work, 1))[0] > 100

@@ -49,7 +49,7 @@ target_link_libraries(pyc10d_core PUBLIC Threads::Threads m)
 
 if(PYC10D_FUZZ_SECONDS)
     # Tracing the comparisons of its sweeps through empty tables would take most of the time.
-    set_source_files_properties(csrc/engine/mail/matching.c PROPERTIES COMPILE_OPTIONS
+    set_source_files_properties(csrc/p2p/matching.c PROPERTIES COMPILE_OPTIONS
                                 -fno-sanitize-coverage=trace-cmp)
 endif()
 

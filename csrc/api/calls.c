@@ -1,7 +1,7 @@
 /* Checks a collective's arguments, and turns them into a signature. */
 #include "api/checks.h"
-#include "engine/health.h"
-#include "engine/turn.h"
+#include "coll/turn.h"
+#include "fault/membership.h"
 #include "schedule/shape.h"
 
 #include <inttypes.h>

@@ -1,9 +1,9 @@
 #ifndef PYC_API_CHECKS_H
 #define PYC_API_CHECKS_H
 
+#include "api/group.h"
 #include "base/descriptor.h"
 #include "base/error.h"
-#include "engine/group.h"
 
 #include <inttypes.h>
 

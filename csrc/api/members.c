@@ -1,8 +1,8 @@
 /* What the members of a broken group can still learn of each other, over the control links. */
 #include "api/checks.h"
-#include "engine/control.h"
-#include "engine/health.h"
-#include "engine/lifeline.h"
+#include "fault/membership.h"
+#include "wireup/control.h"
+#include "wireup/lifeline.h"
 
 pyc_status pyc_group_retire(pyc_group *group, pyc_error *failure) {
     PYC_TRY(pyc_check_owner(group));

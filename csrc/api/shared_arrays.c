@@ -1,8 +1,8 @@
 /* The collective call that makes a shared array. */
 #include "api/checks.h"
-#include "engine/handover.h"
-#include "engine/turn.h"
-#include "host/shared_array.h"
+#include "coll/fd_broadcast.h"
+#include "coll/turn.h"
+#include "intranode/shared_array.h"
 
 static pyc_call agreement_on(uint64_t *value, pyc_op op) {
     return (pyc_call){.collective = PYC_COLLECTIVE_ALL_REDUCE,

@@ -1,6 +1,6 @@
 /* Checks a transfer's arguments, and waits for work of either kind. */
 #include "api/checks.h"
-#include "engine/health.h"
+#include "fault/membership.h"
 
 static pyc_status check(const pyc_group *group, const pyc_mail *mail) {
     PYC_TRY(pyc_check_owner(group));

@@ -2,7 +2,7 @@
 #ifndef TESTS_OFFLINE_GROUP_H
 #define TESTS_OFFLINE_GROUP_H
 
-#include "engine/group.h"
+#include "api/group.h"
 #include "job.h"
 
 enum { OFFLINE_GROUP_ID = 1 };

@@ -2,7 +2,7 @@
  * may. A rank that stages where another has yet to read then spoils a result. */
 #include "base/memory.h"
 #include "check.h"
-#include "host/host_call.h"
+#include "intranode/call.h"
 #include "noise.h"
 
 enum { MOST_RANKS = 4, MOST_COUNT = 20000, CALLS = 3000 };

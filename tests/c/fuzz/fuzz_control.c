@@ -1,7 +1,7 @@
 /* A rank hears damaged control messages, and then words its errors from what they left behind. */
-#include "engine/describe.h"
-#include "engine/health.h"
-#include "engine/watch.h"
+#include "fault/describe.h"
+#include "fault/membership.h"
+#include "fault/watchdog.h"
 #include "fuzz.h"
 
 enum { RANKS = 4, MOST_MESSAGES = 16 };

@@ -1,7 +1,7 @@
 /* One rank makes a collective call, and its peers' frames arrive damaged, in pieces or not at all.
  * The executor, the judge and the wording of errors are the real ones. */
-#include "engine/watch.h"
 #include "exercise.h"
+#include "fault/watchdog.h"
 #include "fuzz.h"
 
 static struct {

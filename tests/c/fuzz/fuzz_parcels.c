@@ -1,6 +1,6 @@
 /* A courier reads damaged parcels from two peers, in any pieces. What it delivers must be what a
  * plain reading of the same bytes gives, and then one notice that the peer is lost. */
-#include "engine/courier/courier.h"
+#include "am/am.h"
 #include "fuzz.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
  * the tasks is real. The judge is not: there are no control links here, so it knows only what a
  * task reports, which it holds against what really happened. */
 #include "base/error.h"
-#include "host/host_call.h"
+#include "intranode/call.h"
 #include "world.h"
 
 #include <sanitizer/asan_interface.h>

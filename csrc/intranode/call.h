@@ -1,0 +1,49 @@
+/* A collective among the ranks of one host, on their common segment: a resumable state machine
+ * that never waits. No rank touches another's arrays, unless all have lent parts of one shared
+ * array. */
+#ifndef PYC_HOST_HOST_CALL_H
+#define PYC_HOST_HOST_CALL_H
+
+#include "base/progress.h"
+#include "intranode/shared_array.h"
+#include "reduce/copy.h"
+#include "reduce/reduction.h"
+
+typedef struct pyc_host_call pyc_host_call;
+
+struct pyc_host_call {
+    pyc_segment *segment;
+    const pyc_call *call;
+    const pyc_signature *signature;
+    /* What follows the meeting of the signatures. */
+    pyc_progress (*proceed)(pyc_host_call *host);
+    pyc_copier *copy_out; /* into the caller's output, and a broadcast's buffers */
+    size_t bytes;         /* of one piece */
+    int32_t met;          /* the slots of the ranks below this one have been checked */
+    pyc_shared_array *lent;
+    size_t lent_bytes;
+    bool is_in_place;  /* all ranks have lent the same, so nothing is staged */
+    bool has_declined; /* after PYC_DONE, on all ranks or none: the call is for the links */
+
+    /* Chunks, by their numbers on the segment: the call's own, and the next of each stage. */
+    uint64_t first_chunk, end_chunk, next_staged, next_served, next_finished;
+    uint64_t most_staged; /* and not yet finished */
+    size_t chunk_bytes;
+
+    /* After PYC_BLOCKED: whose flag has to reach what. After PYC_DISAGREED: whose slot differs. */
+    int32_t awaited_rank;
+    const _Atomic uint64_t *awaited_flag;
+    uint64_t awaited_value;
+};
+
+/* Equal on ranks whose signatures are. */
+bool pyc_host_runs(const pyc_segment *segment, const pyc_call *call);
+
+/* Posts the signature. The arguments outlive the call. */
+void pyc_host_begin(pyc_host_call *host, pyc_segment *segment, const pyc_call *call,
+                    const pyc_signature *signature);
+pyc_progress pyc_host_advance(pyc_host_call *host);
+/* After a failure, since a late rank may yet reach for what this one has lent. */
+void pyc_host_abandon(pyc_host_call *host);
+
+#endif

@@ -1,0 +1,92 @@
+/* The memory that the ranks of one host share: one region a rank. Every flag has one writer, the
+ * region's owner, and only grows. */
+#ifndef PYC_HOST_SEGMENT_H
+#define PYC_HOST_SEGMENT_H
+
+#include "base/eventcount.h"
+#include "base/numbers.h"
+#include "base/signature.h"
+
+#include <stddef.h>
+
+/* Every call starts by posting its signature here, whatever its size, so ranks that disagree still
+ * meet. A small payload follows in the same cache lines. No call ends before it has seen all ranks'
+ * slots, so once a rank is in a call, nobody reads the slots of the call before last. */
+typedef struct {
+    _Atomic uint64_t stamp; /* the number of the call on this segment, stored last */
+    pyc_signature signature;
+    char payload[];
+} pyc_slot;
+
+/* Starts the payload of a call that uses chunks, and of any that has a piece for each rank. */
+typedef struct {
+    uint64_t array_id; /* of the shared array that the rank lends; or 0, or PYC_UNEVEN */
+    uint64_t offset;   /* in its part of that */
+} pyc_preface;
+
+#define PYC_UNEVEN UINT64_MAX
+
+/* Larger arrays pass through the staging buffers in chunks, numbered through all calls. */
+typedef struct {
+    _Alignas(PYC_APART_BYTES) pyc_bell bell; /* rung for every flag of the region */
+    _Atomic bool has_defaulted; /* the owner has left a call, but could not withdraw its array */
+    _Atomic int32_t cpu;        /* a hint: 1 more than where the owner last waited for long */
+    _Alignas(PYC_APART_BYTES) _Atomic uint64_t staged; /* chunks that the owner has copied in */
+    _Alignas(PYC_APART_BYTES) _Atomic uint64_t served; /* chunks that it has read from others */
+} pyc_region;
+
+/* Large arrays start near the start of a page, and copies are slowest between like offsets. So the
+ * buffers start in the middle of one. */
+enum { PYC_STAGING_BUFFERS = 2, PYC_BUFFER_SHIFT_BYTES = 2048 };
+
+/* Between calls each rank is free to write its own buffers. But a write is far cheaper for the rank
+ * that last read the lines, so within a run of calls of one kind, that rank writes them next. It
+ * must have been their only reader, since it stages before it knows that the others have moved on.
+ */
+typedef enum {
+    PYC_STAGING_OWN,       /* no rank writes another's buffers */
+    PYC_STAGING_BROADCAST, /* of two ranks, in the buffers of the run's first root */
+    PYC_STAGING_EXCHANGE,  /* each two ranks swap their places whenever a buffer is used again */
+} pyc_staging;
+
+/* One rank's view of the segment. */
+typedef struct {
+    char *memory;
+    uint64_t serial; /* tells it from all others in this process */
+    int32_t rank, size;
+    size_t payload_bytes, slot_bytes, buffer_bytes, region_bytes;
+    uint64_t calls, chunks; /* begun so far; equal on all ranks between calls */
+    /* Likewise equal: the latest run of calls that used chunks. */
+    pyc_staging staging;
+    uint64_t run_first_chunk;
+    int32_t run_first_root;
+    /* Room for `size` pointers each, lent by the owner for the operands of a fold. */
+    const void **sources;
+    void **targets;
+} pyc_segment;
+
+/* Fills in the sizes. The caller then supplies `memory`, zeroed, and the operand arrays. */
+pyc_segment pyc_segment_layout(int32_t rank, int32_t size);
+
+static inline size_t pyc_segment_bytes(const pyc_segment *segment) {
+    return segment->region_bytes * (size_t)segment->size;
+}
+
+static inline pyc_region *pyc_region_of(const pyc_segment *segment, int32_t rank) {
+    return (pyc_region *)(segment->memory + (size_t)rank * segment->region_bytes);
+}
+
+/* The slot of the call in progress. */
+static inline pyc_slot *pyc_slot_of(const pyc_segment *segment, int32_t rank) {
+    char *slots = (char *)(pyc_region_of(segment, rank) + 1);
+    return (pyc_slot *)(slots + segment->calls % 2 * segment->slot_bytes);
+}
+
+/* A rank's buffers adjoin. */
+static inline char *pyc_buffer_of(const pyc_segment *segment, int32_t rank, uint64_t chunk) {
+    char *region_end = (char *)pyc_region_of(segment, rank) + segment->region_bytes;
+    return region_end - PYC_BUFFER_SHIFT_BYTES -
+           (PYC_STAGING_BUFFERS - chunk % PYC_STAGING_BUFFERS) * segment->buffer_bytes;
+}
+
+#endif

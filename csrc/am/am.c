@@ -11,7 +11,7 @@
 #define STALL_NS (50 * PYC_MS)
 enum { FEW_PARTS = 8 };
 
-static void free_memory(pyc_courier *courier) {
+static void free_memory(pyc_am *courier) {
     free(courier->routes);
     free(courier->any_rank);
     free(courier->wanted);
@@ -19,22 +19,22 @@ static void free_memory(pyc_courier *courier) {
     free(courier);
 }
 
-pyc_status pyc_courier_create(pyc_node *node, bool shares_memory, pyc_courier **result) {
+pyc_status pyc_am_create(pyc_context *node, bool shares_memory, pyc_am **result) {
     if (node->fork_generation != pyc_fork_generation || !node->peers || node->is_closed ||
         node->news_fd >= 0)
         return pyc_fail(PYC_ERROR_STATE, "a courier needs a started node that has none yet");
-    pyc_courier *courier = malloc(sizeof *courier);
+    pyc_am *courier = malloc(sizeof *courier);
     if (!courier)
         return pyc_fail_errno("allocate a courier");
     size_t peers = (size_t)node->peer_count;
-    *courier = (pyc_courier){.node = node,
-                             .fork_generation = node->fork_generation,
-                             .shares_memory = shares_memory,
-                             .news_seen = UINT64_MAX,
-                             .routes = calloc(peers, sizeof *courier->routes),
-                             .any_rank = calloc(peers, sizeof *courier->any_rank),
-                             .wanted = calloc(peers, sizeof *courier->wanted),
-                             .events = calloc(peers + 1, sizeof *courier->events)};
+    *courier = (pyc_am){.node = node,
+                        .fork_generation = node->fork_generation,
+                        .shares_memory = shares_memory,
+                        .news_seen = UINT64_MAX,
+                        .routes = calloc(peers, sizeof *courier->routes),
+                        .any_rank = calloc(peers, sizeof *courier->any_rank),
+                        .wanted = calloc(peers, sizeof *courier->wanted),
+                        .events = calloc(peers + 1, sizeof *courier->events)};
     if (!courier->routes || !courier->any_rank || !courier->wanted || !courier->events ||
         (courier->wake_fd = pyc_event_open()) < 0) {
         pyc_status status = pyc_fail_errno("allocate a courier");
@@ -42,15 +42,15 @@ pyc_status pyc_courier_create(pyc_node *node, bool shares_memory, pyc_courier **
         return status;
     }
     pthread_mutex_init(&courier->lock, NULL);
-    pyc_node_lock(node);
+    pyc_context_lock(node);
     node->references++;
     node->news_fd = courier->wake_fd;
-    pyc_node_unlock(node);
+    pyc_context_unlock(node);
     *result = courier;
     return PYC_OK;
 }
 
-static pyc_status lock(pyc_courier *courier) {
+static pyc_status lock(pyc_am *courier) {
     if (courier->fork_generation != pyc_fork_generation)
         return pyc_fail(PYC_ERROR_STATE, "this process was forked from an RPC worker, and is none. "
                                          "Make the call in the parent.");
@@ -61,7 +61,7 @@ static pyc_status lock(pyc_courier *courier) {
     return pyc_fail(PYC_ERROR_STATE, "RPC has been shut down");
 }
 
-static void leave(pyc_courier *courier, pyc_waiter *waiter) {
+static void leave(pyc_am *courier, pyc_waiter *waiter) {
     if (courier->fork_generation != pyc_fork_generation)
         return;
     pyc_waiter_leave(courier, waiter);
@@ -72,10 +72,10 @@ static int64_t deadline_after(int64_t timeout_ns) {
     return pyc_now_ns() + PYC_MIN(timeout_ns, INT64_MAX / 2);
 }
 
-void pyc_courier_close(pyc_courier *courier, int64_t timeout_ns) {
+void pyc_am_close(pyc_am *courier, int64_t timeout_ns) {
     if (lock(courier) != PYC_OK)
         return;
-    pyc_waiter waiter = {.tray = PYC_TRAY_COUNT, .peer = -1};
+    pyc_waiter waiter = {.tray = PYC_AM_QUEUE_COUNT, .peer = -1};
     pyc_waiter_enter(courier, &waiter);
     int64_t deadline_ns = deadline_after(timeout_ns);
     for (int32_t i = 0; i < courier->wanted_count; i++) {
@@ -93,37 +93,37 @@ void pyc_courier_close(pyc_courier *courier, int64_t timeout_ns) {
         pthread_cond_timedwait(&waiter.wake, &courier->lock, &until);
     }
     for (int32_t i = 0; i < courier->wanted_count; i++)
-        pyc_courier_drop_route(courier, &courier->routes[courier->wanted[i]]);
-    for (pyc_arrivals *tray = courier->trays; tray < courier->trays + PYC_TRAY_COUNT; tray++) {
+        pyc_am_drop_route(courier, &courier->routes[courier->wanted[i]]);
+    for (pyc_arrivals *tray = courier->trays; tray < courier->trays + PYC_AM_QUEUE_COUNT; tray++) {
         for (pyc_arrival *each; (each = tray->first);) {
             tray->first = each->next;
-            pyc_parcel_free(&each->parcel);
+            pyc_am_message_free(&each->parcel);
         }
     }
-    pyc_node_lock(courier->node);
+    pyc_context_lock(courier->node);
     courier->node->news_fd = -1;
-    pyc_node_unlock(courier->node);
+    pyc_context_unlock(courier->node);
     pyc_descriptor_close(&courier->wake_fd);
     leave(courier, &waiter);
 }
 
-void pyc_courier_free(pyc_courier *courier) {
+void pyc_am_free(pyc_am *courier) {
     if (!courier || courier->fork_generation != pyc_fork_generation)
         return;
-    pyc_courier_close(courier, 0);
-    pyc_node_release(courier->node);
+    pyc_am_close(courier, 0);
+    pyc_context_release(courier->node);
     pthread_mutex_destroy(&courier->lock);
     free_memory(courier);
 }
 
-void pyc_courier_watch(pyc_courier *courier, int32_t peer) {
+void pyc_am_watch(pyc_am *courier, int32_t peer) {
     if (peer < 0 || peer >= courier->node->peer_count || lock(courier) != PYC_OK)
         return;
-    pyc_courier_want(courier, peer);
+    pyc_am_want(courier, peer);
     pthread_mutex_unlock(&courier->lock);
 }
 
-static pyc_parcel_head head_of(const pyc_parcel *parcel) {
+static pyc_parcel_head head_of(const pyc_am_message *parcel) {
     return (pyc_parcel_head){.tray = parcel->tray,
                              .kind = parcel->kind,
                              .id = parcel->id,
@@ -131,7 +131,7 @@ static pyc_parcel_head head_of(const pyc_parcel *parcel) {
                              .next_bytes = parcel->part_count ? parcel->parts[0].count : 0};
 }
 
-static pyc_status send_to_self(pyc_courier *courier, const pyc_parcel *parcel) {
+static pyc_status send_to_self(pyc_am *courier, const pyc_am_message *parcel) {
     pyc_parcel_head head = head_of(parcel);
     pyc_arrival *arrival = pyc_arrival_create(parcel->peer, &head);
     for (uint32_t i = 0; arrival && i < parcel->part_count; i++) {
@@ -139,7 +139,7 @@ static pyc_status send_to_self(pyc_courier *courier, const pyc_parcel *parcel) {
         arrival->parts[i] = (pyc_part){pyc_part_allocate(part->count), part->count};
         arrival->bytes += part->count;
         if (!arrival->parts[i].data) {
-            pyc_parcel_free(&arrival->parcel);
+            pyc_am_message_free(&arrival->parcel);
             arrival = NULL;
         } else if (part->count) {
             memcpy(arrival->parts[i].data, part->data, part->count);
@@ -147,12 +147,12 @@ static pyc_status send_to_self(pyc_courier *courier, const pyc_parcel *parcel) {
     }
     if (!arrival)
         return pyc_fail(PYC_ERROR_SYSTEM, "there is no memory to copy a message");
-    pyc_courier_deliver(courier, arrival);
+    pyc_am_deliver(courier, arrival);
     return PYC_OK;
 }
 
 /* Puts `successor`, which may be NULL, in the place of one that is still queued. */
-static void replace(pyc_courier_route *route, const pyc_unsent *unsent, pyc_unsent *successor) {
+static void replace(pyc_am_route *route, const pyc_unsent *unsent, pyc_unsent *successor) {
     pyc_unsent **place = &route->first_unsent, *previous = NULL;
     for (; *place != unsent; place = &previous->next)
         previous = *place;
@@ -166,20 +166,20 @@ static pyc_status out_of_memory(void) {
                     "there is no memory to hold a message until its peer reads it");
 }
 
-static pyc_status write_out(pyc_courier *courier, pyc_waiter *waiter, pyc_unsent *unsent,
+static pyc_status write_out(pyc_am *courier, pyc_waiter *waiter, pyc_unsent *unsent,
                             bool *was_sent) {
-    pyc_courier_route *route = &courier->routes[waiter->peer];
+    pyc_am_route *route = &courier->routes[waiter->peer];
     bool is_small = unsent->left_bytes <= PYC_SMALL_PARCEL_BYTES;
     if (is_small && route->first_unsent) { /* appending the copy spares a walk along the queue */
         pyc_unsent *copy = pyc_unsent_copy(unsent);
         if (!(*was_sent = copy))
             return out_of_memory();
         pyc_unsent_append(route, copy);
-        pyc_courier_write(courier, route);
+        pyc_am_write(courier, route);
         return PYC_OK;
     }
     pyc_unsent_append(route, unsent);
-    pyc_courier_write(courier, route);
+    pyc_am_write(courier, route);
     pyc_status status = PYC_OK;
     waiter->sending = unsent;
     for (uint64_t before = UINT64_MAX; !is_small && unsent->left_bytes &&
@@ -211,23 +211,22 @@ static pyc_status write_out(pyc_courier *courier, pyc_waiter *waiter, pyc_unsent
     return status == PYC_OK ? out_of_memory() : status;
 }
 
-static pyc_status send(pyc_courier *courier, pyc_waiter *waiter, const pyc_parcel *parcel,
+static pyc_status send(pyc_am *courier, pyc_waiter *waiter, const pyc_am_message *parcel,
                        int64_t timeout_ns, bool *was_sent) {
     if (parcel->peer == courier->node->self) {
         PYC_TRY(send_to_self(courier, parcel));
         *was_sent = true;
         return PYC_OK;
     }
-    pyc_courier_route *route = &courier->routes[parcel->peer];
-    pyc_courier_want(courier, parcel->peer);
+    pyc_am_route *route = &courier->routes[parcel->peer];
+    pyc_am_want(courier, parcel->peer);
     if (route->is_lost)
         return pyc_fail(PYC_ERROR_PEER_LOST, "the peer is lost");
     pyc_parcel_head head = head_of(parcel);
     pyc_unsent unsent = {.left_bytes = sizeof head, .sender = waiter};
     for (uint32_t i = 0; i < parcel->part_count; i++)
         unsent.left_bytes += parcel->parts[i].count + (i ? sizeof head.next_bytes : 0);
-    bool needs_room =
-        parcel->tray == PYC_TRAY_REQUESTS && route->owned_bytes >= PYC_UNSENT_MAX_BYTES;
+    bool needs_room = parcel->tray == PYC_AM_REQUESTS && route->owned_bytes >= PYC_UNSENT_MAX_BYTES;
     if (timeout_ns == 0 && (unsent.left_bytes > PYC_SMALL_PARCEL_BYTES || needs_room))
         return PYC_ERROR_TIMEOUT;
     if (needs_room) {
@@ -263,15 +262,15 @@ static pyc_status send(pyc_courier *courier, pyc_waiter *waiter, const pyc_parce
     return status;
 }
 
-static pyc_status check(const pyc_courier *courier, const pyc_parcel *parcel) {
+static pyc_status check(const pyc_am *courier, const pyc_am_message *parcel) {
     if (parcel->part_count > PYC_MAX_PARCEL_PARTS)
         return pyc_fail(PYC_ERROR_VALUE,
                         "a message holds at most %u large arrays; stack some of them",
                         PYC_MAX_PARCEL_PARTS);
     if (parcel->peer < 0 || parcel->peer >= courier->node->peer_count ||
-        (unsigned)parcel->tray >= PYC_TRAY_COUNT || parcel->kind < PYC_PARCEL_FIRST_KIND ||
-        parcel->kind & (PYC_PARCEL_TOO_LARGE | PYC_PARCEL_RESET) ||
-        (parcel->kind & PYC_PARCEL_KEEP_LAST && !parcel->part_count))
+        (unsigned)parcel->tray >= PYC_AM_QUEUE_COUNT || parcel->kind < PYC_AM_FIRST_KIND ||
+        parcel->kind & (PYC_AM_TOO_LARGE | PYC_AM_RESET) ||
+        (parcel->kind & PYC_AM_KEEP_LAST && !parcel->part_count))
         return pyc_fail(PYC_ERROR_VALUE, "the parcel's peer, tray or kind is out of range");
     return PYC_OK;
 }
@@ -280,27 +279,27 @@ static pyc_status worded(pyc_status status) {
     return status == PYC_ERROR_TIMEOUT ? pyc_fail(status, "timed out") : status;
 }
 
-pyc_status pyc_courier_send(pyc_courier *courier, const pyc_parcel *parcel, int64_t timeout_ns,
-                            bool *was_sent) {
+pyc_status pyc_am_send(pyc_am *courier, const pyc_am_message *parcel, int64_t timeout_ns,
+                       bool *was_sent) {
     *was_sent = false;
     PYC_TRY(check(courier, parcel));
     PYC_TRY(lock(courier));
-    pyc_waiter waiter = {.tray = PYC_TRAY_COUNT, .peer = parcel->peer};
+    pyc_waiter waiter = {.tray = PYC_AM_QUEUE_COUNT, .peer = parcel->peer};
     pyc_waiter_enter(courier, &waiter);
     pyc_status status = send(courier, &waiter, parcel, timeout_ns, was_sent);
     leave(courier, &waiter);
     return worded(status);
 }
 
-pyc_status pyc_courier_call(pyc_courier *courier, const pyc_parcel *parcel, int64_t timeout_ns,
-                            bool *was_sent, pyc_parcel **reply) {
+pyc_status pyc_am_call(pyc_am *courier, const pyc_am_message *parcel, int64_t timeout_ns,
+                       bool *was_sent, pyc_am_message **reply) {
     *was_sent = false;
     *reply = NULL;
     PYC_TRY(check(courier, parcel));
     PYC_TRY(lock(courier));
     int64_t deadline_ns = deadline_after(timeout_ns);
     pyc_waiter waiter = {
-        .tray = PYC_TRAY_COUNT, .peer = parcel->peer, .awaits_reply = true, .id = parcel->id};
+        .tray = PYC_AM_QUEUE_COUNT, .peer = parcel->peer, .awaits_reply = true, .id = parcel->id};
     pyc_waiter_enter(courier, &waiter);
     pyc_status status = send(courier, &waiter, parcel, PYC_MAX(timeout_ns, 1), was_sent);
     if (status == PYC_OK)
@@ -309,17 +308,17 @@ pyc_status pyc_courier_call(pyc_courier *courier, const pyc_parcel *parcel, int6
     if (status == PYC_OK)
         *reply = &waiter.reply->parcel;
     else if (waiter.reply && courier->fork_generation == pyc_fork_generation && !courier->is_closed)
-        pyc_courier_deliver(courier, waiter.reply); /* as if it had come late */
+        pyc_am_deliver(courier, waiter.reply); /* as if it had come late */
     else if (waiter.reply)
-        pyc_parcel_free(&waiter.reply->parcel);
+        pyc_am_message_free(&waiter.reply->parcel);
     leave(courier, &waiter);
     return worded(status);
 }
 
-pyc_status pyc_courier_take(pyc_courier *courier, pyc_tray tray, int64_t timeout_ns,
-                            pyc_parcel **parcel) {
+pyc_status pyc_am_take(pyc_am *courier, pyc_am_queue tray, int64_t timeout_ns,
+                       pyc_am_message **parcel) {
     *parcel = NULL;
-    if ((unsigned)tray >= PYC_TRAY_COUNT)
+    if ((unsigned)tray >= PYC_AM_QUEUE_COUNT)
         return pyc_fail(PYC_ERROR_VALUE, "there is no such tray");
     PYC_TRY(lock(courier));
     pyc_waiter waiter = {.tray = tray, .peer = -1};
@@ -330,7 +329,7 @@ pyc_status pyc_courier_take(pyc_courier *courier, pyc_tray tray, int64_t timeout
         courier->trays[tray].first = arrival->next;
         courier->trays[tray].bytes -= arrival->bytes;
         *parcel = &arrival->parcel;
-        if (tray == PYC_TRAY_REQUESTS)
+        if (tray == PYC_AM_REQUESTS)
             courier->serving_thread = pthread_self();
     }
     leave(courier, &waiter);

@@ -13,38 +13,38 @@
 #define GRACE_NS (400 * PYC_MS)
 enum { MOST_VECTORS = 64, MOST_UNACKNOWLEDGED = 32 };
 
-static bool is_shared(const pyc_courier *courier, int32_t peer) {
-    return courier->shares_memory && pyc_node_is_local(courier->node, peer);
+static bool is_shared(const pyc_am *courier, int32_t peer) {
+    return courier->shares_memory && pyc_context_is_local(courier->node, peer);
 }
 
-static void list(pyc_courier *courier, int32_t peer) {
+static void list(pyc_am *courier, int32_t peer) {
     if (!courier->routes[peer].is_wanted)
         courier->wanted[courier->wanted_count++] = peer;
     courier->routes[peer].is_wanted = true;
     courier->routes[peer].is_tcp = !is_shared(courier, peer);
 }
 
-void pyc_courier_want(pyc_courier *courier, int32_t peer) {
+void pyc_am_want(pyc_am *courier, int32_t peer) {
     if (courier->routes[peer].is_wanted || peer == courier->node->self)
         return;
     list(courier, peer);
-    pyc_node_lock(courier->node);
+    pyc_context_lock(courier->node);
     pyc_connection_want_control(courier->node, peer);
     pyc_connection_want(courier->node, (pyc_route){PYC_NO_GROUP, peer, PYC_CHANNEL_PARCELS},
                         is_shared(courier, peer));
     courier->routes[peer].gone_ns = courier->node->peers[peer].gone_ns;
-    pyc_node_unlock(courier->node);
+    pyc_context_unlock(courier->node);
     if (courier->routes[peer].gone_ns)
         pyc_waiter_wake_poller(courier);
 }
 
-static bool read_news(pyc_courier *courier) {
-    pyc_node *node = courier->node;
+static bool read_news(pyc_am *courier) {
+    pyc_context *node = courier->node;
     uint64_t news = atomic_load(&node->news);
     if (news == courier->news_seen)
         return false;
     courier->news_seen = news;
-    pyc_node_lock(node);
+    pyc_context_lock(node);
     int32_t peer;
     for (int fd; (fd = pyc_connection_claim_any(node, PYC_NO_GROUP, PYC_CHANNEL_PARCELS,
                                                 courier->any_rank, &peer)) >= 0;) {
@@ -57,7 +57,7 @@ static bool read_news(pyc_courier *courier) {
             courier->routes[peer].link = link;
     }
     for (int32_t i = 0; i < courier->wanted_count; i++) {
-        pyc_courier_route *route = &courier->routes[courier->wanted[i]];
+        pyc_am_route *route = &courier->routes[courier->wanted[i]];
         pyc_remote *remote = &node->peers[courier->wanted[i]];
         if (!route->gone_ns && !route->is_lost)
             route->gone_ns = remote->gone_ns;
@@ -66,14 +66,14 @@ static bool read_news(pyc_courier *courier) {
             pyc_resend_acknowledge(courier, route);
         remote->doubts_parcel_link = false;
     }
-    pyc_node_unlock(node);
+    pyc_context_unlock(node);
     pyc_waiter_wake_poller(courier);
     return true;
 }
 
 /* ---- Arrivals ---- */
 
-void pyc_parcel_free(pyc_parcel *parcel) {
+void pyc_am_message_free(pyc_am_message *parcel) {
     for (uint32_t i = 0; parcel && i < parcel->part_count; i++)
         free(parcel->parts[i].data);
     free(parcel);
@@ -84,9 +84,9 @@ pyc_arrival *pyc_arrival_create(int32_t peer, const pyc_parcel_head *head) {
     pyc_arrival *arrival = calloc(1, bytes);
     if (!arrival)
         return NULL;
-    arrival->parcel =
-        (pyc_parcel){peer,     (pyc_tray)head->tray, head->kind, (uint32_t)head->part_count,
-                     head->id, arrival->parts};
+    arrival->parcel = (pyc_am_message){peer,       (pyc_am_queue)head->tray,
+                                       head->kind, (uint32_t)head->part_count,
+                                       head->id,   arrival->parts};
     arrival->bytes = bytes;
     return arrival;
 }
@@ -101,11 +101,10 @@ void *pyc_part_allocate(uint64_t bytes) {
     return memory;
 }
 
-void pyc_courier_deliver(pyc_courier *courier, pyc_arrival *arrival) {
-    const pyc_parcel *parcel = &arrival->parcel;
+void pyc_am_deliver(pyc_am *courier, pyc_arrival *arrival) {
+    const pyc_am_message *parcel = &arrival->parcel;
     for (pyc_waiter *each = courier->waiters;
-         each && parcel->tray == PYC_TRAY_REPLIES && parcel->kind != PYC_PARCEL_LOST;
-         each = each->next) {
+         each && parcel->tray == PYC_AM_REPLIES && parcel->kind != PYC_AM_LOST; each = each->next) {
         if (each->awaits_reply && !each->reply && each->id == parcel->id &&
             each->peer == parcel->peer) {
             each->reply = arrival;
@@ -119,23 +118,23 @@ void pyc_courier_deliver(pyc_courier *courier, pyc_arrival *arrival) {
     tray->bytes += arrival->bytes;
 }
 
-static void finish_arrival(pyc_courier *courier, pyc_courier_route *route) {
+static void finish_arrival(pyc_am *courier, pyc_am_route *route) {
     pyc_arrival *arrival = route->arriving;
-    pyc_parcel *parcel = &arrival->parcel;
+    pyc_am_message *parcel = &arrival->parcel;
     route->arriving = NULL;
     if (route->is_tcp) {
         pyc_resend_release(route, route->head.acknowledged);
         if (route->head.sequence <= route->received) { /* a repeat, or only an acknowledgement */
-            pyc_parcel_free(parcel);
+            pyc_am_message_free(parcel);
             return;
         }
         route->received = route->head.sequence;
         if (route->received - route->acknowledged >= MOST_UNACKNOWLEDGED)
             pyc_resend_acknowledge(courier, route);
     }
-    if (parcel->kind & PYC_PARCEL_TOO_LARGE) {
+    if (parcel->kind & PYC_AM_TOO_LARGE) {
         pyc_part last = {0};
-        if (parcel->kind & PYC_PARCEL_KEEP_LAST && parcel->part_count)
+        if (parcel->kind & PYC_AM_KEEP_LAST && parcel->part_count)
             last = parcel->parts[--parcel->part_count];
         while (parcel->part_count)
             free(parcel->parts[--parcel->part_count].data);
@@ -143,11 +142,11 @@ static void finish_arrival(pyc_courier *courier, pyc_courier_route *route) {
             parcel->parts[parcel->part_count++] = last;
         arrival->bytes = sizeof *arrival;
     }
-    route->marked += (parcel->kind & PYC_PARCEL_MARKED) != 0;
-    pyc_courier_deliver(courier, arrival);
+    route->marked += (parcel->kind & PYC_AM_MARKED) != 0;
+    pyc_am_deliver(courier, arrival);
 }
 
-void pyc_courier_drop_link(pyc_courier *courier, pyc_courier_route *route) {
+void pyc_am_drop_link(pyc_am *courier, pyc_am_route *route) {
     if (route->link)
         route->link->methods->close(route->link);
     for (pyc_unsent *each = route->first_unsent, *next; each; each = next) {
@@ -156,7 +155,7 @@ void pyc_courier_drop_link(pyc_courier *courier, pyc_courier_route *route) {
             free(each);
     }
     if (route->arriving)
-        pyc_parcel_free(&route->arriving->parcel);
+        pyc_am_message_free(&route->arriving->parcel);
     route->link = NULL;
     route->first_unsent = NULL;
     route->arriving = NULL;
@@ -168,32 +167,32 @@ void pyc_courier_drop_link(pyc_courier *courier, pyc_courier_route *route) {
     }
 }
 
-void pyc_courier_drop_route(pyc_courier *courier, pyc_courier_route *route) {
-    pyc_courier_drop_link(courier, route);
+void pyc_am_drop_route(pyc_am *courier, pyc_am_route *route) {
+    pyc_am_drop_link(courier, route);
     pyc_resend_release(route, UINT64_MAX);
     route->is_lost = true;
     route->gone_ns = 0;
 }
 
 /* Only one call on a socket sees its error, and EPIPE follows an orderly close. */
-static void note_reset(pyc_courier_route *route, ssize_t moved) {
+static void note_reset(pyc_am_route *route, ssize_t moved) {
     route->was_reset |= moved < 0 && route->is_tcp && errno && errno != EPIPE;
 }
 
-static void lose(pyc_courier *courier, pyc_courier_route *route) {
-    pyc_parcel_head head = {.tray = PYC_TRAY_REPLIES, .kind = PYC_PARCEL_LOST, .id = route->marked};
-    pyc_courier_drop_route(courier, route);
+static void lose(pyc_am *courier, pyc_am_route *route) {
+    pyc_parcel_head head = {.tray = PYC_AM_REPLIES, .kind = PYC_AM_LOST, .id = route->marked};
+    pyc_am_drop_route(courier, route);
     pyc_waiter_wake_poller(courier);
     /* Without memory for this, the calls' own deadlines take its place. */
     pyc_arrival *notice = pyc_arrival_create((int32_t)(route - courier->routes), &head);
     if (notice)
-        pyc_courier_deliver(courier, notice);
+        pyc_am_deliver(courier, notice);
 }
 
 typedef enum { NOTHING, SOME, ALL, BROKEN } reading;
 
 /* Without a place, the bytes are skipped. */
-static reading read_into(pyc_courier_route *route, char *place, uint64_t bytes) {
+static reading read_into(pyc_am_route *route, char *place, uint64_t bytes) {
     char skipped[4096];
     uint64_t left = bytes - route->done_bytes;
     struct iovec vector = {place ? place + route->done_bytes : skipped,
@@ -209,33 +208,33 @@ static reading read_into(pyc_courier_route *route, char *place, uint64_t bytes) 
     return ALL;
 }
 
-static void begin_part(pyc_courier_route *route) {
+static void begin_part(pyc_am_route *route) {
     pyc_arrival *arrival = route->arriving;
     pyc_part *part = &arrival->parts[route->part_index];
     part->count = route->head.next_bytes;
-    bool is_kept = arrival->parcel.kind & PYC_PARCEL_KEEP_LAST &&
-                   route->part_index + 1 == route->head.part_count;
-    if ((is_kept || !(arrival->parcel.kind & PYC_PARCEL_TOO_LARGE)) &&
+    bool is_kept =
+        arrival->parcel.kind & PYC_AM_KEEP_LAST && route->part_index + 1 == route->head.part_count;
+    if ((is_kept || !(arrival->parcel.kind & PYC_AM_TOO_LARGE)) &&
         (part->data = pyc_part_allocate(part->count)))
         arrival->bytes += part->count;
     else
-        arrival->parcel.kind |= PYC_PARCEL_TOO_LARGE;
+        arrival->parcel.kind |= PYC_AM_TOO_LARGE;
     route->reads_length = false;
 }
 
-static reading read_head(pyc_courier *courier, pyc_courier_route *route) {
+static reading read_head(pyc_am *courier, pyc_am_route *route) {
     pyc_parcel_head *head = &route->head;
     reading result = route->is_held ? ALL : read_into(route, (char *)head, sizeof *head);
     if (result != ALL)
         return result;
     bool only_acknowledges =
-        route->is_tcp && head->kind == PYC_PARCEL_ACKNOWLEDGEMENT && !head->sequence;
-    if (head->tray >= PYC_TRAY_COUNT ||
-        (head->kind < PYC_PARCEL_FIRST_KIND && !only_acknowledges) ||
+        route->is_tcp && head->kind == PYC_AM_ACKNOWLEDGEMENT && !head->sequence;
+    if (head->tray >= PYC_AM_QUEUE_COUNT ||
+        (head->kind < PYC_AM_FIRST_KIND && !only_acknowledges) ||
         head->part_count > PYC_MAX_PARCEL_PARTS)
         return BROKEN;
-    route->is_held = head->tray == PYC_TRAY_REQUESTS && !route->gone_ns && !route->cannot_send &&
-                     courier->trays[PYC_TRAY_REQUESTS].bytes >= PYC_REQUESTS_MAX_BYTES;
+    route->is_held = head->tray == PYC_AM_REQUESTS && !route->gone_ns && !route->cannot_send &&
+                     courier->trays[PYC_AM_REQUESTS].bytes >= PYC_REQUESTS_MAX_BYTES;
     if (route->is_held)
         return NOTHING;
     if (!(route->arriving = pyc_arrival_create((int32_t)(route - courier->routes), head)))
@@ -247,7 +246,7 @@ static reading read_head(pyc_courier *courier, pyc_courier_route *route) {
 }
 
 /* Reads on to the end of one parcel at most. */
-static reading read_some(pyc_courier *courier, pyc_courier_route *route) {
+static reading read_some(pyc_am *courier, pyc_am_route *route) {
     bool has_moved = !route->arriving;
     reading result = route->arriving ? ALL : read_head(courier, route);
     if (result != ALL)
@@ -295,7 +294,7 @@ pyc_unsent *pyc_unsent_copy(const pyc_unsent *unsent) {
     return copy;
 }
 
-void pyc_unsent_append(pyc_courier_route *route, pyc_unsent *unsent) {
+void pyc_unsent_append(pyc_am_route *route, pyc_unsent *unsent) {
     unsent->next = NULL;
     route->owned_bytes += unsent->owned_bytes;
     *(route->first_unsent ? &route->last_unsent->next : &route->first_unsent) = unsent;
@@ -312,11 +311,11 @@ static void advance(pyc_unsent *unsent, size_t bytes) {
                                           unsent->vectors->iov_len - bytes};
 }
 
-static bool wants_to_write(const pyc_courier_route *route) {
+static bool wants_to_write(const pyc_am_route *route) {
     return route->link && route->first_unsent && !route->cannot_send;
 }
 
-bool pyc_courier_write(pyc_courier *courier, pyc_courier_route *route) {
+bool pyc_am_write(pyc_am *courier, pyc_am_route *route) {
     if (!wants_to_write(route))
         return false;
     pyc_unsent *unsent = route->first_unsent;
@@ -350,17 +349,17 @@ bool pyc_courier_write(pyc_courier *courier, pyc_courier_route *route) {
 /* ---- Both ---- */
 
 /* Arming is how a link over shared memory learns that its peer has gone. */
-static bool has_ended_in_silence(pyc_courier_route *route) {
+static bool has_ended_in_silence(pyc_am_route *route) {
     if (route->link)
         route->link->methods->arm(route->link, POLLIN, &(struct pollfd){0});
     return pyc_now_ns() - route->gone_ns >= (route->link ? GRACE_NS : GRACE_NS / 20);
 }
 
-bool pyc_courier_pump(pyc_courier *courier, bool *is_midway) {
+bool pyc_am_pump(pyc_am *courier, bool *is_midway) {
     bool has_moved = read_news(courier);
     for (int32_t i = 0; i < courier->wanted_count; i++) {
-        pyc_courier_route *route = &courier->routes[courier->wanted[i]];
-        bool has_written = pyc_courier_write(courier, route);
+        pyc_am_route *route = &courier->routes[courier->wanted[i]];
+        bool has_written = pyc_am_write(courier, route);
         reading result = route->link ? read_some(courier, route) : NOTHING;
         if (pyc_link_needs_rearming(route->link))
             pyc_waiter_wake_poller(courier);
@@ -378,11 +377,11 @@ bool pyc_courier_pump(pyc_courier *courier, bool *is_midway) {
     return has_moved;
 }
 
-size_t pyc_courier_arm(pyc_courier *courier, bool *needs_tick) {
+size_t pyc_am_arm(pyc_am *courier, bool *needs_tick) {
     size_t count = 0;
     courier->events[count++] = (struct pollfd){.fd = courier->wake_fd, .events = POLLIN};
     for (int32_t i = 0; i < courier->wanted_count; i++) {
-        pyc_courier_route *route = &courier->routes[courier->wanted[i]];
+        pyc_am_route *route = &courier->routes[courier->wanted[i]];
         short wanted =
             (wants_to_write(route) ? POLLOUT : 0) | (route->link && !route->is_held ? POLLIN : 0);
         *needs_tick |= route->gone_ns || route->is_held;

@@ -12,11 +12,11 @@ static uint64_t sequence_of(const pyc_unsent *kept) {
     return ((const pyc_parcel_head *)kept->vectors->iov_base)->sequence;
 }
 
-static pyc_unsent *stub_of(pyc_parcel_head head, const pyc_parcel *parcel) {
-    bool keeps_last = head.kind & PYC_PARCEL_KEEP_LAST;
+static pyc_unsent *stub_of(pyc_parcel_head head, const pyc_am_message *parcel) {
+    bool keeps_last = head.kind & PYC_AM_KEEP_LAST;
     pyc_part last = keeps_last ? parcel->parts[parcel->part_count - 1] : (pyc_part){0};
     if (head.part_count > keeps_last)
-        head.kind |= PYC_PARCEL_TOO_LARGE | PYC_PARCEL_RESET;
+        head.kind |= PYC_AM_TOO_LARGE | PYC_AM_RESET;
     head.part_count = keeps_last;
     head.next_bytes = last.count;
     struct iovec vectors[] = {{&head, sizeof head}, {last.data, last.count}};
@@ -24,7 +24,7 @@ static pyc_unsent *stub_of(pyc_parcel_head head, const pyc_parcel *parcel) {
         .vectors = vectors, .vector_count = 2, .left_bytes = sizeof head + last.count});
 }
 
-bool pyc_resend_keep(pyc_courier_route *route, pyc_parcel_head *head, const pyc_parcel *parcel,
+bool pyc_resend_keep(pyc_am_route *route, pyc_parcel_head *head, const pyc_am_message *parcel,
                      const pyc_unsent *whole) {
     head->sequence = ++route->sent;
     head->acknowledged = route->acknowledged = route->received;
@@ -37,7 +37,7 @@ bool pyc_resend_keep(pyc_courier_route *route, pyc_parcel_head *head, const pyc_
     return true;
 }
 
-void pyc_resend_cancel(pyc_courier_route *route, uint64_t sequence) {
+void pyc_resend_cancel(pyc_am_route *route, uint64_t sequence) {
     route->last_kept = NULL;
     for (pyc_unsent **place = &route->first_kept, *each; (each = *place);) {
         if (sequence_of(each) == sequence) {
@@ -50,24 +50,23 @@ void pyc_resend_cancel(pyc_courier_route *route, uint64_t sequence) {
     }
 }
 
-void pyc_resend_release(pyc_courier_route *route, uint64_t acknowledged) {
+void pyc_resend_release(pyc_am_route *route, uint64_t acknowledged) {
     for (pyc_unsent *each; (each = route->first_kept) && sequence_of(each) <= acknowledged;) {
         route->first_kept = each->next;
         free(each);
     }
 }
 
-static bool append_copy(pyc_courier_route *route, const pyc_unsent *unsent) {
+static bool append_copy(pyc_am_route *route, const pyc_unsent *unsent) {
     pyc_unsent *copy = pyc_unsent_copy(unsent);
     if (copy)
         pyc_unsent_append(route, copy);
     return copy;
 }
 
-void pyc_resend_acknowledge(pyc_courier *courier, pyc_courier_route *route) {
-    pyc_parcel_head head = {.tray = PYC_TRAY_REPLIES,
-                            .kind = PYC_PARCEL_ACKNOWLEDGEMENT,
-                            .acknowledged = route->received};
+void pyc_resend_acknowledge(pyc_am *courier, pyc_am_route *route) {
+    pyc_parcel_head head = {
+        .tray = PYC_AM_REPLIES, .kind = PYC_AM_ACKNOWLEDGEMENT, .acknowledged = route->received};
     struct iovec vector = {&head, sizeof head};
     /* Without memory, the next parcel in either direction makes up for it. */
     if (append_copy(
@@ -76,19 +75,19 @@ void pyc_resend_acknowledge(pyc_courier *courier, pyc_courier_route *route) {
     pyc_waiter_wake_poller(courier);
 }
 
-bool pyc_resend_reconnect(pyc_courier *courier, pyc_courier_route *route) {
+bool pyc_resend_reconnect(pyc_am *courier, pyc_am_route *route) {
     for (pyc_unsent *each = route->first_unsent; each; each = each->next)
         each->left_bytes = 0; /* for a sender that still waits: its stub goes instead */
-    pyc_courier_drop_link(courier, route);
+    pyc_am_drop_link(courier, route);
     for (const pyc_unsent *each = route->first_kept; each; each = each->next) {
         if (!append_copy(route, each))
             return false;
     }
-    pyc_node_lock(courier->node);
+    pyc_context_lock(courier->node);
     pyc_connection_replace(
         courier->node,
         (pyc_route){PYC_NO_GROUP, (int32_t)(route - courier->routes), PYC_CHANNEL_PARCELS});
-    pyc_node_unlock(courier->node);
+    pyc_context_unlock(courier->node);
     pyc_waiter_wake_poller(courier);
     return true;
 }

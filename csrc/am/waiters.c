@@ -17,26 +17,26 @@
 #define LEAST_REQUEST_NS (15 * PYC_US)
 #define SHORT_TICK_NS (5 * PYC_MS)
 
-void pyc_waiter_enter(pyc_courier *courier, pyc_waiter *waiter) {
+void pyc_waiter_enter(pyc_am *courier, pyc_waiter *waiter) {
     pyc_steady_condition_init(&waiter->wake);
     waiter->next = courier->waiters;
     courier->waiters = waiter;
 }
 
-void pyc_waiter_wake(pyc_courier *courier, pyc_waiter *waiter) {
+void pyc_waiter_wake(pyc_am *courier, pyc_waiter *waiter) {
     if (waiter == courier->poller)
         pyc_event_signal(courier->wake_fd);
     else
         pthread_cond_signal(&waiter->wake);
 }
 
-void pyc_waiter_wake_poller(pyc_courier *courier) {
+void pyc_waiter_wake_poller(pyc_am *courier) {
     if (courier->poller)
         pyc_event_signal(courier->wake_fd);
 }
 
-static void wake_takers(pyc_courier *courier, const pyc_waiter *spared) {
-    for (pyc_tray tray = 0; tray < PYC_TRAY_COUNT; tray++) {
+static void wake_takers(pyc_am *courier, const pyc_waiter *spared) {
+    for (pyc_am_queue tray = 0; tray < PYC_AM_QUEUE_COUNT; tray++) {
         if (!courier->trays[tray].first || (spared && spared->tray == tray))
             continue;
         pyc_waiter *taker = courier->waiters;
@@ -47,7 +47,7 @@ static void wake_takers(pyc_courier *courier, const pyc_waiter *spared) {
     }
 }
 
-void pyc_waiter_leave(pyc_courier *courier, pyc_waiter *waiter) {
+void pyc_waiter_leave(pyc_am *courier, pyc_waiter *waiter) {
     pyc_waiter **place = &courier->waiters;
     while (*place != waiter)
         place = &(*place)->next;
@@ -61,7 +61,7 @@ void pyc_waiter_leave(pyc_courier *courier, pyc_waiter *waiter) {
         pyc_waiter_wake(courier, successor);
 }
 
-void pyc_courier_hand_over(pyc_courier *courier) {
+void pyc_am_hand_over(pyc_am *courier) {
     if (courier->fork_generation != pyc_fork_generation)
         return;
     pthread_mutex_lock(&courier->lock);
@@ -73,8 +73,8 @@ void pyc_courier_hand_over(pyc_courier *courier) {
     pthread_mutex_unlock(&courier->lock);
 }
 
-static bool is_served(const pyc_courier *courier, const pyc_waiter *waiter) {
-    if (waiter->tray < PYC_TRAY_COUNT)
+static bool is_served(const pyc_am *courier, const pyc_waiter *waiter) {
+    if (waiter->tray < PYC_AM_QUEUE_COUNT)
         return courier->trays[waiter->tray].first;
     if (waiter->awaits_room)
         return courier->routes[waiter->peer].owned_bytes < PYC_UNSENT_MAX_BYTES;
@@ -84,9 +84,9 @@ static bool is_served(const pyc_courier *courier, const pyc_waiter *waiter) {
                                 : !courier->routes[waiter->peer].first_unsent;
 }
 
-static void poll_links(pyc_courier *courier, pyc_waiter *waiter, int64_t timeout_ns) {
+static void poll_links(pyc_am *courier, pyc_waiter *waiter, int64_t timeout_ns) {
     bool needs_tick = false;
-    size_t count = pyc_courier_arm(courier, &needs_tick);
+    size_t count = pyc_am_arm(courier, &needs_tick);
     if (count == 0)
         return;
     courier->poller = waiter;
@@ -99,7 +99,7 @@ static void poll_links(pyc_courier *courier, pyc_waiter *waiter, int64_t timeout
     courier->poller = NULL;
 }
 
-static void doze(pyc_courier *courier, pyc_waiter *waiter, int64_t until_ns) {
+static void doze(pyc_am *courier, pyc_waiter *waiter, int64_t until_ns) {
     if (!courier->poller && !courier->standby) {
         courier->standby = waiter;
         until_ns = PYC_MIN(until_ns, courier->busy_until_ns);
@@ -110,21 +110,21 @@ static void doze(pyc_courier *courier, pyc_waiter *waiter, int64_t until_ns) {
         courier->standby = NULL;
 }
 
-static bool is_left_to_another(const pyc_courier *courier, int64_t now_ns) {
+static bool is_left_to_another(const pyc_am *courier, int64_t now_ns) {
     return courier->poller || (now_ns < courier->busy_until_ns &&
                                !pthread_equal(courier->busy_thread, pthread_self()));
 }
 
-static void note_busy(pyc_courier *courier, int64_t now_ns) {
+static void note_busy(pyc_am *courier, int64_t now_ns) {
     courier->busy_thread = pthread_self();
     courier->busy_until_ns = now_ns + EXPECTED_BACK_NS;
 }
 
-static bool is_interrupted(pyc_courier *courier) {
+static bool is_interrupted(pyc_am *courier) {
     /* A handler may take long, and a taker never runs one. */
     for (pyc_waiter *each = courier->waiters; each && !courier->poller && !courier->standby;
          each = each->next) {
-        if (each->tray < PYC_TRAY_COUNT) {
+        if (each->tray < PYC_AM_QUEUE_COUNT) {
             pyc_waiter_wake(courier, each);
             break;
         }
@@ -137,12 +137,12 @@ static bool is_interrupted(pyc_courier *courier) {
     return should_stop;
 }
 
-pyc_status pyc_waiter_wait(pyc_courier *courier, pyc_waiter *waiter, int64_t deadline_ns) {
-    bool is_caller = waiter->tray == PYC_TRAY_COUNT;
+pyc_status pyc_waiter_wait(pyc_am *courier, pyc_waiter *waiter, int64_t deadline_ns) {
+    bool is_caller = waiter->tray == PYC_AM_QUEUE_COUNT;
     int64_t now_ns = pyc_now_ns(), checked_ns = now_ns;
     /* Two threads that took requests in turn would only fight over the GIL. */
     bool is_serving =
-        waiter->tray == PYC_TRAY_REQUESTS && pthread_equal(courier->serving_thread, pthread_self());
+        waiter->tray == PYC_AM_REQUESTS && pthread_equal(courier->serving_thread, pthread_self());
     int64_t alert_until_ns = now_ns + (is_caller || is_serving ? ALERT_NS : 0);
     for (bool has_tried = false;; has_tried = true, now_ns = pyc_now_ns()) {
         if (courier->is_closed)
@@ -170,7 +170,7 @@ pyc_status pyc_waiter_wait(pyc_courier *courier, pyc_waiter *waiter, int64_t dea
                 doze(courier, waiter, until_ns);
             continue;
         }
-        bool has_moved = pyc_courier_pump(courier, &is_midway);
+        bool has_moved = pyc_am_pump(courier, &is_midway);
         wake_takers(courier, waiter);
         if (is_midway)
             alert_until_ns = now_ns + ALERT_NS;

@@ -167,9 +167,9 @@ void pyc_group_abort(pyc_group *group, pyc_status status, const char *message) {
     bool breaks = status >= PYC_ERROR_MISMATCH && status <= PYC_ERROR_SYSTEM;
     pyc_fail(breaks ? status : PYC_ERROR_PEER_LOST, "%s", message);
     pyc_error cause = *pyc_last_error();
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     if (!group->health.is_closed)
         pyc_health_fail_here(group, &cause);
     group->health.was_reported = true;
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
 }

@@ -21,9 +21,9 @@
 
 int pyc_group_claim_socket(pyc_group *group, int32_t rank, pyc_channel channel, bool is_unix) {
     pyc_route route = {group->id, group->members[rank].peer, channel};
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     int fd = pyc_connection_claim(group->node, route, is_unix);
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
     return fd;
 }
 
@@ -43,7 +43,7 @@ static pyc_status link_to(void *context, int32_t rank, pyc_link **link) {
     pyc_member *member = &group->members[rank];
     if (!member->link) {
         bool is_unix = group->channel == PYC_CHANNEL_SETUP
-                           ? pyc_node_is_local(group->node, member->peer)
+                           ? pyc_context_is_local(group->node, member->peer)
                            : pyc_group_shares_memory_with(group, rank);
         int fd = pyc_group_claim_socket(group, rank, group->channel, is_unix);
         if (fd >= 0)
@@ -75,9 +75,9 @@ static void release_resources(pyc_group *group) {
     pyc_group_drop_segment(group);
     pyc_memory_unmap(group->workspace.scratch, PYC_SCRATCH_BYTES);
     group->workspace.scratch = NULL;
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     pyc_descriptor_close(&group->wake_fd);
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
 }
 
 static void free_memory(pyc_group *group) {
@@ -98,7 +98,7 @@ static void free_memory(pyc_group *group) {
 }
 
 static pyc_status list_members(pyc_group *group, const int32_t *peers, const int32_t *names) {
-    const pyc_node *node = group->node;
+    const pyc_context *node = group->node;
     for (int32_t peer = 0; peer < node->peer_count; peer++)
         group->rank_of_peer[peer] = PYC_NOBODY;
     for (int32_t rank = 0; rank < group->size; rank++) {
@@ -147,7 +147,7 @@ static pyc_status acquire_resources(pyc_group *group, const pyc_group_options *o
     return group->wake_fd < 0 ? pyc_fail_errno("create a group") : PYC_OK;
 }
 
-pyc_status pyc_group_allocate(pyc_node *node, const pyc_group_options *options,
+pyc_status pyc_group_allocate(pyc_context *node, const pyc_group_options *options,
                               pyc_group **result) {
     pyc_group *group = calloc(1, sizeof *group);
     if (!group)
@@ -167,11 +167,11 @@ pyc_status pyc_group_allocate(pyc_node *node, const pyc_group_options *options,
         free_memory(group);
         return status;
     }
-    pyc_node_lock(node);
+    pyc_context_lock(node);
     node->references++;
     pyc_health_join(group);
     pyc_lifelines_connect(group);
-    pyc_node_unlock(node);
+    pyc_context_unlock(node);
     *result = group;
     return PYC_OK;
 }
@@ -190,31 +190,31 @@ bool pyc_group_uses_shared_memory(const pyc_group *group) {
 
 /* Waits until the neighbours have compared their calls with this rank's last ones. */
 static pyc_status say_farewell(pyc_group *group) {
-    pyc_node *node = group->node;
+    pyc_context *node = group->node;
     int64_t deadline_ns = pyc_now_ns() + FAREWELL_NS;
-    pyc_node_lock(node);
+    pyc_context_lock(node);
     pyc_health_say_farewell(group);
     for (int64_t left_ns;
          !pyc_health_farewell_is_noted(group) && (left_ns = deadline_ns - pyc_now_ns()) > 0;) {
-        pyc_node_unlock(node);
+        pyc_context_unlock(node);
         struct timespec timeout = pyc_timespec(left_ns);
         ppoll(&(struct pollfd){.fd = group->wake_fd, .events = POLLIN}, 1, &timeout, NULL);
         pyc_event_clear(group->wake_fd);
-        pyc_node_lock(node);
+        pyc_context_lock(node);
     }
     pyc_status status = pyc_health_leave(group);
-    pyc_node_unlock(node);
+    pyc_context_unlock(node);
     return status;
 }
 
 pyc_status pyc_group_close(pyc_group *group) {
     if (group->fork_generation != pyc_fork_generation)
         return PYC_OK;
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     bool was_closed = pyc_health_close(group);
     if (!was_closed && pyc_group_is_interrupted_here(group))
         pyc_health_abandon_call(group);
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
     if (was_closed)
         return PYC_OK;
     pyc_mailbox_stop(group);
@@ -233,10 +233,10 @@ pyc_status pyc_group_close(pyc_group *group) {
 void pyc_group_free(pyc_group *group) {
     if (!group || group->fork_generation != pyc_fork_generation)
         return;
-    pyc_node *node = group->node;
+    pyc_context *node = group->node;
     pyc_group_close(group);
     pyc_queue_stop(&group->queue);
     release_resources(group);
     free_memory(group);
-    pyc_node_release(node);
+    pyc_context_release(node);
 }

@@ -42,13 +42,13 @@ typedef struct {
 /* Calls run one at a time, in the order of their tickets. */
 typedef struct {
     _Atomic uint64_t next_ticket, serving;
-    pyc_bell bell;
+    pyc_eventcount eventcount;
     _Atomic int interruptions; /* threads inside the interrupt check; spares calls a look at TLS */
 } pyc_turns;
 
 struct pyc_group {
     /* Constant once the group has been created. */
-    pyc_node *node;
+    pyc_context *node;
     uint64_t id;
     int32_t rank, size;
     int64_t timeout_ns;
@@ -81,14 +81,16 @@ struct pyc_group {
 };
 
 /* A group that the node knows, but that has not yet met its members. */
-pyc_status pyc_group_allocate(pyc_node *node, const pyc_group_options *options, pyc_group **group);
+pyc_status pyc_group_allocate(pyc_context *node, const pyc_group_options *options,
+                              pyc_group **group);
 /* The socket to a rank on a channel, or -1 while it is being connected. */
 int pyc_group_claim_socket(pyc_group *group, int32_t rank, pyc_channel channel, bool is_unix);
 /* Takes over the socket, which is a Unix one just if the two share memory. */
 pyc_status pyc_group_open_link(const pyc_group *group, int32_t rank, int fd, pyc_link **link);
 
 static inline bool pyc_group_shares_memory_with(const pyc_group *group, int32_t rank) {
-    return group->uses_shared_memory && pyc_node_is_local(group->node, group->members[rank].peer);
+    return group->uses_shared_memory &&
+           pyc_context_is_local(group->node, group->members[rank].peer);
 }
 
 /* In turn. */

@@ -2,7 +2,7 @@
 #include "api/checks.h"
 #include "fault/membership.h"
 
-static pyc_status check(const pyc_group *group, const pyc_mail *mail) {
+static pyc_status check(const pyc_group *group, const pyc_p2p_op *mail) {
     PYC_TRY(pyc_check_owner(group));
     if ((unsigned)mail->dtype >= PYC_DTYPE_COUNT)
         return pyc_fail(PYC_ERROR_VALUE, "the dtype is out of range");
@@ -11,12 +11,12 @@ static pyc_status check(const pyc_group *group, const pyc_mail *mail) {
     return pyc_check_array(mail->dtype, mail->data, mail->count, 1);
 }
 
-pyc_status pyc_group_start_transfer(pyc_group *group, const pyc_mail *mail, pyc_work **work) {
+pyc_status pyc_group_start_transfer(pyc_group *group, const pyc_p2p_op *mail, pyc_work **work) {
     PYC_TRY(check(group, mail));
     return pyc_mailbox_post(group, mail, false, work);
 }
 
-pyc_status pyc_group_transfer(pyc_group *group, const pyc_mail *mail, int32_t *peer) {
+pyc_status pyc_group_transfer(pyc_group *group, const pyc_p2p_op *mail, int32_t *peer) {
     PYC_TRY(check(group, mail));
     if (mail->is_send && mail->peer == group->rank)
         return pyc_fail(PYC_ERROR_VALUE,
@@ -41,10 +41,10 @@ pyc_status pyc_work_wait(pyc_work *work, int64_t timeout_ns) {
     if (status == PYC_ERROR_PEER_LOST && work->is_transfer &&
         group->fork_generation == pyc_fork_generation) {
         pyc_error cause = *pyc_last_error();
-        pyc_node_lock(group->node);
+        pyc_context_lock(group->node);
         if (!group->health.is_closed)
             pyc_health_fail(group, pyc_recorder_calls(&group->recorder), &cause);
-        pyc_node_unlock(group->node);
+        pyc_context_unlock(group->node);
         return pyc_fail_with(&cause);
     }
     return status;

@@ -1,7 +1,7 @@
 /* Lets threads or processes sleep until a counter with one writer has reached a value. The writer
  * makes a system call only when somebody sleeps. */
-#ifndef PYC_BASE_BELL_H
-#define PYC_BASE_BELL_H
+#ifndef PYC_BASE_EVENTCOUNT_H
+#define PYC_BASE_EVENTCOUNT_H
 
 #include <stdatomic.h>
 #include <stdint.h>
@@ -9,22 +9,22 @@
 typedef struct {
     _Atomic uint32_t sleepers;
     _Atomic uint32_t rings; /* the futex word */
-} pyc_bell;
+} pyc_eventcount;
 
-void pyc_bell_wake(pyc_bell *bell);
+void pyc_eventcount_wake(pyc_eventcount *eventcount);
 
 /* Call after storing to the counter. */
-static inline void pyc_bell_ring(pyc_bell *bell) {
-    /* Orders the counter's store before this load, as pyc_bell_sleep orders its increment before
-     * its load of the counter: one of the two sides sees the other. */
+static inline void pyc_eventcount_notify(pyc_eventcount *eventcount) {
+    /* Orders the counter's store before this load, as pyc_eventcount_wait orders its increment
+     * before its load of the counter: one of the two sides sees the other. */
     atomic_thread_fence(memory_order_seq_cst);
-    if (atomic_load_explicit(&bell->sleepers, memory_order_relaxed))
-        pyc_bell_wake(bell);
+    if (atomic_load_explicit(&eventcount->sleepers, memory_order_relaxed))
+        pyc_eventcount_wake(eventcount);
 }
 
 /* May return early. */
-void pyc_bell_sleep(pyc_bell *bell, const _Atomic uint64_t *counter, uint64_t value,
-                    int64_t timeout_ns);
+void pyc_eventcount_wait(pyc_eventcount *eventcount, const _Atomic uint64_t *counter,
+                         uint64_t value, int64_t timeout_ns);
 
 /* One turn of a spin loop. */
 static inline void pyc_cpu_relax(void) {

@@ -12,12 +12,12 @@
 #define PYC_SHARE_MAX_BYTES (256 * PYC_KIB)
 #define PYC_PREFETCH_BYTES (4 * PYC_KIB)
 #define PYC_STRING_COPY_MIN_BYTES (1 * PYC_KIB)
-#define PYC_PAST_CACHE_MIN_BYTES (8 * PYC_MIB) /* of all that a call writes */
+#define PYC_NON_TEMPORAL_MIN_BYTES (8 * PYC_MIB) /* of all that a call writes */
 
 /* ---- Over links ---- */
 
-#define PYC_SEGMENT_BYTES (512 * PYC_KIB)
-#define PYC_LONGEST_SEND_BYTES (PYC_SEGMENT_BYTES + PYC_KIB) /* with room for a header */
+#define PYC_CHUNK_BYTES (512 * PYC_KIB)
+#define PYC_LONGEST_SEND_BYTES (PYC_CHUNK_BYTES + PYC_KIB) /* with room for a header */
 #define PYC_PAIR_DOUBLING_MAX_BYTES (256 * PYC_KIB)
 #define PYC_DOUBLING_MAX_BYTES (64 * PYC_KIB)
 #define PYC_HIERARCHICAL_DOUBLING_MAX_BYTES (64 * PYC_KIB)

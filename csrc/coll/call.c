@@ -8,8 +8,8 @@
 #include "schedule/shape.h"
 
 static pyc_progress step_on_host(void *task, pyc_need *need) {
-    pyc_host_call *host = task;
-    pyc_progress progress = pyc_host_advance(host);
+    pyc_intranode_call *host = task;
+    pyc_progress progress = pyc_intranode_advance(host);
     if (progress == PYC_DONE || progress == PYC_MOVED)
         return progress;
     *need = PYC_NO_NEED;
@@ -17,7 +17,7 @@ static pyc_progress step_on_host(void *task, pyc_need *need) {
     if (progress == PYC_DISAGREED) {
         need->their = &pyc_slot_of(host->segment, host->awaited_rank)->signature;
     } else {
-        need->bell = &pyc_region_of(host->segment, host->awaited_rank)->bell;
+        need->eventcount = &pyc_region_of(host->segment, host->awaited_rank)->eventcount;
         need->flag = host->awaited_flag;
         need->flag_value = host->awaited_value;
     }
@@ -27,13 +27,13 @@ static pyc_progress step_on_host(void *task, pyc_need *need) {
 pyc_status pyc_group_execute(pyc_group *group, const pyc_call *call,
                              const pyc_signature *signature) {
     if (group->segment.memory && group->channel == PYC_CHANNEL_COLLECTIVES &&
-        pyc_host_runs(&group->segment, call)) {
-        pyc_host_call host;
-        pyc_host_begin(&host, &group->segment, call, signature);
+        pyc_intranode_runs(&group->segment, call)) {
+        pyc_intranode_call host;
+        pyc_intranode_begin(&host, &group->segment, call, signature);
         pyc_status status =
             pyc_group_drive(group, signature, call->timeout_ns, step_on_host, &host);
         if (status != PYC_OK && group->fork_generation == pyc_fork_generation)
-            pyc_host_abandon(&host);
+            pyc_intranode_abandon(&host);
         if (status != PYC_OK || !host.has_declined)
             return status;
     }
@@ -47,9 +47,9 @@ pyc_status pyc_group_execute(pyc_group *group, const pyc_call *call,
 
 /* A call that this rank will not take part in is not recorded, or its farewell would claim it. */
 static pyc_status check_open(pyc_group *group) {
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     bool is_closed = group->health.is_closed;
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
     return is_closed ? pyc_fail_with(&pyc_destroyed_error) : PYC_OK;
 }
 

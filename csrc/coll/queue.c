@@ -50,7 +50,7 @@ static pyc_status run(pyc_group *group, pyc_queued_call *queued) {
         error.status = PYC_ERROR_PEER_LOST;
     pyc_work_finish(&queued->work, status == PYC_OK ? NULL : &error);
     pyc_turn_pass(group);
-    pyc_bell_ring(&group->queue.finished);
+    pyc_eventcount_notify(&group->queue.finished);
     return status;
 }
 
@@ -195,7 +195,7 @@ static pyc_status await(pyc_group *group, pyc_work *work, int64_t timeout_ns) {
         } else if (now_ns - start_ns < PYC_SPIN_NS) {
             sched_yield();
         } else if (now_ns - checked_ns < PYC_TICK_NS / 2) {
-            pyc_bell_sleep(&queue->finished, &work->state, PYC_WORK_DONE, PYC_TICK_NS);
+            pyc_eventcount_wait(&queue->finished, &work->state, PYC_WORK_DONE, PYC_TICK_NS);
         } else if (checked_ns = now_ns, pyc_turn_should_stop(group)) {
             return PYC_ERROR_INTERRUPTED;
         }
@@ -213,7 +213,7 @@ pyc_status pyc_queue_wait(pyc_work *work, int64_t timeout_ns) {
         return pyc_work_outcome(work);
     /* The group is broken now, so the work lets go of its arrays within a tick. */
     while (group->fork_generation == pyc_fork_generation && !pyc_work_is_done(work))
-        pyc_bell_sleep(&group->queue.finished, &work->state, PYC_WORK_DONE, PYC_TICK_NS);
+        pyc_eventcount_wait(&group->queue.finished, &work->state, PYC_WORK_DONE, PYC_TICK_NS);
     return pyc_fail_with(&pyc_interrupted_error);
 }
 

@@ -21,7 +21,7 @@ typedef struct {
     int prompt_waits; /* how many of the latest calls were waited for as soon as they were added */
     bool is_dozing;   /* the thread will look again by itself */
 
-    pyc_bell finished;
+    pyc_eventcount finished;
     /* A waiter's own limit, which applies to whichever call is running; 0 for none. */
     _Atomic int64_t deadline_ns, patience_ns;
 } pyc_queue;

@@ -27,7 +27,7 @@ static bool can_create_shared_memory(const pyc_group *group) {
 
 static bool is_on_one_host(const pyc_group *group) {
     for (int32_t rank = 0; rank < group->size; rank++) {
-        if (!pyc_node_is_local(group->node, group->members[rank].peer))
+        if (!pyc_context_is_local(group->node, group->members[rank].peer))
             return false;
     }
     return true;
@@ -70,7 +70,8 @@ static pyc_status meet(pyc_group *group, int64_t timeout_ns) {
                     group->members[first_unable].name);
 }
 
-pyc_status pyc_group_create(pyc_node *node, const pyc_group_options *options, pyc_group **result) {
+pyc_status pyc_group_create(pyc_context *node, const pyc_group_options *options,
+                            pyc_group **result) {
     if (node->fork_generation != pyc_fork_generation || !node->peers || node->is_closed)
         return pyc_fail(PYC_ERROR_STATE,
                         "a group needs a node that this process has started and not closed");

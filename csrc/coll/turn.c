@@ -32,11 +32,11 @@ bool pyc_turn_should_stop(pyc_group *group) {
     if (group->fork_generation != pyc_fork_generation)
         return true;
     if (should_stop) {
-        pyc_node_lock(group->node);
+        pyc_context_lock(group->node);
         pyc_health_fail_here(group, &(pyc_error){.status = PYC_ERROR_PEER_LOST,
                                                  .message = "it was interrupted by a signal."});
         group->health.was_reported = true;
-        pyc_node_unlock(group->node);
+        pyc_context_unlock(group->node);
     }
     return should_stop;
 }
@@ -51,7 +51,7 @@ bool pyc_group_is_interrupted_here(const pyc_group *group) {
 
 /* No deadline of its own: each call ahead has one. */
 static bool sleep_one_tick(pyc_turns *turns, uint64_t ticket) {
-    pyc_bell_sleep(&turns->bell, &turns->serving, ticket, PYC_TICK_NS);
+    pyc_eventcount_wait(&turns->eventcount, &turns->serving, ticket, PYC_TICK_NS);
     return atomic_load_explicit(&turns->serving, memory_order_acquire) == ticket;
 }
 

@@ -46,10 +46,10 @@ static inline bool pyc_turn_try_take(pyc_group *group) {
 }
 
 static inline void pyc_turn_pass(pyc_group *group) {
-    /* Sequentially consistent in place of pyc_bell_ring's fence. */
+    /* Sequentially consistent in place of pyc_eventcount_notify's fence. */
     atomic_fetch_add(&group->turns.serving, 1);
-    if (atomic_load(&group->turns.bell.sleepers))
-        pyc_bell_wake(&group->turns.bell);
+    if (atomic_load(&group->turns.eventcount.sleepers))
+        pyc_eventcount_wake(&group->turns.eventcount);
 }
 
 #endif

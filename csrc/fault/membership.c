@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-static pyc_group *find_group(const pyc_node *node, uint64_t id) {
+static pyc_group *find_group(const pyc_context *node, uint64_t id) {
     pyc_group *group = node->groups;
     while (group && group->id != id)
         group = group->next;
@@ -22,13 +22,13 @@ static void wake(const pyc_group *group) {
         pyc_event_signal(group->mailbox.wake_fd);
 }
 
-static void tell_courier(pyc_node *node) {
+static void tell_courier(pyc_context *node) {
     atomic_fetch_add(&node->news, 1);
     if (node->news_fd >= 0)
         pyc_event_signal(node->news_fd);
 }
 
-void pyc_health_wake(pyc_node *node, uint64_t group_id) {
+void pyc_health_wake(pyc_context *node, uint64_t group_id) {
     tell_courier(node);
     pyc_group *group = find_group(node, group_id);
     if (group)
@@ -84,7 +84,7 @@ void pyc_health_fail_here(pyc_group *group, const pyc_error *error) {
     pyc_health_fail(group, calls ? calls - 1 : 0, &named);
 }
 
-void pyc_health_fail_node(pyc_node *node, const pyc_error *error) {
+void pyc_health_fail_node(pyc_context *node, const pyc_error *error) {
     pyc_error cause = *error; /* telling the neighbours can overwrite the thread's last error */
     for (pyc_group *group = node->groups; group; group = group->next)
         pyc_health_fail_here(group, &cause);
@@ -133,7 +133,7 @@ static void note_death(pyc_group *group, int32_t peer) {
     raise_alarm(group);
 }
 
-void pyc_health_peer_has_gone(pyc_node *node, int32_t peer, bool has_died) {
+void pyc_health_peer_has_gone(pyc_context *node, int32_t peer, bool has_died) {
     if (!node->peers[peer].gone_ns)
         node->peers[peer].gone_ns = pyc_now_ns();
     tell_courier(node);
@@ -260,7 +260,7 @@ static void repeat_news(pyc_group *group, int32_t peer) {
                                         .failure = health->failure});
 }
 
-void pyc_health_repeat_news(pyc_node *node, int32_t peer) {
+void pyc_health_repeat_news(pyc_context *node, int32_t peer) {
     for (pyc_group *group = node->groups; group; group = group->next) {
         if (group->rank_of_peer[peer] != PYC_NOBODY)
             repeat_news(group, peer);
@@ -310,7 +310,7 @@ static void hear_from_member(pyc_group *group, int32_t rank, const pyc_message *
     }
 }
 
-void pyc_health_hear(pyc_node *node, int32_t peer, const pyc_message *message) {
+void pyc_health_hear(pyc_context *node, int32_t peer, const pyc_message *message) {
     pyc_group *group = find_group(node, message->group_id);
     if (group && group->rank_of_peer[peer] != PYC_NOBODY)
         hear_from_member(group, group->rank_of_peer[peer], message);

@@ -24,7 +24,7 @@ pyc_status pyc_health_leave(pyc_group *group);
 void pyc_health_fail(pyc_group *group, uint64_t sequence, const pyc_error *error);
 /* The same, for an error whose cause is this process. */
 void pyc_health_fail_here(pyc_group *group, const pyc_error *error);
-void pyc_health_fail_node(pyc_node *node, const pyc_error *error);
+void pyc_health_fail_node(pyc_context *node, const pyc_error *error);
 /* Breaks the group for a shrink. The others are told of the loss that led to it, if there was one.
  */
 void pyc_health_retire(pyc_group *group);
@@ -39,10 +39,10 @@ void pyc_health_probe(pyc_group *group, int32_t rank);
 void pyc_health_compare(pyc_group *group, int32_t rank, const pyc_excerpt *excerpt);
 
 /* News from the connections. */
-void pyc_health_hear(pyc_node *node, int32_t peer, const pyc_message *message);
-void pyc_health_peer_has_gone(pyc_node *node, int32_t peer, bool has_died);
+void pyc_health_hear(pyc_context *node, int32_t peer, const pyc_message *message);
+void pyc_health_peer_has_gone(pyc_context *node, int32_t peer, bool has_died);
 /* Sends again what a reset of the control link may have lost. */
-void pyc_health_repeat_news(pyc_node *node, int32_t peer);
-void pyc_health_wake(pyc_node *node, uint64_t group_id);
+void pyc_health_repeat_news(pyc_context *node, int32_t peer);
+void pyc_health_wake(pyc_context *node, uint64_t group_id);
 
 #endif

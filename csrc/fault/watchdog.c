@@ -41,12 +41,12 @@ static pyc_status verdict(pyc_group *group, const pyc_signature *call, int64_t i
 }
 
 pyc_status pyc_watch_admit(pyc_group *group, const pyc_signature *call, bool only_receives) {
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     check_departures(group, call);
     if (group->health.dead_rank != PYC_NOBODY && !only_receives)
         pyc_watch_fail_for_loss(group, call, group->health.dead_rank, PYC_LOSS_DIED);
     pyc_status status = verdict(group, call, 0);
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
     return status;
 }
 
@@ -212,7 +212,7 @@ pyc_status pyc_watch_judge(void *context, const pyc_need *need, int64_t since_ns
     if (pyc_watch_is_interrupted(watch, since_ns, now_ns))
         return pyc_fail_with(&pyc_interrupted_error);
 
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     if (group->health.is_closed)
         pyc_health_abandon_call(group);
     if (need->their)
@@ -226,7 +226,7 @@ pyc_status pyc_watch_judge(void *context, const pyc_need *need, int64_t since_ns
         pyc_watch_check_deadline(watch, need->peers[0], since_ns, now_ns);
     }
     pyc_status status = verdict(group, watch->signature, now_ns - since_ns);
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
     pyc_watch_report_stall(watch);
     return status;
 }

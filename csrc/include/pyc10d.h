@@ -136,12 +136,12 @@ const char *pyc_isa_name(void);
 
 /* ---- Nodes: one process's end of a job ---- */
 
-typedef struct pyc_node pyc_node;
+typedef struct pyc_context pyc_context;
 
 typedef struct {
-    uint64_t id;    /* from pyc_node_id */
-    int32_t host;   /* equal for the peers that pyc_node_is_near finds near each other */
-    uint16_t port;  /* from pyc_node_listen */
+    uint64_t id;    /* from pyc_context_id */
+    int32_t host;   /* equal for the peers that pyc_context_is_near finds near each other */
+    uint16_t port;  /* from pyc_context_listen */
     char ip[64];    /* numeric, IPv4 or IPv6 */
     char label[96]; /* says in messages where the process runs */
 } pyc_peer;
@@ -152,20 +152,20 @@ typedef enum {
     PYC_TRANSPORT_TCP,
 } pyc_transport;
 
-pyc_status pyc_node_create(pyc_node **node);
-uint64_t pyc_node_id(const pyc_node *node);
+pyc_status pyc_context_create(pyc_context **node);
+uint64_t pyc_context_id(const pyc_context *node);
 /* Whether the node with that id can share memory with this process. */
-bool pyc_node_is_near(uint64_t id);
+bool pyc_context_is_near(uint64_t id);
 /* Listens on a free TCP port of the range, or on any if `first_port` is 0. */
-pyc_status pyc_node_listen(pyc_node *node, const char *ip, uint16_t first_port, uint16_t last_port,
-                           uint16_t *port);
+pyc_status pyc_context_listen(pyc_context *node, const char *ip, uint16_t first_port,
+                              uint16_t last_port, uint16_t *port);
 /* Starts the service thread. Only holders of `key` (PYC_KEY_BYTES long) can connect. */
-pyc_status pyc_node_start(pyc_node *node, const pyc_peer *peers, int32_t peer_count, int32_t self,
-                          pyc_transport transport, const uint8_t *key);
+pyc_status pyc_context_start(pyc_context *node, const pyc_peer *peers, int32_t peer_count,
+                             int32_t self, pyc_transport transport, const uint8_t *key);
 /* Stops the thread and closes the sockets. Close the node's groups first. */
-void pyc_node_close(pyc_node *node);
+void pyc_context_close(pyc_context *node);
 /* Closes the node if need be. Its memory goes with the last of its groups. */
-void pyc_node_free(pyc_node *node);
+void pyc_context_free(pyc_context *node);
 
 /* ---- Groups ---- */
 
@@ -183,7 +183,7 @@ typedef struct {
 } pyc_group_options;
 
 /* Collective among the members. */
-pyc_status pyc_group_create(pyc_node *node, const pyc_group_options *options, pyc_group **group);
+pyc_status pyc_group_create(pyc_context *node, const pyc_group_options *options, pyc_group **group);
 int32_t pyc_group_rank(const pyc_group *group);
 int32_t pyc_group_size(const pyc_group *group);
 bool pyc_group_uses_shared_memory(const pyc_group *group);
@@ -280,10 +280,10 @@ typedef struct {
     void *data;
     uint64_t count;
     char type_label[8];
-} pyc_mail;
+} pyc_p2p_op;
 
 /* Runs one transfer to its end, and gives the rank at its other end. */
-pyc_status pyc_group_transfer(pyc_group *group, const pyc_mail *mail, int32_t *peer);
+pyc_status pyc_group_transfer(pyc_group *group, const pyc_p2p_op *mail, int32_t *peer);
 /* Before a close that lets the sends finish: cancels the receives that no send has matched, and
  * turns away the sends that wait for one. */
 void pyc_group_stop_receiving(pyc_group *group);
@@ -294,7 +294,7 @@ typedef struct pyc_work pyc_work;
 
 /* Each copies its argument. The arrays must stay until the work is done. */
 pyc_status pyc_group_start_call(pyc_group *group, const pyc_call *call, pyc_work **work);
-pyc_status pyc_group_start_transfer(pyc_group *group, const pyc_mail *mail, pyc_work **work);
+pyc_status pyc_group_start_transfer(pyc_group *group, const pyc_p2p_op *mail, pyc_work **work);
 
 /* A work of no group that has succeeded already, to hold a place on a board. */
 pyc_status pyc_work_create_done(pyc_work **work);
@@ -309,15 +309,15 @@ int32_t pyc_work_peer(const pyc_work *work);
 void pyc_work_free(pyc_work *work);
 
 /* A board lets one thread learn of the ends of many works, of any groups. */
-typedef struct pyc_board pyc_board;
+typedef struct pyc_completion_queue pyc_completion_queue;
 
-pyc_status pyc_board_create(pyc_board **board);
+pyc_status pyc_completion_queue_create(pyc_completion_queue **board);
 /* No work is still watched, and no thread waits. */
-void pyc_board_free(pyc_board *board);
+void pyc_completion_queue_free(pyc_completion_queue *board);
 /* At most once a work. A watched transfer has a deadline, as if somebody waited for it. */
-void pyc_board_watch(pyc_board *board, pyc_work *work);
+void pyc_completion_queue_watch(pyc_completion_queue *board, pyc_work *work);
 /* Takes off the watched work that ended first, or gives NULL after the timeout. */
-pyc_work *pyc_board_take(pyc_board *board, int64_t timeout_ns);
+pyc_work *pyc_completion_queue_take(pyc_completion_queue *board, int64_t timeout_ns);
 
 /* ---- The recorder ---- */
 
@@ -359,63 +359,98 @@ void pyc_group_member_state(pyc_group *group, int32_t rank, pyc_member_state *st
 
 /* ---- Parcels: messages of any size between the peers of a node, outside any group ---- */
 
-typedef struct pyc_courier pyc_courier;
+typedef struct pyc_am pyc_am;
 
 typedef enum {
-    PYC_TRAY_REQUESTS, /* past a limit, its senders are slowed */
-    PYC_TRAY_REPLIES,  /* one whose id a call is waiting for goes to that call instead */
-    PYC_TRAY_COUNT,
-} pyc_tray;
+    PYC_AM_REQUESTS, /* past a limit, its senders are slowed */
+    PYC_AM_REPLIES,  /* one whose id a call is waiting for goes to that call instead */
+    PYC_AM_QUEUE_COUNT,
+} pyc_am_queue;
 
-/* Kinds that the courier makes itself, for PYC_TRAY_REPLIES. The others mean nothing to it. */
+/* Kinds that the courier makes itself, for PYC_AM_REPLIES. The others mean nothing to it. */
 enum {
-    PYC_PARCEL_LOST, /* the last from that peer; its id counts the earlier ones that were marked */
-    PYC_PARCEL_TOO_LARGE, /* added to the kind of one that there was no memory for; it has no parts
-                           */
-    PYC_PARCEL_MARKED,    /* a bit that a sender may add */
-    PYC_PARCEL_FIRST_KIND = 4,
+    PYC_AM_LOST,      /* the last from that peer; its id counts the earlier ones that were marked */
+    PYC_AM_TOO_LARGE, /* added to the kind of one that there was no memory for; it has no parts
+                       */
+    PYC_AM_MARKED,    /* a bit that a sender may add */
+    PYC_AM_FIRST_KIND = 4,
     /* A bit that a sender may add: the last part comes even when the others cannot. */
-    PYC_PARCEL_KEEP_LAST = 0x20000000,
-    /* Added beside PYC_PARCEL_TOO_LARGE if the cause was a reset of the TCP connection. That is
+    PYC_AM_KEEP_LAST = 0x20000000,
+    /* Added beside PYC_AM_TOO_LARGE if the cause was a reset of the TCP connection. That is
      * made again, and parcels of up to 64 KiB come whole. Each parcel comes once, and in order. */
-    PYC_PARCEL_RESET = 0x40000000,
+    PYC_AM_RESET = 0x40000000,
 };
 
 typedef struct {
     int32_t peer;
-    pyc_tray tray;
+    pyc_am_queue tray;
     uint32_t kind;
     uint32_t part_count;
     uint64_t id;
     pyc_part *parts; /* counts are bytes. Those of a received parcel may be taken for free(). */
-} pyc_parcel;
+} pyc_am_message;
 
 /* One a node. `shares_memory` is equal on all peers. A peer that is lost harms no other. */
-pyc_status pyc_courier_create(pyc_node *node, bool shares_memory, pyc_courier **courier);
+pyc_status pyc_am_create(pyc_context *node, bool shares_memory, pyc_am **courier);
 /* Ends all waits, after trying for that long to deliver what has been sent. */
-void pyc_courier_close(pyc_courier *courier, int64_t timeout_ns);
+void pyc_am_close(pyc_am *courier, int64_t timeout_ns);
 /* No thread may still be using it. */
-void pyc_courier_free(pyc_courier *courier);
+void pyc_am_free(pyc_am *courier);
 /* Sees to it that the peer's loss is noticed, as it is for any that has been sent to. */
-void pyc_courier_watch(pyc_courier *courier, int32_t peer);
+void pyc_am_watch(pyc_am *courier, int32_t peer);
 
 /* Returns once the parts are no longer needed, and sets *was_sent whatever the outcome. A request
  * waits for room; a reply never does, or two busy peers could wait for each other. A timeout of 0
  * gives PYC_ERROR_TIMEOUT unless the parcel is small and need not wait. */
-pyc_status pyc_courier_send(pyc_courier *courier, const pyc_parcel *parcel, int64_t timeout_ns,
-                            bool *was_sent);
+pyc_status pyc_am_send(pyc_am *courier, const pyc_am_message *parcel, int64_t timeout_ns,
+                       bool *was_sent);
 /* Sends, and waits for the reply with the parcel's id. */
-pyc_status pyc_courier_call(pyc_courier *courier, const pyc_parcel *parcel, int64_t timeout_ns,
-                            bool *was_sent, pyc_parcel **reply);
+pyc_status pyc_am_call(pyc_am *courier, const pyc_am_message *parcel, int64_t timeout_ns,
+                       bool *was_sent, pyc_am_message **reply);
 /* *parcel is NULL after the timeout. Parcels move only while some thread is in the courier. */
-pyc_status pyc_courier_take(pyc_courier *courier, pyc_tray tray, int64_t timeout_ns,
-                            pyc_parcel **parcel);
+pyc_status pyc_am_take(pyc_am *courier, pyc_am_queue tray, int64_t timeout_ns,
+                       pyc_am_message **parcel);
 /* Says that this thread will not be back soon, so that another need not wait to find that out. */
-void pyc_courier_hand_over(pyc_courier *courier);
-void pyc_parcel_free(pyc_parcel *parcel);
+void pyc_am_hand_over(pyc_am *courier);
+void pyc_am_message_free(pyc_am_message *parcel);
 
 /* cdef: end */
 
+/* ---- Earlier names, which keep working ---- */
+
+#define pyc_node pyc_context
+#define pyc_node_create pyc_context_create
+#define pyc_node_id pyc_context_id
+#define pyc_node_is_near pyc_context_is_near
+#define pyc_node_listen pyc_context_listen
+#define pyc_node_start pyc_context_start
+#define pyc_node_close pyc_context_close
+#define pyc_node_free pyc_context_free
+#define pyc_mail pyc_p2p_op
+#define pyc_board pyc_completion_queue
+#define pyc_board_create pyc_completion_queue_create
+#define pyc_board_free pyc_completion_queue_free
+#define pyc_board_watch pyc_completion_queue_watch
+#define pyc_board_take pyc_completion_queue_take
+#define pyc_courier pyc_am
+#define pyc_courier_create pyc_am_create
+#define pyc_courier_close pyc_am_close
+#define pyc_courier_free pyc_am_free
+#define pyc_courier_watch pyc_am_watch
+#define pyc_courier_send pyc_am_send
+#define pyc_courier_call pyc_am_call
+#define pyc_courier_take pyc_am_take
+#define pyc_courier_hand_over pyc_am_hand_over
+#define pyc_parcel pyc_am_message
+#define pyc_parcel_free pyc_am_message_free
+#define pyc_tray pyc_am_queue
+#define PYC_TRAY_REQUESTS PYC_AM_REQUESTS
+#define PYC_TRAY_REPLIES PYC_AM_REPLIES
+#define PYC_TRAY_COUNT PYC_AM_QUEUE_COUNT
+#define PYC_PARCEL_LOST PYC_AM_LOST
+#define PYC_PARCEL_TOO_LARGE PYC_AM_TOO_LARGE
+#define PYC_PARCEL_MARKED PYC_AM_MARKED
+#define PYC_PARCEL_FIRST_KIND PYC_AM_FIRST_KIND
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

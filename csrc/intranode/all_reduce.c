@@ -1,19 +1,19 @@
-/* Allreduce on one host. Every element is folded in rank order, in one pass.
+/* Allreduce on one host. Every element is reduced in rank order, in one pass.
  *
- * Small: each rank posts its array in its slot, and folds all the slots.
+ * Small: each rank posts its array in its slot, and reduces all the slots.
  *
- * Large: each chunk is cut into one slice a rank. A rank stages the slices of the others; folds its
- * own slice from their buffers and writes the result back over the lines that it has just read;
+ * Large: each chunk is cut into one slice per rank. A rank stages the slices of the others; reduces
+ * its own slice from their buffers and writes the result back over the lines that it has just read;
  * and finishes by copying the other slices' results out of its own buffer. So a line moves between
- * two caches only, there and back. With shared arrays the fold alone is left. */
+ * two caches only, there and back. With shared arrays the reduction alone is left. */
 #include "intranode/steps.h"
 
-static pyc_progress fold_slots(pyc_host_call *host) {
+static pyc_progress reduce_slots(pyc_intranode_call *host) {
     pyc_segment *segment = host->segment;
     for (int32_t rank = 0; rank < segment->size; rank++)
         segment->sources[rank] = pyc_slot_of(segment, rank)->payload;
     segment->sources[segment->rank] = segment->targets[0] = host->call->data;
-    pyc_host_fold(host, host->bytes, 1);
+    pyc_intranode_reduce(host, host->bytes, 1);
     return PYC_DONE;
 }
 
@@ -35,57 +35,57 @@ static void copy_other_slices(const pyc_segment *segment, char *target, const ch
     pyc_copy(target + own.end, source + own.end, chunk_bytes - own.end);
 }
 
-static void stage(pyc_host_call *host) {
+static void stage(pyc_intranode_call *host) {
     const pyc_segment *segment = host->segment;
-    pyc_span chunk = pyc_host_chunk(host, host->next_staged);
+    pyc_span chunk = pyc_intranode_chunk(host, host->next_staged);
     char *buffer = pyc_buffer_of(segment, segment->rank, host->next_staged);
     copy_other_slices(segment, buffer, (char *)host->call->data + chunk.offset, chunk.bytes);
-    pyc_host_mark_staged(host);
+    pyc_intranode_mark_staged(host);
 }
 
-static void serve(pyc_host_call *host) {
+static void serve(pyc_intranode_call *host) {
     pyc_segment *segment = host->segment;
-    pyc_span chunk = pyc_host_chunk(host, host->next_served);
+    pyc_span chunk = pyc_intranode_chunk(host, host->next_served);
     slice own = own_slice(segment, chunk.bytes);
     for (int32_t rank = 0; rank < segment->size; rank++) {
         char *input = rank == segment->rank ? (char *)host->call->data + chunk.offset
-                      : host->is_in_place   ? pyc_host_lent_by(host, rank) + chunk.offset
+                      : host->is_in_place   ? pyc_intranode_exposed_by(host, rank) + chunk.offset
                                             : pyc_buffer_of(segment, rank, host->next_served);
         segment->sources[rank] = segment->targets[rank] = input + own.start;
     }
-    pyc_host_fold(host, own.end - own.start, segment->size);
-    pyc_host_mark_served(host);
+    pyc_intranode_reduce(host, own.end - own.start, segment->size);
+    pyc_intranode_mark_served(host);
 }
 
-static pyc_progress finish(pyc_host_call *host) {
+static pyc_progress finish(pyc_intranode_call *host) {
     const pyc_segment *segment = host->segment;
-    pyc_span chunk = pyc_host_chunk(host, host->next_finished);
+    pyc_span chunk = pyc_intranode_chunk(host, host->next_finished);
     const char *buffer = pyc_buffer_of(segment, segment->rank, host->next_finished);
     if (!host->is_in_place)
         copy_other_slices(segment, (char *)host->call->data + chunk.offset, buffer, chunk.bytes);
-    return pyc_host_mark_finished(host);
+    return pyc_intranode_mark_finished(host);
 }
 
-static pyc_progress move_chunks(pyc_host_call *host) {
-    if (pyc_host_may_serve(host))
+static pyc_progress move_chunks(pyc_intranode_call *host) {
+    if (pyc_intranode_may_serve(host))
         serve(host);
-    else if (pyc_host_may_stage(host))
+    else if (pyc_intranode_may_stage(host))
         stage(host);
-    else if (pyc_host_may_finish(host))
+    else if (pyc_intranode_may_finish(host))
         return finish(host);
     else
         return PYC_BLOCKED;
     return PYC_MOVED;
 }
 
-void pyc_host_prepare_all_reduce(pyc_host_call *host) {
+void pyc_intranode_prepare_all_reduce(pyc_intranode_call *host) {
     const pyc_segment *segment = host->segment;
-    if (pyc_host_fits_slot(host)) {
+    if (pyc_intranode_fits_slot(host)) {
         pyc_copy(pyc_slot_of(segment, segment->rank)->payload, host->call->data, host->bytes);
-        host->proceed = fold_slots;
+        host->proceed = reduce_slots;
     } else {
-        pyc_host_cut_into_chunks(host, segment->buffer_bytes, PYC_STAGING_OWN);
-        if (!pyc_host_lend(host, host->call->data, host->bytes))
+        pyc_intranode_cut_into_chunks(host, segment->buffer_bytes, PYC_STAGING_OWN);
+        if (!pyc_intranode_expose(host, host->call->data, host->bytes))
             stage(host);
         host->proceed = move_chunks;
     }

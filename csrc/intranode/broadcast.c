@@ -6,14 +6,14 @@
 #define WANTED_CHUNKS 8
 #define LEAST_CHUNK_BYTES (16 * PYC_KIB)
 
-static pyc_progress read_slot(pyc_host_call *host) {
+static pyc_progress read_slot(pyc_intranode_call *host) {
     const pyc_slot *slot = pyc_slot_of(host->segment, host->call->root);
     pyc_copy(host->call->data, slot->payload, host->bytes);
     return PYC_DONE;
 }
 
 /* Small chunks lie side by side, so that the root seldom waits to use a place again. */
-static char *place_of(const pyc_host_call *host, uint64_t chunk) {
+static char *place_of(const pyc_intranode_call *host, uint64_t chunk) {
     const pyc_segment *segment = host->segment;
     int32_t owner =
         segment->staging == PYC_STAGING_BROADCAST ? segment->run_first_root : host->call->root;
@@ -21,51 +21,51 @@ static char *place_of(const pyc_host_call *host, uint64_t chunk) {
            (chunk - host->first_chunk) % host->most_staged * host->chunk_bytes;
 }
 
-/* A large array is staged past the cache too: that costs less than taking each line back from a
- * reader with whom the root shares no cache. */
-static void stage(pyc_host_call *host) {
-    pyc_span chunk = pyc_host_chunk(host, host->next_staged);
+/* A large array is staged with non-temporal stores too: that costs less than taking each line back
+ * from a reader with whom the root shares no cache. */
+static void stage(pyc_intranode_call *host) {
+    pyc_span chunk = pyc_intranode_chunk(host, host->next_staged);
     host->copy_out(place_of(host, host->next_staged), (char *)host->call->data + chunk.offset,
                    chunk.bytes);
-    pyc_host_mark_staged(host);
+    pyc_intranode_mark_staged(host);
 }
 
-static pyc_progress write_chunks(pyc_host_call *host) {
-    if (pyc_host_may_stage(host)) {
+static pyc_progress write_chunks(pyc_intranode_call *host) {
+    if (pyc_intranode_may_stage(host)) {
         stage(host);
         return PYC_MOVED;
     }
-    bool is_read = pyc_host_others_have_served(host, host->next_finished);
-    return is_read ? pyc_host_mark_finished(host) : PYC_BLOCKED;
+    bool is_read = pyc_intranode_others_have_served(host, host->next_finished);
+    return is_read ? pyc_intranode_mark_finished(host) : PYC_BLOCKED;
 }
 
-static pyc_progress read_chunks(pyc_host_call *host) {
-    if (!pyc_host_has_staged(host, host->call->root, host->next_served))
+static pyc_progress read_chunks(pyc_intranode_call *host) {
+    if (!pyc_intranode_has_staged(host, host->call->root, host->next_served))
         return PYC_BLOCKED;
-    pyc_span chunk = pyc_host_chunk(host, host->next_served);
+    pyc_span chunk = pyc_intranode_chunk(host, host->next_served);
     int32_t root = host->call->root;
-    const char *source = host->is_in_place ? pyc_host_lent_by(host, root) + chunk.offset
+    const char *source = host->is_in_place ? pyc_intranode_exposed_by(host, root) + chunk.offset
                                            : place_of(host, host->next_served);
     host->copy_out((char *)host->call->data + chunk.offset, source, chunk.bytes);
-    pyc_host_mark_served(host);
-    return pyc_host_mark_finished(host);
+    pyc_intranode_mark_served(host);
+    return pyc_intranode_mark_finished(host);
 }
 
-void pyc_host_prepare_broadcast(pyc_host_call *host) {
+void pyc_intranode_prepare_broadcast(pyc_intranode_call *host) {
     const pyc_segment *segment = host->segment;
     bool is_root = segment->rank == host->call->root;
-    if (pyc_host_fits_slot(host) && is_root) {
+    if (pyc_intranode_fits_slot(host) && is_root) {
         pyc_copy(pyc_slot_of(segment, segment->rank)->payload, host->call->data, host->bytes);
-    } else if (pyc_host_fits_slot(host)) {
+    } else if (pyc_intranode_fits_slot(host)) {
         host->proceed = read_slot;
     } else {
         size_t even_share =
             pyc_round_up(pyc_divide_up(host->bytes, WANTED_CHUNKS), LEAST_CHUNK_BYTES);
-        pyc_host_cut_into_chunks(host, PYC_MIN(even_share, segment->buffer_bytes),
-                                 segment->size == 2 ? PYC_STAGING_BROADCAST : PYC_STAGING_OWN);
+        pyc_intranode_cut_into_chunks(host, PYC_MIN(even_share, segment->buffer_bytes),
+                                      segment->size == 2 ? PYC_STAGING_BROADCAST : PYC_STAGING_OWN);
         host->most_staged = PYC_STAGING_BUFFERS * segment->buffer_bytes / host->chunk_bytes;
-        pyc_host_expect_output(host, host->bytes);
-        if (!pyc_host_lend(host, host->call->data, host->bytes) && is_root)
+        pyc_intranode_expect_output(host, host->bytes);
+        if (!pyc_intranode_expose(host, host->call->data, host->bytes) && is_root)
             stage(host);
         host->proceed = is_root ? write_chunks : read_chunks;
     }

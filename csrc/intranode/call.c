@@ -8,45 +8,45 @@ static bool is_even(const pyc_part *parts, int32_t size) {
     return true;
 }
 
-static bool has_even_pieces(const pyc_call *call, int32_t size) {
+static bool has_even_blocks(const pyc_call *call, int32_t size) {
     return is_even(call->input_parts, size) && is_even(call->data_parts, size);
 }
 
-bool pyc_host_runs(const pyc_segment *segment, const pyc_call *call) {
+bool pyc_intranode_runs(const pyc_segment *segment, const pyc_call *call) {
     if (call->algorithm != PYC_ALGORITHM_AUTO)
         return false;
     if (call->collective == PYC_COLLECTIVE_ALL_GATHER ||
         call->collective == PYC_COLLECTIVE_REDUCE_SCATTER)
-        return has_even_pieces(call, segment->size);
+        return has_even_blocks(call, segment->size);
     return call->collective <= PYC_COLLECTIVE_BARRIER ||
            call->collective == PYC_COLLECTIVE_ALL_TO_ALL;
 }
 
-/* The meeting is itself a barrier. */
-static pyc_progress finish(pyc_host_call *host) {
+/* The exchange of signatures is itself a barrier. */
+static pyc_progress finish(pyc_intranode_call *host) {
     (void)host;
     return PYC_DONE;
 }
 
-static void prepare(pyc_host_call *host) {
+static void prepare(pyc_intranode_call *host) {
     const pyc_call *call = host->call;
     bool is_uneven = false;
     if (call->collective == PYC_COLLECTIVE_ALL_TO_ALL) {
-        is_uneven = !has_even_pieces(call, host->segment->size);
-        pyc_host_preface_of(host, host->segment->rank)->array_id = is_uneven ? PYC_UNEVEN : 0;
+        is_uneven = !has_even_blocks(call, host->segment->size);
+        pyc_intranode_preface_of(host, host->segment->rank)->array_id = is_uneven ? PYC_UNEVEN : 0;
     }
     if (!host->bytes || is_uneven || call->collective == PYC_COLLECTIVE_BARRIER)
         return;
     if (call->collective == PYC_COLLECTIVE_ALL_REDUCE)
-        pyc_host_prepare_all_reduce(host);
+        pyc_intranode_prepare_all_reduce(host);
     else if (call->collective == PYC_COLLECTIVE_BROADCAST)
-        pyc_host_prepare_broadcast(host);
+        pyc_intranode_prepare_broadcast(host);
     else
-        pyc_host_prepare_pieces(host);
+        pyc_intranode_prepare_blocks(host);
 }
 
-void pyc_host_begin(pyc_host_call *host, pyc_segment *segment, const pyc_call *call,
-                    const pyc_signature *signature) {
+void pyc_intranode_begin(pyc_intranode_call *host, pyc_segment *segment, const pyc_call *call,
+                         const pyc_signature *signature) {
     const pyc_part *parts = call->input_parts;
     host->segment = segment;
     host->call = call;
@@ -55,7 +55,7 @@ void pyc_host_begin(pyc_host_call *host, pyc_segment *segment, const pyc_call *c
     host->copy_out = pyc_copy;
     host->bytes = (parts ? parts[0].count : call->count) * pyc_dtype_bytes(call->dtype);
     host->met = 0;
-    host->lent = NULL;
+    host->exposed = NULL;
     host->is_in_place = host->has_declined = false;
     host->first_chunk = segment->chunks;
     segment->calls++;
@@ -63,59 +63,60 @@ void pyc_host_begin(pyc_host_call *host, pyc_segment *segment, const pyc_call *c
 
     pyc_slot *slot = pyc_slot_of(segment, segment->rank);
     slot->signature = *signature;
-    pyc_host_publish(host, &slot->stamp, segment->calls);
+    pyc_intranode_publish(host, &slot->stamp, segment->calls);
 }
 
 /* Only now do the ranks of an all_to_all learn of each other's lengths. All see the same. */
-static bool all_are_even(const pyc_host_call *host) {
+static bool all_are_even(const pyc_intranode_call *host) {
     for (int32_t rank = 0; rank < host->segment->size; rank++) {
-        if (pyc_host_preface_of(host, rank)->array_id == PYC_UNEVEN ||
+        if (pyc_intranode_preface_of(host, rank)->array_id == PYC_UNEVEN ||
             pyc_slot_of(host->segment, rank)->signature.count != host->signature->count)
             return false;
     }
     return true;
 }
 
-static bool all_lend_one_array(const pyc_host_call *host) {
+static bool all_expose_one_array(const pyc_intranode_call *host) {
     for (int32_t rank = 0; rank < host->segment->size; rank++) {
-        if (pyc_host_preface_of(host, rank)->array_id != host->lent->id)
+        if (pyc_intranode_preface_of(host, rank)->array_id != host->exposed->id)
             return false;
     }
     return true;
 }
 
-static void conclude_meeting(pyc_host_call *host) {
+static void conclude_exchange(pyc_intranode_call *host) {
     if (host->call->collective == PYC_COLLECTIVE_ALL_TO_ALL && !all_are_even(host)) {
         host->segment->chunks = host->first_chunk;
         host->segment->staging = PYC_STAGING_OWN;
         host->has_declined = true;
         host->proceed = finish;
-    } else if (host->lent && all_lend_one_array(host)) {
+    } else if (host->exposed && all_expose_one_array(host)) {
         host->is_in_place = true;
         host->next_staged = host->end_chunk;
     }
 }
 
-void pyc_host_abandon(pyc_host_call *host) {
-    uint64_t offset = pyc_host_preface_of(host, host->segment->rank)->offset;
-    if (host->lent && !pyc_shared_array_withdraw(host->lent, offset, host->lent_bytes)) {
-        pyc_host_own_region(host)->has_defaulted = true;
+void pyc_intranode_abandon(pyc_intranode_call *host) {
+    uint64_t offset = pyc_intranode_preface_of(host, host->segment->rank)->offset;
+    if (host->exposed && !pyc_shared_array_revoke(host->exposed, offset, host->exposed_bytes)) {
+        pyc_intranode_own_region(host)->has_revoked = true;
         atomic_thread_fence(memory_order_seq_cst); /* before the caller writes to the array */
     }
 }
 
-/* What was read from a rank that has defaulted may be anything, so this waits for its error. */
-pyc_progress pyc_host_check_lenders(pyc_host_call *host) {
+/* What was read from a rank that has revoked may be anything, so this waits for its error. */
+pyc_progress pyc_intranode_check_revocations(pyc_intranode_call *host) {
     atomic_thread_fence(memory_order_acquire); /* after the reads of the arrays */
     for (int32_t rank = 0; rank < host->segment->size; rank++) {
         pyc_region *region = pyc_region_of(host->segment, rank);
-        if (region->has_defaulted && !pyc_host_has_reached(host, rank, &region->served, UINT64_MAX))
+        if (region->has_revoked &&
+            !pyc_intranode_has_reached(host, rank, &region->served, UINT64_MAX))
             return PYC_BLOCKED;
     }
     return PYC_DONE;
 }
 
-pyc_progress pyc_host_advance(pyc_host_call *host) {
+pyc_progress pyc_intranode_advance(pyc_intranode_call *host) {
     const pyc_segment *segment = host->segment;
     if (host->met == segment->size)
         return host->proceed(host);
@@ -123,13 +124,13 @@ pyc_progress pyc_host_advance(pyc_host_call *host) {
         if (host->met == segment->rank)
             continue;
         const pyc_slot *slot = pyc_slot_of(segment, host->met);
-        if (!pyc_host_has_reached(host, host->met, &slot->stamp, segment->calls))
+        if (!pyc_intranode_has_reached(host, host->met, &slot->stamp, segment->calls))
             return PYC_BLOCKED;
         if (!pyc_signature_equal(&slot->signature, host->signature)) {
             host->awaited_rank = host->met;
             return PYC_DISAGREED;
         }
     }
-    conclude_meeting(host);
+    conclude_exchange(host);
     return host->proceed(host);
 }

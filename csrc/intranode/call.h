@@ -1,28 +1,28 @@
 /* A collective among the ranks of one host, on their common segment: a resumable state machine
- * that never waits. No rank touches another's arrays, unless all have lent parts of one shared
+ * that never waits. No rank touches another's arrays, unless all have exposed parts of one shared
  * array. */
-#ifndef PYC_HOST_HOST_CALL_H
-#define PYC_HOST_HOST_CALL_H
+#ifndef PYC_INTRANODE_CALL_H
+#define PYC_INTRANODE_CALL_H
 
 #include "base/progress.h"
 #include "intranode/shared_array.h"
 #include "reduce/copy.h"
 #include "reduce/reduction.h"
 
-typedef struct pyc_host_call pyc_host_call;
+typedef struct pyc_intranode_call pyc_intranode_call;
 
-struct pyc_host_call {
+struct pyc_intranode_call {
     pyc_segment *segment;
     const pyc_call *call;
     const pyc_signature *signature;
-    /* What follows the meeting of the signatures. */
-    pyc_progress (*proceed)(pyc_host_call *host);
+    /* What follows the exchange of signatures. */
+    pyc_progress (*proceed)(pyc_intranode_call *host);
     pyc_copier *copy_out; /* into the caller's output, and a broadcast's buffers */
-    size_t bytes;         /* of one piece */
+    size_t bytes;         /* of one block */
     int32_t met;          /* the slots of the ranks below this one have been checked */
-    pyc_shared_array *lent;
-    size_t lent_bytes;
-    bool is_in_place;  /* all ranks have lent the same, so nothing is staged */
+    pyc_shared_array *exposed;
+    size_t exposed_bytes;
+    bool is_in_place;  /* all ranks have exposed the same, so nothing is staged */
     bool has_declined; /* after PYC_DONE, on all ranks or none: the call is for the links */
 
     /* Chunks, by their numbers on the segment: the call's own, and the next of each stage. */
@@ -37,13 +37,13 @@ struct pyc_host_call {
 };
 
 /* Equal on ranks whose signatures are. */
-bool pyc_host_runs(const pyc_segment *segment, const pyc_call *call);
+bool pyc_intranode_runs(const pyc_segment *segment, const pyc_call *call);
 
 /* Posts the signature. The arguments outlive the call. */
-void pyc_host_begin(pyc_host_call *host, pyc_segment *segment, const pyc_call *call,
-                    const pyc_signature *signature);
-pyc_progress pyc_host_advance(pyc_host_call *host);
-/* After a failure, since a late rank may yet reach for what this one has lent. */
-void pyc_host_abandon(pyc_host_call *host);
+void pyc_intranode_begin(pyc_intranode_call *host, pyc_segment *segment, const pyc_call *call,
+                         const pyc_signature *signature);
+pyc_progress pyc_intranode_advance(pyc_intranode_call *host);
+/* After a failure, since a late rank may yet reach for what this one has exposed. */
+void pyc_intranode_abandon(pyc_intranode_call *host);
 
 #endif

@@ -1,7 +1,7 @@
-/* The memory that the ranks of one host share: one region a rank. Every flag has one writer, the
+/* The memory that the ranks of one host share: one region per rank. Every flag has one writer, the
  * region's owner, and only grows. */
-#ifndef PYC_HOST_SEGMENT_H
-#define PYC_HOST_SEGMENT_H
+#ifndef PYC_INTRANODE_SEGMENT_H
+#define PYC_INTRANODE_SEGMENT_H
 
 #include "base/eventcount.h"
 #include "base/numbers.h"
@@ -18,9 +18,9 @@ typedef struct {
     char payload[];
 } pyc_slot;
 
-/* Starts the payload of a call that uses chunks, and of any that has a piece for each rank. */
+/* Starts the payload of a call that uses chunks, and of any that has a block for each rank. */
 typedef struct {
-    uint64_t array_id; /* of the shared array that the rank lends; or 0, or PYC_UNEVEN */
+    uint64_t array_id; /* of the shared array that the rank exposes; or 0, or PYC_UNEVEN */
     uint64_t offset;   /* in its part of that */
 } pyc_preface;
 
@@ -28,9 +28,9 @@ typedef struct {
 
 /* Larger arrays pass through the staging buffers in chunks, numbered through all calls. */
 typedef struct {
-    _Alignas(PYC_APART_BYTES) pyc_bell bell; /* rung for every flag of the region */
-    _Atomic bool has_defaulted; /* the owner has left a call, but could not withdraw its array */
-    _Atomic int32_t cpu;        /* a hint: 1 more than where the owner last waited for long */
+    _Alignas(PYC_APART_BYTES) pyc_eventcount eventcount; /* notified for every flag of the region */
+    _Atomic bool has_revoked; /* the owner has left a call, but could not revoke its array */
+    _Atomic int32_t cpu;      /* a hint: 1 more than where the owner last waited for long */
     _Alignas(PYC_APART_BYTES) _Atomic uint64_t staged; /* chunks that the owner has copied in */
     _Alignas(PYC_APART_BYTES) _Atomic uint64_t served; /* chunks that it has read from others */
 } pyc_region;
@@ -60,7 +60,7 @@ typedef struct {
     pyc_staging staging;
     uint64_t run_first_chunk;
     int32_t run_first_root;
-    /* Room for `size` pointers each, lent by the owner for the operands of a fold. */
+    /* Room for `size` pointers each, lent by the owner for the operands of a reduction. */
     const void **sources;
     void **targets;
 } pyc_segment;

@@ -153,7 +153,7 @@ static bool map_own_part(const pyc_shared_array *array, int flags) {
 }
 
 /* Copy-on-write loses nothing that another thread, or another group's call, writes meanwhile. */
-bool pyc_shared_array_withdraw(pyc_shared_array *array, size_t offset, size_t bytes) {
+bool pyc_shared_array_revoke(pyc_shared_array *array, size_t offset, size_t bytes) {
     pthread_mutex_lock(&list_lock);
     bool was_shared = array->mapping != NULL;
     bool is_private = !was_shared || map_own_part(array, MAP_PRIVATE | MAP_NORESERVE);

@@ -1,6 +1,6 @@
 /* Arrays that the ranks of a segment can reach in place: one mapping, with a part for each rank. */
-#ifndef PYC_HOST_SHARED_ARRAY_H
-#define PYC_HOST_SHARED_ARRAY_H
+#ifndef PYC_INTRANODE_SHARED_ARRAY_H
+#define PYC_INTRANODE_SHARED_ARRAY_H
 
 #include "include/pyc10d.h"
 #include "intranode/segment.h"
@@ -13,7 +13,7 @@ struct pyc_shared_array {
     size_t own_bytes;
     char *mapping; /* NULL once the array is private */
     size_t stride, mapping_bytes;
-    int fd; /* for a withdrawal */
+    int fd; /* for a revocation */
     bool is_left_out_of_forks, may_be_in_use;
     void *snapshot; /* during a fork */
 };
@@ -26,9 +26,9 @@ pyc_shared_array *pyc_shared_array_map(const pyc_segment *segment, uint64_t id, 
 
 /* The segment's array whose own part holds that range, or NULL. */
 pyc_shared_array *pyc_shared_array_find(const pyc_segment *segment, const void *data, size_t bytes);
-/* Makes the own part private, at the same address, and moves the range that was lent out of the
+/* Makes the own part private, at the same address, and moves the range that was exposed out of the
  * other ranks' reach. They keep the old pages, so a late reader still finds what it was promised.
  * Fails only under a strict limit on private memory. */
-bool pyc_shared_array_withdraw(pyc_shared_array *array, size_t offset, size_t bytes);
+bool pyc_shared_array_revoke(pyc_shared_array *array, size_t offset, size_t bytes);
 
 #endif

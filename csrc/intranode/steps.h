@@ -1,23 +1,23 @@
 /* What the one-host collectives are made of. */
-#ifndef PYC_HOST_STEPS_H
-#define PYC_HOST_STEPS_H
+#ifndef PYC_INTRANODE_STEPS_H
+#define PYC_INTRANODE_STEPS_H
 
 #include "base/tuning.h"
 #include "intranode/call.h"
 
 /* Each readies what must be in place before the signature is posted, and sets `proceed`. */
-void pyc_host_prepare_all_reduce(pyc_host_call *host);
-void pyc_host_prepare_broadcast(pyc_host_call *host);
-void pyc_host_prepare_pieces(pyc_host_call *host);
+void pyc_intranode_prepare_all_reduce(pyc_intranode_call *host);
+void pyc_intranode_prepare_broadcast(pyc_intranode_call *host);
+void pyc_intranode_prepare_blocks(pyc_intranode_call *host);
 /* The last step of a call in place. */
-pyc_progress pyc_host_check_lenders(pyc_host_call *host);
+pyc_progress pyc_intranode_check_revocations(pyc_intranode_call *host);
 
-static inline bool pyc_host_fits_slot(const pyc_host_call *host) {
+static inline bool pyc_intranode_fits_slot(const pyc_intranode_call *host) {
     return host->bytes <= host->segment->payload_bytes;
 }
 
-static inline void pyc_host_cut_into_chunks(pyc_host_call *host, size_t chunk_bytes,
-                                            pyc_staging staging) {
+static inline void pyc_intranode_cut_into_chunks(pyc_intranode_call *host, size_t chunk_bytes,
+                                                 pyc_staging staging) {
     pyc_segment *segment = host->segment;
     if (segment->staging != staging) {
         segment->staging = staging;
@@ -30,44 +30,45 @@ static inline void pyc_host_cut_into_chunks(pyc_host_call *host, size_t chunk_by
     host->end_chunk = segment->chunks += pyc_divide_up(host->bytes, chunk_bytes);
 }
 
-static inline void pyc_host_expect_output(pyc_host_call *host, size_t bytes) {
-    if (bytes >= PYC_PAST_CACHE_MIN_BYTES)
-        host->copy_out = pyc_copy_past_cache;
+static inline void pyc_intranode_expect_output(pyc_intranode_call *host, size_t bytes) {
+    if (bytes >= PYC_NON_TEMPORAL_MIN_BYTES)
+        host->copy_out = pyc_copy_non_temporal;
 }
 
-static inline pyc_preface *pyc_host_preface_of(const pyc_host_call *host, int32_t rank) {
+static inline pyc_preface *pyc_intranode_preface_of(const pyc_intranode_call *host, int32_t rank) {
     return (pyc_preface *)pyc_slot_of(host->segment, rank)->payload;
 }
 
 /* Says in the slot whether that range is of a shared array. If not, the caller stages the first
  * chunk at once. */
-static inline bool pyc_host_lend(pyc_host_call *host, const void *data, size_t bytes) {
-    pyc_shared_array *array = host->lent = pyc_shared_array_find(host->segment, data, bytes);
-    host->lent_bytes = bytes;
-    *pyc_host_preface_of(host, host->segment->rank) =
+static inline bool pyc_intranode_expose(pyc_intranode_call *host, const void *data, size_t bytes) {
+    pyc_shared_array *array = host->exposed = pyc_shared_array_find(host->segment, data, bytes);
+    host->exposed_bytes = bytes;
+    *pyc_intranode_preface_of(host, host->segment->rank) =
         array ? (pyc_preface){array->id, (uint64_t)((const char *)data - array->own)}
               : (pyc_preface){0};
     return array != NULL;
 }
 
-static inline char *pyc_host_lent_by(const pyc_host_call *host, int32_t rank) {
-    return host->lent->mapping + (size_t)rank * host->lent->stride +
-           pyc_host_preface_of(host, rank)->offset;
+static inline char *pyc_intranode_exposed_by(const pyc_intranode_call *host, int32_t rank) {
+    return host->exposed->mapping + (size_t)rank * host->exposed->stride +
+           pyc_intranode_preface_of(host, rank)->offset;
 }
 
 typedef struct {
     size_t offset, bytes;
 } pyc_span;
 
-/* The part of a piece that a chunk covers. The end goes first: programs write and read arrays from
+/* The part of a block that a chunk covers. The end goes first: programs write and read arrays from
  * the start, so the end is in the cache now, and the start will be wanted next. */
-static inline pyc_span pyc_host_chunk(const pyc_host_call *host, uint64_t chunk) {
+static inline pyc_span pyc_intranode_chunk(const pyc_intranode_call *host, uint64_t chunk) {
     size_t offset = (host->end_chunk - 1 - chunk) * host->chunk_bytes;
     return (pyc_span){offset, PYC_MIN(host->chunk_bytes, host->bytes - offset)};
 }
 
 /* Of the segment's `sources`, into the first of its `targets`. */
-static inline void pyc_host_fold(const pyc_host_call *host, size_t bytes, int32_t target_count) {
+static inline void pyc_intranode_reduce(const pyc_intranode_call *host, size_t bytes,
+                                        int32_t target_count) {
     const pyc_segment *segment = host->segment;
     pyc_reduction reduction = pyc_reduction_for(host->call, segment->size, false);
     pyc_fold fold = {.sources = segment->sources,
@@ -79,20 +80,21 @@ static inline void pyc_host_fold(const pyc_host_call *host, size_t bytes, int32_
     pyc_reduce(&reduction, PYC_WHOLE_FOLD, &fold);
 }
 
-static inline pyc_region *pyc_host_own_region(const pyc_host_call *host) {
+static inline pyc_region *pyc_intranode_own_region(const pyc_intranode_call *host) {
     return pyc_region_of(host->segment, host->segment->rank);
 }
 
 /* Release: whoever sees the value sees this rank's earlier writes, and may overwrite what it read.
  */
-static inline void pyc_host_publish(pyc_host_call *host, _Atomic uint64_t *flag, uint64_t value) {
+static inline void pyc_intranode_publish(pyc_intranode_call *host, _Atomic uint64_t *flag,
+                                         uint64_t value) {
     atomic_store_explicit(flag, value, memory_order_release);
-    pyc_bell_ring(&pyc_host_own_region(host)->bell);
+    pyc_eventcount_notify(&pyc_intranode_own_region(host)->eventcount);
 }
 
-/* The acquiring side of pyc_host_publish. Notes what to wait for if the answer is no. */
-static inline bool pyc_host_has_reached(pyc_host_call *host, int32_t rank,
-                                        const _Atomic uint64_t *flag, uint64_t value) {
+/* The acquiring side of pyc_intranode_publish. Notes what to wait for if the answer is no. */
+static inline bool pyc_intranode_has_reached(pyc_intranode_call *host, int32_t rank,
+                                             const _Atomic uint64_t *flag, uint64_t value) {
     if (atomic_load_explicit(flag, memory_order_acquire) >= value)
         return true;
     host->awaited_rank = rank;
@@ -101,61 +103,65 @@ static inline bool pyc_host_has_reached(pyc_host_call *host, int32_t rank,
     return false;
 }
 
-/* A rank that lends nothing has staged its first chunk before the meeting, which vouches for it. */
-static inline bool pyc_host_has_staged(pyc_host_call *host, int32_t rank, uint64_t chunk) {
+/* A rank that exposes nothing has staged its first chunk before its signature, which vouches for
+ * it. */
+static inline bool pyc_intranode_has_staged(pyc_intranode_call *host, int32_t rank,
+                                            uint64_t chunk) {
     return host->is_in_place ||
-           (chunk == host->first_chunk && !pyc_host_preface_of(host, rank)->array_id) ||
-           pyc_host_has_reached(host, rank, &pyc_region_of(host->segment, rank)->staged, chunk + 1);
+           (chunk == host->first_chunk && !pyc_intranode_preface_of(host, rank)->array_id) ||
+           pyc_intranode_has_reached(host, rank, &pyc_region_of(host->segment, rank)->staged,
+                                     chunk + 1);
 }
 
-static inline bool pyc_host_may_serve(pyc_host_call *host) {
+static inline bool pyc_intranode_may_serve(pyc_intranode_call *host) {
     if (host->next_served == host->next_staged)
         return false;
     for (int32_t rank = 0; rank < host->segment->size; rank++) {
-        if (rank != host->segment->rank && !pyc_host_has_staged(host, rank, host->next_served))
+        if (rank != host->segment->rank && !pyc_intranode_has_staged(host, rank, host->next_served))
             return false;
     }
     return true;
 }
 
-static inline bool pyc_host_others_have_served(pyc_host_call *host, uint64_t chunk) {
+static inline bool pyc_intranode_others_have_served(pyc_intranode_call *host, uint64_t chunk) {
     const pyc_segment *segment = host->segment;
     for (int32_t rank = 0; rank < segment->size; rank++) {
         if (rank != segment->rank &&
-            !pyc_host_has_reached(host, rank, &pyc_region_of(segment, rank)->served, chunk + 1))
+            !pyc_intranode_has_reached(host, rank, &pyc_region_of(segment, rank)->served,
+                                       chunk + 1))
             return false;
     }
     return true;
 }
 
-static inline void pyc_host_mark_staged(pyc_host_call *host) {
-    if (host->next_staged++ != host->first_chunk || host->lent)
-        pyc_host_publish(host, &pyc_host_own_region(host)->staged, host->next_staged);
+static inline void pyc_intranode_mark_staged(pyc_intranode_call *host) {
+    if (host->next_staged++ != host->first_chunk || host->exposed)
+        pyc_intranode_publish(host, &pyc_intranode_own_region(host)->staged, host->next_staged);
 }
 
-static inline void pyc_host_mark_served(pyc_host_call *host) {
-    pyc_host_publish(host, &pyc_host_own_region(host)->served, ++host->next_served);
+static inline void pyc_intranode_mark_served(pyc_intranode_call *host) {
+    pyc_intranode_publish(host, &pyc_intranode_own_region(host)->served, ++host->next_served);
 }
 
-static inline bool pyc_host_may_stage(const pyc_host_call *host) {
+static inline bool pyc_intranode_may_stage(const pyc_intranode_call *host) {
     return host->next_staged < host->end_chunk &&
            host->next_staged < host->next_finished + host->most_staged;
 }
 
 /* Ask this last. If nothing can move, the flag noted last is then the oldest chunk's, which every
  * rank will set without hearing from this one again. So it is safe to sleep on that flag alone. */
-static inline bool pyc_host_may_finish(pyc_host_call *host) {
+static inline bool pyc_intranode_may_finish(pyc_intranode_call *host) {
     return host->next_finished < host->next_served &&
-           pyc_host_others_have_served(host, host->next_finished);
+           pyc_intranode_others_have_served(host, host->next_finished);
 }
 
-static inline pyc_progress pyc_host_mark_finished(pyc_host_call *host) {
+static inline pyc_progress pyc_intranode_mark_finished(pyc_intranode_call *host) {
     if (++host->next_finished < host->end_chunk)
         return PYC_MOVED;
     if (!host->is_in_place)
         return PYC_DONE;
-    host->proceed = pyc_host_check_lenders;
-    return pyc_host_check_lenders(host);
+    host->proceed = pyc_intranode_check_revocations;
+    return pyc_intranode_check_revocations(host);
 }
 
 #endif

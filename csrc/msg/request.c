@@ -7,15 +7,15 @@
 
 #include <stdlib.h>
 
-struct pyc_board {
+struct pyc_completion_queue {
     pthread_mutex_t lock;
     pthread_cond_t has_work;
     pyc_work *first, **end;
     unsigned fork_generation;
 };
 
-pyc_status pyc_board_create(pyc_board **result) {
-    pyc_board *board = calloc(1, sizeof *board);
+pyc_status pyc_completion_queue_create(pyc_completion_queue **result) {
+    pyc_completion_queue *board = calloc(1, sizeof *board);
     if (!board)
         return pyc_fail_errno("allocate a board");
     pyc_steady_condition_init(&board->has_work);
@@ -26,7 +26,7 @@ pyc_status pyc_board_create(pyc_board **result) {
     return PYC_OK;
 }
 
-void pyc_board_free(pyc_board *board) {
+void pyc_completion_queue_free(pyc_completion_queue *board) {
     if (!board || board->fork_generation != pyc_fork_generation)
         return;
     pthread_cond_destroy(&board->has_work);
@@ -35,7 +35,7 @@ void pyc_board_free(pyc_board *board) {
 }
 
 static void pin(pyc_work *work) {
-    pyc_board *board = work->board;
+    pyc_completion_queue *board = work->board;
     pthread_mutex_lock(&board->lock);
     *board->end = work;
     board->end = &work->next_on_board;
@@ -43,7 +43,7 @@ static void pin(pyc_work *work) {
     pthread_mutex_unlock(&board->lock);
 }
 
-void pyc_board_watch(pyc_board *board, pyc_work *work) {
+void pyc_completion_queue_watch(pyc_completion_queue *board, pyc_work *work) {
     if (!work->is_transfer && !pyc_work_is_done(work))
         pyc_queue_rouse(&work->group->queue);
     work->board = board;
@@ -56,7 +56,7 @@ void pyc_board_watch(pyc_board *board, pyc_work *work) {
         atomic_fetch_add(watched, 1);
 }
 
-pyc_work *pyc_board_take(pyc_board *board, int64_t timeout_ns) {
+pyc_work *pyc_completion_queue_take(pyc_completion_queue *board, int64_t timeout_ns) {
     struct timespec deadline = pyc_timespec(pyc_now_ns() + timeout_ns);
     pthread_mutex_lock(&board->lock);
     while (!board->first &&

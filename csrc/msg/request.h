@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-/* In rising order, so that a bell can wait for the last. */
+/* In rising order, so that a eventcount can wait for the last. */
 enum { PYC_WORK_PENDING, PYC_WORK_WATCHED, PYC_WORK_DONE };
 
 /* The start of one allocation. */
@@ -19,7 +19,7 @@ struct pyc_work {
     pyc_error *error; /* NULL if there was none, or no memory for it */
     int32_t peer;
     /* Written before it becomes PYC_WORK_WATCHED. */
-    pyc_board *board;
+    pyc_completion_queue *board;
     pyc_work *next_on_board; /* with the board's lock */
 };
 

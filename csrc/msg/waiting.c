@@ -80,7 +80,7 @@ static void wait_for(void *context, const pyc_need *need, int64_t idle_ns) {
     else if (peer_can_end_it && idle_ns < (is_in_background ? PYC_SPIN_NS : PYC_YIELD_NS))
         yield(group, need);
     else if (need->flag)
-        pyc_bell_sleep(need->bell, need->flag, need->flag_value, PYC_TICK_NS);
+        pyc_eventcount_wait(need->eventcount, need->flag, need->flag_value, PYC_TICK_NS);
     else
         sleep_on_descriptors(group, need);
 }
@@ -99,10 +99,10 @@ pyc_status pyc_group_drive(pyc_group *group, const pyc_signature *signature, int
                        .timeout_ns = timeout_ns ? timeout_ns : group->timeout_ns};
     pyc_status status = pyc_drive(step, task, &runtime, &watch);
     if (status == PYC_ERROR_SYSTEM) { /* perhaps the task's own, which nobody else knows of yet */
-        pyc_node_lock(group->node);
+        pyc_context_lock(group->node);
         pyc_health_fail_here(group, pyc_last_error());
         status = pyc_health_report(group);
-        pyc_node_unlock(group->node);
+        pyc_context_unlock(group->node);
     }
     return status;
 }

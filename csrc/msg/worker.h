@@ -20,7 +20,7 @@ typedef struct {
     uint64_t their_bytes, own_bytes; /* of the frame, if only they disagreed */
 
     /* What ends the wait: a flag, links or a socket. With none, only the service thread can. */
-    pyc_bell *bell;
+    pyc_eventcount *eventcount;
     const _Atomic uint64_t *flag;
     uint64_t flag_value;
     pyc_link *receiving, *sending;

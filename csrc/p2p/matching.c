@@ -15,9 +15,9 @@ pyc_status pyc_mail_open(pyc_group *group) {
     mailbox->routes = calloc(size, sizeof *mailbox->routes);
     mailbox->listed = calloc(size, sizeof *mailbox->listed);
     mailbox->events = calloc(size + 1, sizeof *mailbox->events);
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     mailbox->wake_fd = pyc_event_open();
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
     if (mailbox->routes && mailbox->listed && mailbox->events && mailbox->wake_fd >= 0)
         mailbox->tables = pyc_private_memory_map(sizeof *mailbox->tables);
     if (mailbox->tables)
@@ -42,9 +42,9 @@ void pyc_mail_release(pyc_group *group) {
     mailbox->routes = NULL;
     mailbox->listed = NULL;
     mailbox->events = NULL;
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     pyc_descriptor_close(&mailbox->wake_fd);
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
 }
 
 static uint64_t element_bytes(const pyc_envelope *envelope) {
@@ -138,10 +138,10 @@ void pyc_mail_fail_all(pyc_group *group, const pyc_error *error) {
 
 void pyc_mail_break_group(pyc_group *group, const pyc_error *error) {
     pyc_error cause = *error;
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     pyc_health_fail_here(group, &cause);
     cause = group->health.failure.error;
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
     pyc_mail_fail_all(group, &cause);
 }
 
@@ -158,13 +158,13 @@ static bool bind(pyc_group *group, pyc_letter *receive, int32_t rank, const pyc_
         wanted->label == sent->label)
         return true;
 
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     pyc_signature own = pyc_transfer_signature(false, rank, wanted);
     pyc_signature their = pyc_transfer_signature(true, group->rank, sent);
     pyc_error error = pyc_describe_transfer_mismatch(group, &own, &their);
     pyc_health_fail(group, pyc_recorder_calls(&group->recorder), &error);
     pyc_health_report(group);
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
     end(mailbox, receive, pyc_last_error());
     pyc_mail_fail_all(group, pyc_last_error());
     return false;

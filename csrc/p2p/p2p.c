@@ -53,7 +53,7 @@ static pyc_progress step(void *task, pyc_need *need) {
 static void await_change(pyc_mailbox *mailbox) {
     uint64_t changes = atomic_load(&mailbox->changes);
     pthread_mutex_unlock(&mailbox->lock);
-    pyc_bell_sleep(&mailbox->bell, &mailbox->changes, changes + 1, PYC_TICK_NS);
+    pyc_eventcount_wait(&mailbox->eventcount, &mailbox->changes, changes + 1, PYC_TICK_NS);
     pthread_mutex_lock(&mailbox->lock);
 }
 
@@ -138,7 +138,7 @@ static pyc_status post(pyc_group *group, pyc_letter *letter, bool is_waited) {
     return PYC_OK;
 }
 
-pyc_status pyc_mailbox_post(pyc_group *group, const pyc_mail *mail, bool is_waited,
+pyc_status pyc_mailbox_post(pyc_group *group, const pyc_p2p_op *mail, bool is_waited,
                             pyc_work **work) {
     pyc_letter *letter = malloc(sizeof *letter);
     if (!letter)

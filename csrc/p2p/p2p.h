@@ -2,7 +2,7 @@
  *
  * Whoever holds the lock moves all of them: a thread that posts or waits, or else the mailbox's own
  * thread while any is pending. Of the threads that sleep, one polls the links and the others wait
- * for its bell. The node's lock may be taken with this one, and never the other way round. */
+ * for its eventcount. The node's lock may be taken with this one, and never the other way round. */
 #ifndef PYC_ENGINE_MAIL_MAILBOX_H
 #define PYC_ENGINE_MAIL_MAILBOX_H
 
@@ -55,7 +55,7 @@ typedef struct {
     int waiters;
     pthread_t thread;
     pthread_cond_t needs_thread;
-    pyc_bell bell;
+    pyc_eventcount eventcount;
     _Atomic uint64_t changes;     /* a letter has ended, or the poller has woken */
     _Atomic int64_t watched;      /* pending transfers on a board */
     _Atomic uint64_t connections; /* raised by the service thread when one may be parked */
@@ -66,7 +66,7 @@ typedef struct {
 
 void pyc_mailbox_init(pyc_mailbox *mailbox);
 /* `is_waited` spares the mailbox's thread, for a caller that waits at once. */
-pyc_status pyc_mailbox_post(pyc_group *group, const pyc_mail *mail, bool is_waited,
+pyc_status pyc_mailbox_post(pyc_group *group, const pyc_p2p_op *mail, bool is_waited,
                             pyc_work **work);
 pyc_status pyc_mailbox_wait(pyc_work *work, int64_t timeout_ns);
 /* Fails what is pending, and releases the thread and the links. */
@@ -93,7 +93,7 @@ void pyc_mail_stop_receiving(pyc_group *group);
 
 static inline void pyc_mail_note_change(pyc_mailbox *mailbox) {
     atomic_fetch_add(&mailbox->changes, 1);
-    pyc_bell_ring(&mailbox->bell);
+    pyc_eventcount_notify(&mailbox->eventcount);
 }
 
 /* ---- With the lock; pump.c ---- */

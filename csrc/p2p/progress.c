@@ -17,10 +17,10 @@ static bool claim_links(pyc_group *group) {
     mailbox->connections_seen = connections;
     for (bool has_claimed = false;; has_claimed = true) {
         int32_t peer;
-        pyc_node_lock(group->node);
+        pyc_context_lock(group->node);
         int fd = pyc_connection_claim_any(group->node, group->id, PYC_CHANNEL_MAIL,
                                           group->rank_of_peer, &peer);
-        pyc_node_unlock(group->node);
+        pyc_context_unlock(group->node);
         if (fd < 0)
             return has_claimed;
         int32_t rank = group->rank_of_peer[peer];

@@ -25,7 +25,7 @@ pyc_status pyc_mail_admit(pyc_group *group, const pyc_letter *letter) {
     if (!needs_link && !atomic_load_explicit(&group->is_troubled, memory_order_relaxed))
         return PYC_OK;
 
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     if (needs_link) {
         pyc_mail_list_route(&group->mailbox, rank);
         pyc_connection_want_control(group->node, group->members[rank].peer);
@@ -40,7 +40,7 @@ pyc_status pyc_mail_admit(pyc_group *group, const pyc_letter *letter) {
         pyc_watch_fail_for_loss(group, &call, rank, PYC_LOSS_LEFT);
     }
     pyc_status status = group->health.has_failed ? pyc_health_report(group) : PYC_OK;
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
     return status;
 }
 
@@ -151,7 +151,7 @@ pyc_status pyc_mail_judge(void *context, const pyc_need *need, int64_t since_ns,
     if (is_pending) {
         pyc_error error;
         int32_t hopeless;
-        pyc_node_lock(group->node);
+        pyc_context_lock(group->node);
         bool has_loss = find_hopeless(watch, now_ns - since_ns, now_ns, &hopeless, &error);
         if (!has_loss)
             check_stall(watch, since_ns, now_ns);
@@ -162,7 +162,7 @@ pyc_status pyc_mail_judge(void *context, const pyc_need *need, int64_t since_ns,
             pyc_health_report(group);
         if (is_over)
             error = health->failure.error;
-        pyc_node_unlock(group->node);
+        pyc_context_unlock(group->node);
         if (is_over)
             pyc_mail_fail_all(group, &error);
         else if (has_loss)

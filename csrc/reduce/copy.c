@@ -32,8 +32,8 @@ void pyc_copy(void *target, const void *source, size_t bytes) {
         pyc_best_kernels->copy(target, source, bytes);
 }
 
-void pyc_copy_past_cache(void *target, const void *source, size_t bytes) {
-    pyc_best_kernels->copy_past_cache(target, source, bytes);
+void pyc_copy_non_temporal(void *target, const void *source, size_t bytes) {
+    pyc_best_kernels->copy_non_temporal(target, source, bytes);
     _mm_sfence(); /* a later release does not order those stores */
 }
 
@@ -43,8 +43,8 @@ void pyc_copy(void *target, const void *source, size_t bytes) {
     pyc_best_kernels->copy(target, source, bytes);
 }
 
-void pyc_copy_past_cache(void *target, const void *source, size_t bytes) {
-    pyc_best_kernels->copy_past_cache(target, source, bytes);
+void pyc_copy_non_temporal(void *target, const void *source, size_t bytes) {
+    pyc_best_kernels->copy_non_temporal(target, source, bytes);
 }
 
 #endif

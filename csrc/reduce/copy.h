@@ -8,6 +8,6 @@ typedef void pyc_copier(void *target, const void *source, size_t bytes);
 
 pyc_copier pyc_copy;
 /* For a target that would not stay in the cache anyway. */
-pyc_copier pyc_copy_past_cache;
+pyc_copier pyc_copy_non_temporal;
 
 #endif

@@ -245,7 +245,7 @@ static ISA_TARGET void copy(void *target, const void *source, size_t bytes) {
         memcpy((char *)target + offset, (const char *)source + offset, bytes - offset);
 }
 
-static ISA_TARGET void copy_past_cache(void *target, const void *source, size_t bytes) {
+static ISA_TARGET void copy_non_temporal(void *target, const void *source, size_t bytes) {
     size_t offset = PYC_MIN(-(uintptr_t)target % PYC_CACHE_LINE_BYTES, bytes);
     copy(target, source, offset);
     for (; offset + sizeof(lanes) <= bytes; offset += sizeof(lanes))
@@ -267,6 +267,6 @@ const pyc_kernels KERNELS = {
     .isa = ISA_NAME,
     .runs_here = runs_here,
     .copy = copy,
-    .copy_past_cache = copy_past_cache,
+    .copy_non_temporal = copy_non_temporal,
     .fold = {PYC_DTYPES(LIST_KERNELS)},
 };

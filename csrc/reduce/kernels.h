@@ -27,8 +27,8 @@ typedef struct {
     bool (*runs_here)(void);
     /* Like memcpy, whose speed between shared and private memory depends on their alignments. */
     void (*copy)(void *target, const void *source, size_t bytes);
-    /* Its stores are not ordered; see pyc_copy_past_cache. */
-    void (*copy_past_cache)(void *target, const void *source, size_t bytes);
+    /* Its stores are not ordered; see pyc_copy_non_temporal. */
+    void (*copy_non_temporal)(void *target, const void *source, size_t bytes);
     pyc_fold_kernel *fold[PYC_DTYPE_COUNT][PYC_OP_COUNT];
 } pyc_kernels;
 

@@ -18,7 +18,7 @@ typedef struct {
 static local_step local_step_at(const pyc_plan *plan, pyc_range piece, uint64_t index) {
     const pyc_topology *topology = plan->topology;
     int32_t host = topology->host_of[plan->rank], seat = pyc_seat_of(topology, plan->rank);
-    int32_t seats = pyc_host_size(topology, host);
+    int32_t seats = pyc_intranode_size(topology, host);
     int32_t distance = (int32_t)(index % (uint64_t)(seats - 1)) + 1;
     return (local_step){.host = host,
                         .seat = seat,
@@ -66,7 +66,7 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     const pyc_topology *topology = plan->topology;
     int32_t seat = pyc_seat_of(topology, plan->rank), lanes = topology->lanes;
     uint64_t hosts = (uint64_t)topology->host_count;
-    uint64_t neighbours = (uint64_t)pyc_host_size(topology, topology->host_of[plan->rank]) - 1;
+    uint64_t neighbours = (uint64_t)pyc_intranode_size(topology, topology->host_of[plan->rank]) - 1;
     uint64_t ring_rounds = seat < lanes ? 2 * (hosts - 1) : 0;
     uint64_t piece_count = plan->segment_count * hosts * (uint64_t)lanes;
     uint64_t full_piece_rounds = 2 * neighbours * hosts + ring_rounds;

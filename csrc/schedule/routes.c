@@ -15,7 +15,7 @@ static int32_t host_place(const pyc_plan *plan) {
 static int32_t local_place(const pyc_plan *plan) {
     int32_t host = plan->topology->host_of[plan->rank];
     return pyc_ring_step(pyc_seat_of(plan->topology, plan->rank), -leader_seat(plan, host),
-                         pyc_host_size(plan->topology, host));
+                         pyc_intranode_size(plan->topology, host));
 }
 
 static int32_t host_at(const pyc_plan *plan, int32_t place) {
@@ -24,7 +24,7 @@ static int32_t host_at(const pyc_plan *plan, int32_t place) {
 
 static int32_t rank_at(const pyc_plan *plan, int32_t host, int32_t place) {
     int32_t seat =
-        pyc_ring_step(leader_seat(plan, host), place, pyc_host_size(plan->topology, host));
+        pyc_ring_step(leader_seat(plan, host), place, pyc_intranode_size(plan->topology, host));
     return pyc_rank_in_seat(plan->topology, host, seat);
 }
 
@@ -37,7 +37,7 @@ pyc_chain_link pyc_chain_link_of(const pyc_plan *plan) {
     pyc_chain_link link = {PYC_NOBODY, PYC_NOBODY, plan->size - 1 - on_earlier_hosts - place};
     if (plan->rank != plan->root)
         link.inward = rank_at(plan, place > 0 ? host : host_at(plan, far_place - 1), place - 1);
-    if (place + 1 < pyc_host_size(topology, host))
+    if (place + 1 < pyc_intranode_size(topology, host))
         link.outward = rank_at(plan, host, place + 1);
     else if (link.ranks_beyond > 0)
         link.outward = rank_at(plan, host_at(plan, far_place + 1), 0);
@@ -58,7 +58,8 @@ pyc_tree_node pyc_tree_node_of(const pyc_plan *plan) {
     const pyc_topology *topology = plan->topology;
     int32_t host = topology->host_of[plan->rank], place = local_place(plan);
     pyc_tree_node node = {.parent = PYC_NOBODY,
-                          .near_children = binomial_children(place, pyc_host_size(topology, host)),
+                          .near_children =
+                              binomial_children(place, pyc_intranode_size(topology, host)),
                           .is_leader = place == 0};
     if (!node.is_leader) {
         node.parent = rank_at(plan, host, binomial_parent(place));
@@ -76,12 +77,12 @@ pyc_tree_child pyc_tree_child_of(const pyc_plan *plan, pyc_tree_node node, int32
     if (index < node.near_children) {
         int32_t host = topology->host_of[plan->rank], place = local_place(plan) + (1 << index);
         return (pyc_tree_child){rank_at(plan, host, place),
-                                binomial_children(place, pyc_host_size(topology, host)) == 0};
+                                binomial_children(place, pyc_intranode_size(topology, host)) == 0};
     }
     int32_t place = host_place(plan) + (1 << (index - node.near_children));
     int32_t host = host_at(plan, place);
     return (pyc_tree_child){rank_at(plan, host, 0),
-                            pyc_host_size(topology, host) == 1 &&
+                            pyc_intranode_size(topology, host) == 1 &&
                                 binomial_children(place, topology->host_count) == 0};
 }
 
@@ -103,8 +104,8 @@ void pyc_lift_host_round(const pyc_plan *plan, int32_t seat, pyc_range lane, pyc
     pyc_fold_step *fold = &round->fold;
     if (fold->arrivals > 0) {
         /* A host's sum is still an untouched input only if the host has one rank. */
-        bool own_is_input = pyc_host_size(topology, topology->host_of[plan->rank]) == 1;
-        bool arrival_is_input = pyc_host_size(topology, round->receive.peer) == 1;
+        bool own_is_input = pyc_intranode_size(topology, topology->host_of[plan->rank]) == 1;
+        bool arrival_is_input = pyc_intranode_size(topology, round->receive.peer) == 1;
         fold->stage.first_is_fresh &= fold->own_position == 0 ? own_is_input : arrival_is_input;
         fold->stage.rest_are_fresh &= fold->own_position == 0 ? arrival_is_input : own_is_input;
         lift_range(lane, &fold->target);

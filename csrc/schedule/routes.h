@@ -5,7 +5,7 @@
 
 #include "schedule/schedule.h"
 
-static inline int32_t pyc_host_size(const pyc_topology *topology, int32_t host) {
+static inline int32_t pyc_intranode_size(const pyc_topology *topology, int32_t host) {
     return topology->host_start[host + 1] - topology->host_start[host];
 }
 

@@ -173,7 +173,7 @@ pyc_plan pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
                      .count = call->count,
                      .input_parts = call->input_parts,
                      .data_parts = call->data_parts,
-                     .segment_count = PYC_SEGMENT_BYTES / element_bytes,
+                     .segment_count = PYC_CHUNK_BYTES / element_bytes,
                      .scratch_count = PYC_SCRATCH_BYTES / element_bytes};
     if (call->collective == PYC_COLLECTIVE_ALL_GATHER)
         measure_pieces(&plan, call->data_parts);

@@ -17,7 +17,7 @@ enum { MAX_UNPROVEN = 256 };
 #define UNPROVEN_NS (10 * PYC_SECOND)
 #define REDIAL_NS (100 * PYC_MS)
 
-static pyc_connection *add(pyc_node *node, pyc_connection initial) {
+static pyc_connection *add(pyc_context *node, pyc_connection initial) {
     pyc_connection *connection = malloc(sizeof *connection);
     if (!connection) {
         pyc_fail_errno("allocate a connection");
@@ -29,7 +29,7 @@ static pyc_connection *add(pyc_node *node, pyc_connection initial) {
     return node->connections = connection;
 }
 
-static pyc_connection *find(const pyc_node *node, pyc_route route) {
+static pyc_connection *find(const pyc_context *node, pyc_route route) {
     for (pyc_connection *each = node->connections; each; each = each->next) {
         if (each->state != PYC_AWAITING_REQUEST && each->state != PYC_ENDED &&
             each->route.group_id == route.group_id && each->route.peer == route.peer &&
@@ -40,23 +40,23 @@ static pyc_connection *find(const pyc_node *node, pyc_route route) {
 }
 
 /* Closing alone would not do: a child between vfork and exec keeps the socket in the epoll set. */
-static void unwatch(const pyc_node *node, const pyc_connection *connection) {
+static void unwatch(const pyc_context *node, const pyc_connection *connection) {
     epoll_ctl(node->epoll_fd, EPOLL_CTL_DEL, connection->fd, NULL);
 }
 
-static bool watch(const pyc_node *node, pyc_connection *connection) {
+static bool watch(const pyc_context *node, pyc_connection *connection) {
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = connection};
     return epoll_ctl(node->epoll_fd, EPOLL_CTL_ADD, connection->fd, &event) == 0;
 }
 
-static void close_socket(const pyc_node *node, pyc_connection *connection) {
+static void close_socket(const pyc_context *node, pyc_connection *connection) {
     if (connection->fd >= 0)
         unwatch(node, connection);
     pyc_descriptor_close(&connection->fd);
     connection->received_bytes = 0;
 }
 
-void pyc_connection_end(pyc_node *node, pyc_connection *connection) {
+void pyc_connection_end(pyc_context *node, pyc_connection *connection) {
     close_socket(node, connection);
     if (node->peers[connection->route.peer].control == connection)
         node->peers[connection->route.peer].control = NULL;
@@ -64,7 +64,7 @@ void pyc_connection_end(pyc_node *node, pyc_connection *connection) {
 }
 
 /* A lifeline that the network has reset can prove nothing, so it makes way for a new one. */
-static pyc_connection *find_usable(pyc_node *node, pyc_route route) {
+static pyc_connection *find_usable(pyc_context *node, pyc_route route) {
     pyc_connection *connection = find(node, route);
     if (connection && connection->state == PYC_ESTABLISHED &&
         route.channel == PYC_CHANNEL_LIFELINE &&
@@ -75,7 +75,7 @@ static pyc_connection *find_usable(pyc_node *node, pyc_route route) {
     return connection;
 }
 
-static pyc_connection *want(pyc_node *node, pyc_route route, bool is_unix) {
+static pyc_connection *want(pyc_context *node, pyc_route route, bool is_unix) {
     pyc_connection *connection = find_usable(node, route);
     if (connection || !node->is_serving || node->peers[route.peer].gone_ns)
         return connection;
@@ -84,17 +84,17 @@ static pyc_connection *want(pyc_node *node, pyc_route route, bool is_unix) {
                          .state = PYC_DIAL_DUE, .route = route, .is_unix = is_unix, .fd = -1});
 }
 
-void pyc_connection_want_control(pyc_node *node, int32_t peer) {
+void pyc_connection_want_control(pyc_context *node, int32_t peer) {
     pyc_remote *remote = &node->peers[peer];
     if (!remote->control && peer != node->self)
-        remote->control = want(node, (pyc_route){.peer = peer}, pyc_node_is_local(node, peer));
+        remote->control = want(node, (pyc_route){.peer = peer}, pyc_context_is_local(node, peer));
 }
 
-void pyc_connection_want(pyc_node *node, pyc_route route, bool is_unix) {
+void pyc_connection_want(pyc_context *node, pyc_route route, bool is_unix) {
     want(node, route, is_unix);
 }
 
-void pyc_connection_replace(pyc_node *node, pyc_route route) {
+void pyc_connection_replace(pyc_context *node, pyc_route route) {
     pyc_connection *claimed = find(node, route);
     if (claimed)
         pyc_connection_end(node, claimed);
@@ -108,13 +108,13 @@ static int take_socket(pyc_connection *connection) {
     return fd;
 }
 
-int pyc_connection_claim(pyc_node *node, pyc_route route, bool is_unix) {
+int pyc_connection_claim(pyc_context *node, pyc_route route, bool is_unix) {
     pyc_connection_want_control(node, route.peer);
     pyc_connection *connection = want(node, route, is_unix);
     return connection && connection->state == PYC_ESTABLISHED ? take_socket(connection) : -1;
 }
 
-int pyc_connection_claim_any(pyc_node *node, uint64_t group_id, pyc_channel channel,
+int pyc_connection_claim_any(pyc_context *node, uint64_t group_id, pyc_channel channel,
                              const int32_t *rank_of_peer, int32_t *peer) {
     for (pyc_connection *each = node->connections; each; each = each->next) {
         if (each->state == PYC_ESTABLISHED && each->route.group_id == group_id &&
@@ -127,14 +127,14 @@ int pyc_connection_claim_any(pyc_node *node, uint64_t group_id, pyc_channel chan
     return -1;
 }
 
-void pyc_connections_forget_group(pyc_node *node, uint64_t group_id) {
+void pyc_connections_forget_group(pyc_context *node, uint64_t group_id) {
     for (pyc_connection *each = node->connections; each; each = each->next) {
         if (each->route.group_id == group_id)
             pyc_connection_end(node, each);
     }
 }
 
-static void free_ended(pyc_node *node) {
+static void free_ended(pyc_context *node) {
     for (pyc_connection **place = &node->connections; *place;) {
         pyc_connection *connection = *place;
         if (connection->state != PYC_ENDED) {
@@ -147,7 +147,7 @@ static void free_ended(pyc_node *node) {
     }
 }
 
-void pyc_connections_close_all(pyc_node *node) {
+void pyc_connections_close_all(pyc_context *node) {
     for (pyc_connection *each = node->connections; each; each = each->next) {
         if (each->state == PYC_ESTABLISHED && each->route.channel == PYC_CHANNEL_CONTROL)
             pyc_control_announce_closing(node, each);
@@ -156,7 +156,7 @@ void pyc_connections_close_all(pyc_node *node) {
     free_ended(node);
 }
 
-static void become_open(pyc_node *node, pyc_connection *connection, bool has_dialled) {
+static void become_open(pyc_context *node, pyc_connection *connection, bool has_dialled) {
     connection->state = PYC_ESTABLISHED;
     node->peers[connection->route.peer].dial_errno = 0;
     if (connection->route.channel == PYC_CHANNEL_CONTROL) {
@@ -169,7 +169,7 @@ static void become_open(pyc_node *node, pyc_connection *connection, bool has_dia
 
 /* ---- The dialer's side ---- */
 
-static void redial_later(pyc_node *node, pyc_connection *connection) {
+static void redial_later(pyc_context *node, pyc_connection *connection) {
     close_socket(node, connection);
     connection->state = PYC_DIAL_DUE;
     connection->due_ns = pyc_now_ns() + REDIAL_NS;
@@ -177,7 +177,7 @@ static void redial_later(pyc_node *node, pyc_connection *connection) {
 
 /* A refusal means that the peer no longer listens. Anything else may pass, and the deadline of
  * the call that wants the link bounds the attempts. */
-static void dial_failed(pyc_node *node, pyc_connection *connection, int error_number) {
+static void dial_failed(pyc_context *node, pyc_connection *connection, int error_number) {
     pyc_remote *remote = &node->peers[connection->route.peer];
     remote->dial_errno = error_number;
     if (error_number != ECONNREFUSED ||
@@ -199,7 +199,7 @@ static bool is_shortage(int error_number) {
            error_number == ENOBUFS;
 }
 
-static void dial(pyc_node *node, pyc_connection *connection) {
+static void dial(pyc_context *node, pyc_connection *connection) {
     const pyc_peer *entry = &node->peers[connection->route.peer].entry;
     pyc_address address = pyc_unix_address(entry->id);
     if (!connection->is_unix && !pyc_tcp_address(entry->ip, entry->port, &address)) {
@@ -226,7 +226,7 @@ static bool send_part(const pyc_connection *connection, const void *part, size_t
     return send(connection->fd, part, bytes, MSG_NOSIGNAL) == (ssize_t)bytes;
 }
 
-static void take_greeting(pyc_node *node, pyc_connection *connection) {
+static void take_greeting(pyc_context *node, pyc_connection *connection) {
     pyc_handshake *handshake = &connection->handshake;
     if (!pyc_handshake_greeting_is_ours(handshake)) {
         dial_failed(node, connection, ECONNREFUSED); /* another program has the port now */
@@ -244,7 +244,7 @@ static void take_greeting(pyc_node *node, pyc_connection *connection) {
         redial_later(node, connection);
 }
 
-static void take_verdict(pyc_node *node, pyc_connection *connection) {
+static void take_verdict(pyc_context *node, pyc_connection *connection) {
     pyc_answer answer = pyc_handshake_proven_answer(&connection->handshake, node->key);
     if (answer == PYC_ACCEPTED)
         become_open(node, connection, true);
@@ -256,7 +256,7 @@ static void take_verdict(pyc_node *node, pyc_connection *connection) {
 
 /* ---- The listener's side ---- */
 
-static bool request_is_acceptable(const pyc_node *node, const pyc_handshake *handshake) {
+static bool request_is_acceptable(const pyc_context *node, const pyc_handshake *handshake) {
     const pyc_purpose *purpose = &handshake->request.purpose;
     return pyc_handshake_request_is_proven(handshake, node->key) && purpose->to_id == node->id &&
            purpose->from_index >= 0 && purpose->from_index < node->peer_count &&
@@ -267,7 +267,7 @@ static bool request_is_acceptable(const pyc_node *node, const pyc_handshake *han
 }
 
 /* When both ends dial, the connection made by the lower index is kept. */
-static void take_request(pyc_node *node, pyc_connection *connection) {
+static void take_request(pyc_context *node, pyc_connection *connection) {
     pyc_handshake *handshake = &connection->handshake;
     const pyc_purpose *purpose = &handshake->request.purpose;
     pyc_route route = {purpose->group_id, purpose->from_index, (pyc_channel)purpose->channel};
@@ -298,7 +298,7 @@ static void take_request(pyc_node *node, pyc_connection *connection) {
 }
 
 /* Drops the oldest connection that has not proved itself, if there are `at_least` of them. */
-static bool drop_unproven(pyc_node *node, int at_least) {
+static bool drop_unproven(pyc_context *node, int at_least) {
     pyc_connection *oldest = NULL;
     int count = 0;
     for (pyc_connection *each = node->connections; each; each = each->next) {
@@ -312,7 +312,7 @@ static bool drop_unproven(pyc_node *node, int at_least) {
     return count >= at_least;
 }
 
-void pyc_connections_accept(pyc_node *node, pyc_listener listener) {
+void pyc_connections_accept(pyc_context *node, pyc_listener listener) {
     int fd = pyc_socket_accept(node->listeners[listener]);
     if (fd < 0) {
         if (is_shortage(errno) && !drop_unproven(node, 1)) {
@@ -342,8 +342,8 @@ void pyc_connections_accept(pyc_node *node, pyc_listener listener) {
 /* ---- Both ---- */
 
 /* Never reads past the part: what follows the verdict is the link's. */
-static void read_part(pyc_node *node, pyc_connection *connection, void *part, size_t bytes,
-                      void (*take)(pyc_node *, pyc_connection *)) {
+static void read_part(pyc_context *node, pyc_connection *connection, void *part, size_t bytes,
+                      void (*take)(pyc_context *, pyc_connection *)) {
     size_t had = connection->received_bytes;
     ssize_t result = recv(connection->fd, (char *)part + had, bytes - had, 0);
     if (pyc_socket_would_block(result))
@@ -358,7 +358,7 @@ static void read_part(pyc_node *node, pyc_connection *connection, void *part, si
     }
 }
 
-void pyc_connection_serve(pyc_node *node, pyc_connection *connection) {
+void pyc_connection_serve(pyc_context *node, pyc_connection *connection) {
     pyc_handshake *parts = &connection->handshake;
     if (connection->state == PYC_AWAITING_GREETING)
         read_part(node, connection, &parts->greeting, sizeof parts->greeting, take_greeting);
@@ -371,7 +371,7 @@ void pyc_connection_serve(pyc_node *node, pyc_connection *connection) {
         pyc_control_serve(node, connection);
 }
 
-int64_t pyc_connections_tend(pyc_node *node) {
+int64_t pyc_connections_tend(pyc_context *node) {
     int64_t now_ns = pyc_now_ns(), next_ns = INT64_MAX;
     for (pyc_connection *each = node->connections; each; each = each->next) {
         if (each->state == PYC_DIAL_DUE && each->due_ns <= now_ns)

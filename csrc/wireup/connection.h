@@ -52,26 +52,26 @@ struct pyc_connection {
 
 /* The route's socket, which the caller then owns, or -1 if the route is not open yet; the group is
  * woken when it is. */
-int pyc_connection_claim(pyc_node *node, pyc_route route, bool is_unix);
+int pyc_connection_claim(pyc_context *node, pyc_route route, bool is_unix);
 /* Starts connecting the route, and leaves it parked. */
-void pyc_connection_want(pyc_node *node, pyc_route route, bool is_unix);
+void pyc_connection_want(pyc_context *node, pyc_route route, bool is_unix);
 /* Connects a claimed TCP route again, after a reset. */
-void pyc_connection_replace(pyc_node *node, pyc_route route);
+void pyc_connection_replace(pyc_context *node, pyc_route route);
 /* The socket of any parked route of that group and channel to a peer whose rank is not negative. */
-int pyc_connection_claim_any(pyc_node *node, uint64_t group_id, pyc_channel channel,
+int pyc_connection_claim_any(pyc_context *node, uint64_t group_id, pyc_channel channel,
                              const int32_t *rank_of_peer, int32_t *peer);
 /* Starts connecting the control link, unless there is one or the peer has gone. */
-void pyc_connection_want_control(pyc_node *node, int32_t peer);
-void pyc_connections_forget_group(pyc_node *node, uint64_t group_id);
-void pyc_connections_close_all(pyc_node *node);
+void pyc_connection_want_control(pyc_context *node, int32_t peer);
+void pyc_connections_forget_group(pyc_context *node, uint64_t group_id);
+void pyc_connections_close_all(pyc_context *node);
 
 /* For the service thread. */
-void pyc_connections_accept(pyc_node *node, pyc_listener listener);
-void pyc_connection_serve(pyc_node *node, pyc_connection *connection);
+void pyc_connections_accept(pyc_context *node, pyc_listener listener);
+void pyc_connection_serve(pyc_context *node, pyc_connection *connection);
 /* Dials, expires and frees what is due. Returns when to call again, or INT64_MAX. */
-int64_t pyc_connections_tend(pyc_node *node);
+int64_t pyc_connections_tend(pyc_context *node);
 
 /* For control.c. */
-void pyc_connection_end(pyc_node *node, pyc_connection *connection);
+void pyc_connection_end(pyc_context *node, pyc_connection *connection);
 
 #endif

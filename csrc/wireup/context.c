@@ -9,11 +9,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
-pyc_status pyc_node_create(pyc_node **result) {
-    pyc_node *node = malloc(sizeof *node);
+pyc_status pyc_context_create(pyc_context **result) {
+    pyc_context *node = malloc(sizeof *node);
     if (!node)
         return pyc_fail_errno("allocate a node");
-    *node = (pyc_node){
+    *node = (pyc_context){
         .listeners = {-1, -1}, .epoll_fd = -1, .wake_fd = -1, .news_fd = -1, .references = 1};
     pyc_random_bytes(&node->id, sizeof node->id);
     pyc_address address = pyc_unix_address(node->id);
@@ -29,11 +29,11 @@ pyc_status pyc_node_create(pyc_node **result) {
     return PYC_OK;
 }
 
-uint64_t pyc_node_id(const pyc_node *node) {
+uint64_t pyc_context_id(const pyc_context *node) {
     return node->id;
 }
 
-bool pyc_node_is_near(uint64_t id) {
+bool pyc_context_is_near(uint64_t id) {
     pyc_address address = pyc_unix_address(id);
     int fd = pyc_socket_dial(&address);
     /* A full backlog shows that the socket is there. */
@@ -42,8 +42,8 @@ bool pyc_node_is_near(uint64_t id) {
     return is_near;
 }
 
-pyc_status pyc_node_listen(pyc_node *node, const char *ip, uint16_t first_port, uint16_t last_port,
-                           uint16_t *port) {
+pyc_status pyc_context_listen(pyc_context *node, const char *ip, uint16_t first_port,
+                              uint16_t last_port, uint16_t *port) {
     int *listener = &node->listeners[PYC_TCP_LISTENER];
     if (*listener >= 0 || node->peers)
         return pyc_fail(PYC_ERROR_STATE, "a node listens once, before it is started");
@@ -67,8 +67,8 @@ pyc_status pyc_node_listen(pyc_node *node, const char *ip, uint16_t first_port, 
     return pyc_fail(PYC_ERROR_NETWORK, "cannot listen on %s: %s", ip, strerror(errno));
 }
 
-pyc_status pyc_node_start(pyc_node *node, const pyc_peer *peers, int32_t peer_count, int32_t self,
-                          pyc_transport transport, const uint8_t *key) {
+pyc_status pyc_context_start(pyc_context *node, const pyc_peer *peers, int32_t peer_count,
+                             int32_t self, pyc_transport transport, const uint8_t *key) {
     if (node->peers || node->is_closed)
         return pyc_fail(PYC_ERROR_STATE, "a node is started only once");
     if (self < 0 || self >= peer_count || peers[self].id != node->id)
@@ -88,11 +88,11 @@ pyc_status pyc_node_start(pyc_node *node, const pyc_peer *peers, int32_t peer_co
     return peer_count > 1 ? pyc_service_start(node) : PYC_OK;
 }
 
-void pyc_node_close(pyc_node *node) {
+void pyc_context_close(pyc_context *node) {
     if (node->fork_generation != pyc_fork_generation)
         return;
     pyc_service_stop(node);
-    pyc_node_lock(node);
+    pyc_context_lock(node);
     pyc_lifelines_announce_closing(node);
     pyc_connections_close_all(node);
     for (int i = 0; i < PYC_LISTENER_COUNT; i++)
@@ -100,13 +100,13 @@ void pyc_node_close(pyc_node *node) {
     pyc_descriptor_close(&node->epoll_fd);
     pyc_descriptor_close(&node->wake_fd);
     node->is_closed = true;
-    pyc_node_unlock(node);
+    pyc_context_unlock(node);
 }
 
-void pyc_node_release(pyc_node *node) {
-    pyc_node_lock(node);
+void pyc_context_release(pyc_context *node) {
+    pyc_context_lock(node);
     bool is_last = --node->references == 0;
-    pyc_node_unlock(node);
+    pyc_context_unlock(node);
     if (!is_last)
         return;
     for (int32_t i = 0; i < node->peer_count; i++)
@@ -116,10 +116,10 @@ void pyc_node_release(pyc_node *node) {
     free(node);
 }
 
-void pyc_node_free(pyc_node *node) {
+void pyc_context_free(pyc_context *node) {
     /* A forked child leaves the memory alone: the lock may have been held at the fork. */
     if (!node || node->fork_generation != pyc_fork_generation)
         return;
-    pyc_node_close(node);
-    pyc_node_release(node);
+    pyc_context_close(node);
+    pyc_context_release(node);
 }

@@ -29,7 +29,7 @@ typedef struct {
 
 typedef enum { PYC_UNIX_LISTENER, PYC_TCP_LISTENER, PYC_LISTENER_COUNT } pyc_listener;
 
-struct pyc_node {
+struct pyc_context {
     uint64_t id;
     unsigned fork_generation;
     int listeners[PYC_LISTENER_COUNT];
@@ -51,25 +51,25 @@ struct pyc_node {
     int news_fd;
 };
 
-static inline void pyc_node_lock(pyc_node *node) {
+static inline void pyc_context_lock(pyc_context *node) {
     pthread_mutex_lock(&node->lock);
 }
 
-static inline void pyc_node_unlock(pyc_node *node) {
+static inline void pyc_context_unlock(pyc_context *node) {
     pthread_mutex_unlock(&node->lock);
 }
 
 /* Whether the two may use Unix sockets and shared memory. */
-static inline bool pyc_node_is_local(const pyc_node *node, int32_t peer) {
+static inline bool pyc_context_is_local(const pyc_context *node, int32_t peer) {
     return node->transport != PYC_TRANSPORT_TCP &&
            node->peers[peer].entry.host == node->peers[node->self].entry.host;
 }
 
 /* Drops a reference. Without the lock. */
-void pyc_node_release(pyc_node *node);
+void pyc_context_release(pyc_context *node);
 
 /* The service thread, in service.c. Without the lock. */
-pyc_status pyc_service_start(pyc_node *node);
-void pyc_service_stop(pyc_node *node);
+pyc_status pyc_service_start(pyc_context *node);
+void pyc_service_stop(pyc_context *node);
 
 #endif

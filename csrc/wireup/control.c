@@ -12,7 +12,7 @@
 enum { MESSAGES_A_TURN = 32 };
 enum { MOST_UNANSWERED_PROBES = 16 };
 
-static void flush(pyc_node *node, pyc_remote *remote) {
+static void flush(pyc_context *node, pyc_remote *remote) {
     pyc_connection *connection = remote->control;
     if (connection->state != PYC_ESTABLISHED)
         return;
@@ -35,7 +35,7 @@ static void flush(pyc_node *node, pyc_remote *remote) {
     }
 }
 
-void pyc_control_send(pyc_node *node, int32_t peer, const pyc_message *message) {
+void pyc_control_send(pyc_context *node, int32_t peer, const pyc_message *message) {
     pyc_remote *remote = &node->peers[peer];
     pyc_connection_want_control(node, peer);
     /* Probes are repeated, and would fill a frozen peer's socket ahead of the news that matters. */
@@ -54,7 +54,7 @@ void pyc_control_send(pyc_node *node, int32_t peer, const pyc_message *message) 
 }
 
 /* The network can reset a TCP link between live processes, so only a refusal will tell. */
-static void hang_up(pyc_node *node, pyc_connection *connection, ssize_t result) {
+static void hang_up(pyc_context *node, pyc_connection *connection, ssize_t result) {
     int32_t peer = connection->route.peer;
     pyc_remote *remote = &node->peers[peer];
     bool is_reset = (result < 0 || connection->has_failed_to_send) && !connection->is_unix;
@@ -70,7 +70,7 @@ static void hang_up(pyc_node *node, pyc_connection *connection, ssize_t result) 
     pyc_health_peer_has_gone(node, peer, remote->will_announce);
 }
 
-void pyc_control_open(pyc_node *node, pyc_connection *connection, bool has_dialled) {
+void pyc_control_open(pyc_context *node, pyc_connection *connection, bool has_dialled) {
     pyc_remote *remote = &node->peers[connection->route.peer];
     connection->inbox = malloc(sizeof *connection->inbox);
     if (!connection->inbox) {
@@ -89,7 +89,7 @@ void pyc_control_open(pyc_node *node, pyc_connection *connection, bool has_diall
     flush(node, remote);
 }
 
-static void dispatch(pyc_node *node, int32_t peer, const pyc_message *message) {
+static void dispatch(pyc_context *node, int32_t peer, const pyc_message *message) {
     if (message->kind == PYC_MESSAGE_ALIVE)
         node->peers[peer].unanswered_probes = 0;
     node->peers[peer].is_closing |= message->kind == PYC_MESSAGE_CLOSING;
@@ -99,7 +99,7 @@ static void dispatch(pyc_node *node, int32_t peer, const pyc_message *message) {
         pyc_health_hear(node, peer, message);
 }
 
-void pyc_control_serve(pyc_node *node, pyc_connection *connection) {
+void pyc_control_serve(pyc_context *node, pyc_connection *connection) {
     flush(node, &node->peers[connection->route.peer]);
     for (int turn = 0; turn < MESSAGES_A_TURN && connection->state == PYC_ESTABLISHED; turn++) {
         size_t had = connection->received_bytes, bytes = sizeof *connection->inbox;
@@ -116,7 +116,7 @@ void pyc_control_serve(pyc_node *node, pyc_connection *connection) {
     }
 }
 
-void pyc_control_announce_closing(pyc_node *node, pyc_connection *connection) {
+void pyc_control_announce_closing(pyc_context *node, pyc_connection *connection) {
     pyc_control_send(node, connection->route.peer, &(pyc_message){.kind = PYC_MESSAGE_CLOSING});
     shutdown(connection->fd, SHUT_WR);
     /* Closing with unread bytes would send a reset, which drops what is still queued here. */

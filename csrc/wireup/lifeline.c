@@ -6,7 +6,7 @@
 /* A lifeline belongs to no group, and stays parked until the node closes. */
 #define NO_GROUP UINT64_MAX
 
-static bool is_on_this_host(const pyc_node *node, int32_t peer) {
+static bool is_on_this_host(const pyc_context *node, int32_t peer) {
     return node->peers[peer].entry.host == node->peers[node->self].entry.host;
 }
 
@@ -19,21 +19,21 @@ void pyc_lifelines_connect(pyc_group *group) {
     }
 }
 
-void pyc_lifelines_announce_closing(const pyc_node *node) {
+void pyc_lifelines_announce_closing(const pyc_context *node) {
     for (const pyc_connection *each = node->connections; each; each = each->next) {
         if (each->state == PYC_ESTABLISHED && each->route.channel == PYC_CHANNEL_LIFELINE)
             send(each->fd, "", 1, MSG_NOSIGNAL);
     }
 }
 
-bool pyc_peer_has_surely_gone(const pyc_node *node, int32_t peer) {
+bool pyc_peer_has_surely_gone(const pyc_context *node, int32_t peer) {
     const pyc_remote *remote = &node->peers[peer];
     if (remote->is_closing)
         return false;
     if (remote->has_surely_gone || !remote->gone_ns)
         return remote->has_surely_gone;
     if (is_on_this_host(node, peer))
-        return !pyc_node_is_near(remote->entry.id) && errno == ECONNREFUSED;
+        return !pyc_context_is_near(remote->entry.id) && errno == ECONNREFUSED;
     for (const pyc_connection *each = node->connections; each; each = each->next) {
         char unused;
         /* A reset polls as a hang-up, where only the first read would show it. */

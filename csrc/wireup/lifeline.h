@@ -9,8 +9,8 @@
 void pyc_lifelines_connect(pyc_group *group);
 /* A process that leaves in order may have finished the job without the other, so it sends a byte.
  */
-void pyc_lifelines_announce_closing(const pyc_node *node);
+void pyc_lifelines_announce_closing(const pyc_context *node);
 /* False if it is known to have left in order, and until all that it sent has been read. */
-bool pyc_peer_has_surely_gone(const pyc_node *node, int32_t peer);
+bool pyc_peer_has_surely_gone(const pyc_context *node, int32_t peer);
 
 #endif

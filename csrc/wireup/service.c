@@ -9,23 +9,23 @@
 #include <sys/epoll.h>
 
 /* An event's pointer is a connection, or the field of the node that holds the descriptor. */
-static int watch(pyc_node *node, int operation, int *fd, uint32_t events) {
+static int watch(pyc_context *node, int operation, int *fd, uint32_t events) {
     struct epoll_event event = {.events = events, .data.ptr = fd};
     return *fd < 0 ? 0 : epoll_ctl(node->epoll_fd, operation, *fd, &event);
 }
 
-static int watch_listeners(pyc_node *node, int operation, uint32_t events) {
+static int watch_listeners(pyc_context *node, int operation, uint32_t events) {
     return watch(node, operation, &node->listeners[PYC_UNIX_LISTENER], events) |
            watch(node, operation, &node->listeners[PYC_TCP_LISTENER], events);
 }
 
-static void accept_from(pyc_node *node, pyc_listener listener) {
+static void accept_from(pyc_context *node, pyc_listener listener) {
     pyc_connections_accept(node, listener);
     if (node->accept_again_ns)
         watch_listeners(node, EPOLL_CTL_MOD, 0);
 }
 
-static void handle(pyc_node *node, void *source) {
+static void handle(pyc_context *node, void *source) {
     if (source == &node->wake_fd)
         pyc_event_clear(node->wake_fd);
     else if (source == &node->listeners[PYC_UNIX_LISTENER])
@@ -37,7 +37,7 @@ static void handle(pyc_node *node, void *source) {
 }
 
 /* Does what is due, and returns how long epoll may sleep. */
-static int tend(pyc_node *node) {
+static int tend(pyc_context *node) {
     int64_t next_ns = pyc_connections_tend(node), now_ns = pyc_now_ns();
     if (node->accept_again_ns && node->accept_again_ns <= now_ns) {
         node->accept_again_ns = 0;
@@ -49,22 +49,22 @@ static int tend(pyc_node *node) {
 }
 
 static void *serve(void *argument) {
-    pyc_node *node = argument;
-    pyc_node_lock(node);
+    pyc_context *node = argument;
+    pyc_context_lock(node);
     while (node->is_serving) {
         struct epoll_event events[32];
         int timeout_ms = tend(node);
-        pyc_node_unlock(node);
+        pyc_context_unlock(node);
         int count = epoll_wait(node->epoll_fd, events, PYC_LENGTH(events), timeout_ms);
-        pyc_node_lock(node);
+        pyc_context_lock(node);
         for (int i = 0; i < count; i++)
             handle(node, events[i].data.ptr);
     }
-    pyc_node_unlock(node);
+    pyc_context_unlock(node);
     return NULL;
 }
 
-pyc_status pyc_service_start(pyc_node *node) {
+pyc_status pyc_service_start(pyc_context *node) {
     node->epoll_fd = PYC_OPEN(epoll_create1(EPOLL_CLOEXEC));
     node->wake_fd = node->epoll_fd < 0 ? -1 : pyc_event_open();
     if (node->wake_fd < 0 || watch(node, EPOLL_CTL_ADD, &node->wake_fd, EPOLLIN) != 0 ||
@@ -78,13 +78,13 @@ pyc_status pyc_service_start(pyc_node *node) {
     return status;
 }
 
-void pyc_service_stop(pyc_node *node) {
-    pyc_node_lock(node);
+void pyc_service_stop(pyc_context *node) {
+    pyc_context_lock(node);
     bool was_serving = node->is_serving;
     node->is_serving = false;
     if (was_serving)
         pyc_event_signal(node->wake_fd);
-    pyc_node_unlock(node);
+    pyc_context_unlock(node);
     if (was_serving)
         pthread_join(node->thread, NULL);
 }

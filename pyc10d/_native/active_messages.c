@@ -42,7 +42,7 @@ static PyObject *take_part(pyc_part *part) {
 }
 
 /* (peer, kind, id, parts). Frees the message. */
-static PyObject *unwrap(pyc_parcel *message) {
+static PyObject *unwrap(pyc_am_message *message) {
     /* A finalizer could wait for this very message. */
     int was_collecting = PyGC_Disable();
     PyObject *parts = PyList_New(message->part_count);
@@ -53,12 +53,12 @@ static PyObject *unwrap(pyc_parcel *message) {
     }
     if (!parts) {
         PyErr_Clear();
-        message->kind |= PYC_PARCEL_TOO_LARGE;
+        message->kind |= PYC_AM_TOO_LARGE;
         parts = PyList_New(0);
     }
     PyObject *result =
         Py_BuildValue("iIKN", message->peer, message->kind, (unsigned long long)message->id, parts);
-    pyc_parcel_free(message);
+    pyc_am_message_free(message);
     if (was_collecting)
         PyGC_Enable();
     return result;
@@ -67,8 +67,8 @@ static PyObject *unwrap(pyc_parcel *message) {
 /* ---- A message to send ---- */
 
 typedef struct {
-    pyc_courier *am;
-    pyc_parcel message;
+    pyc_am *am;
+    pyc_am_message message;
     int64_t timeout_ns;
     Py_buffer *views, few_views[FEW_PARTS];
     pyc_part few_parts[FEW_PARTS];
@@ -88,10 +88,10 @@ static bool wrap(PyObject *const *arguments, Py_ssize_t count, outgoing *sent) {
     if (count != 7)
         return PyErr_BadArgument();
     sent->am = PyCapsule_GetPointer(arguments[0], NULL);
-    sent->message = (pyc_parcel){.peer = (int32_t)PyLong_AsLong(arguments[1]),
-                                 .tray = (pyc_tray)PyLong_AsLong(arguments[2]),
-                                 .kind = (uint32_t)PyLong_AsLong(arguments[3]),
-                                 .id = PyLong_AsUnsignedLongLong(arguments[4])};
+    sent->message = (pyc_am_message){.peer = (int32_t)PyLong_AsLong(arguments[1]),
+                                     .tray = (pyc_am_queue)PyLong_AsLong(arguments[2]),
+                                     .kind = (uint32_t)PyLong_AsLong(arguments[3]),
+                                     .id = PyLong_AsUnsignedLongLong(arguments[4])};
     sent->timeout_ns = PyLong_AsLongLong(arguments[6]);
     Py_ssize_t parts = PyList_Size(arguments[5]);
     if (PyErr_Occurred())
@@ -121,10 +121,10 @@ ENTRY(am_send) {
     if (!wrap(arguments, count, &sent))
         return NULL;
     bool was_sent;
-    pyc_status status = pyc_courier_send(sent.am, &sent.message, 0, &was_sent);
+    pyc_status status = pyc_am_send(sent.am, &sent.message, 0, &was_sent);
     if (status == PYC_ERROR_TIMEOUT) {
         PyThreadState *thread = PyEval_SaveThread();
-        status = pyc_courier_send(sent.am, &sent.message, sent.timeout_ns, &was_sent);
+        status = pyc_am_send(sent.am, &sent.message, sent.timeout_ns, &was_sent);
         PyEval_RestoreThread(thread);
     }
     release(&sent);
@@ -137,10 +137,9 @@ ENTRY(am_call) {
     if (!wrap(arguments, count, &sent))
         return NULL;
     bool was_sent;
-    pyc_parcel *reply;
+    pyc_am_message *reply;
     PyThreadState *thread = PyEval_SaveThread();
-    pyc_status status =
-        pyc_courier_call(sent.am, &sent.message, sent.timeout_ns, &was_sent, &reply);
+    pyc_status status = pyc_am_call(sent.am, &sent.message, sent.timeout_ns, &was_sent, &reply);
     PyEval_RestoreThread(thread);
     release(&sent);
     return reply ? unwrap(reply) : PyLong_FromLong(was_sent ? (long)status : -(long)status);
@@ -150,40 +149,40 @@ ENTRY(am_call) {
 ENTRY(am_take) {
     if (count != 3)
         return PyErr_BadArgument(), NULL;
-    pyc_courier *am = PyCapsule_GetPointer(arguments[0], NULL);
-    pyc_tray queue = (pyc_tray)PyLong_AsLong(arguments[1]);
+    pyc_am *am = PyCapsule_GetPointer(arguments[0], NULL);
+    pyc_am_queue queue = (pyc_am_queue)PyLong_AsLong(arguments[1]);
     int64_t timeout_ns = PyLong_AsLongLong(arguments[2]);
     if (PyErr_Occurred())
         return NULL;
-    pyc_parcel *message;
-    pyc_status status = pyc_courier_take(am, queue, 0, &message);
+    pyc_am_message *message;
+    pyc_status status = pyc_am_take(am, queue, 0, &message);
     if (status == PYC_OK && !message && timeout_ns > 0) {
         PyThreadState *thread = PyEval_SaveThread();
-        status = pyc_courier_take(am, queue, timeout_ns, &message);
+        status = pyc_am_take(am, queue, timeout_ns, &message);
         PyEval_RestoreThread(thread);
     }
     return message ? unwrap(message) : PyLong_FromLong(status);
 }
 
 static PyObject *am_hand_over(PyObject *Py_UNUSED(module), PyObject *owner) {
-    pyc_courier *am = PyCapsule_GetPointer(owner, NULL);
+    pyc_am *am = PyCapsule_GetPointer(owner, NULL);
     if (!am)
         return NULL;
-    pyc_courier_hand_over(am);
+    pyc_am_hand_over(am);
     return Py_NewRef(Py_None);
 }
 
 static void free_owned(PyObject *owner) {
-    pyc_courier_free(PyCapsule_GetPointer(owner, NULL));
+    pyc_am_free(PyCapsule_GetPointer(owner, NULL));
 }
 
 /* The first argument of the other entries. Unlike ffi.gc(), a capsule frees nothing while the
  * finalizers of a cycle can still reach it. */
 static PyObject *am_own(PyObject *Py_UNUSED(module), PyObject *address) {
-    pyc_courier *am = PyLong_AsVoidPtr(address);
+    pyc_am *am = PyLong_AsVoidPtr(address);
     PyObject *owner = am ? PyCapsule_New(am, NULL, free_owned) : NULL;
     if (!owner)
-        pyc_courier_free(am);
+        pyc_am_free(am);
     return owner;
 }
 

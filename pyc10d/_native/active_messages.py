@@ -8,14 +8,14 @@ from pyc10d._native.group import nanoseconds
 from pyc10d._native.node import Node
 from pyc10d._native.status import check
 
-REQUESTS: int = lib.PYC_TRAY_REQUESTS
-REPLIES: int = lib.PYC_TRAY_REPLIES
-LOST: int = lib.PYC_PARCEL_LOST
-TOO_LARGE: int = lib.PYC_PARCEL_TOO_LARGE
-MARKED: int = lib.PYC_PARCEL_MARKED
-KEEP_LAST: int = lib.PYC_PARCEL_KEEP_LAST
-RESET: int = lib.PYC_PARCEL_RESET
-FIRST_KIND: int = lib.PYC_PARCEL_FIRST_KIND
+REQUESTS: int = lib.PYC_AM_REQUESTS
+REPLIES: int = lib.PYC_AM_REPLIES
+LOST: int = lib.PYC_AM_LOST
+TOO_LARGE: int = lib.PYC_AM_TOO_LARGE
+MARKED: int = lib.PYC_AM_MARKED
+KEEP_LAST: int = lib.PYC_AM_KEEP_LAST
+RESET: int = lib.PYC_AM_RESET
+FIRST_KIND: int = lib.PYC_AM_FIRST_KIND
 PEER_LOST: int = lib.PYC_ERROR_PEER_LOST
 SYSTEM: int = lib.PYC_ERROR_SYSTEM
 TIMEOUT: int = lib.PYC_ERROR_TIMEOUT
@@ -27,8 +27,8 @@ class ActiveMessages:
     """`send`, `call` and `take` are the entries of active_messages.c, with `_owner` bound."""
 
     def __init__(self, context: Node, shares_memory: bool) -> None:
-        created = ffi.new("pyc_courier **")
-        check(lib.pyc_courier_create(context.pointer, shares_memory, created))
+        created = ffi.new("pyc_am **")
+        check(lib.pyc_am_create(context.pointer, shares_memory, created))
         self._pointer = created[0]
         self._owner = owner = _core.am_own(int(ffi.cast("uintptr_t", self._pointer)))
         self.send = functools.partial(_core.am_send, owner)
@@ -37,8 +37,8 @@ class ActiveMessages:
         self.hand_over = functools.partial(_core.am_hand_over, owner)
 
     def watch(self, peer: int) -> None:
-        lib.pyc_courier_watch(self._pointer, peer)
+        lib.pyc_am_watch(self._pointer, peer)
 
     def close(self, timeout_s: float) -> None:
-        lib.pyc_courier_close(self._pointer, nanoseconds(timeout_s))
+        lib.pyc_am_close(self._pointer, nanoseconds(timeout_s))
         _core.raise_interruption()

@@ -58,16 +58,16 @@ class Board:
     """Tells one thread which watched works have ended."""
 
     def __init__(self) -> None:
-        created = ffi.new("pyc_board **")
-        check(lib.pyc_board_create(created))
-        self._pointer = ffi.gc(created[0], lib.pyc_board_free)
+        created = ffi.new("pyc_completion_queue **")
+        check(lib.pyc_completion_queue_create(created))
+        self._pointer = ffi.gc(created[0], lib.pyc_completion_queue_free)
 
     def watch(self, handle: Handle) -> None:
-        lib.pyc_board_watch(self._pointer, handle._place[0])
+        lib.pyc_completion_queue_watch(self._pointer, handle._place[0])
 
     def take(self, timeout_s: float) -> int:
         """The address of a handle, or 0."""
-        return _address(lib.pyc_board_take(self._pointer, nanoseconds(timeout_s)))
+        return _address(lib.pyc_completion_queue_take(self._pointer, nanoseconds(timeout_s)))
 
 
 class Record(NamedTuple):

@@ -30,18 +30,18 @@ class Peer(NamedTuple):
 
 class Node:
     def __init__(self) -> None:
-        created = ffi.new("pyc_node **")
-        check(lib.pyc_node_create(created))
-        self.pointer = ffi.gc(created[0], lib.pyc_node_free)
-        self.id: int = lib.pyc_node_id(self.pointer)
+        created = ffi.new("pyc_context **")
+        check(lib.pyc_context_create(created))
+        self.pointer = ffi.gc(created[0], lib.pyc_context_free)
+        self.id: int = lib.pyc_context_id(self.pointer)
 
     @staticmethod
     def is_near(node_id: int) -> bool:
-        return bool(lib.pyc_node_is_near(node_id))
+        return bool(lib.pyc_context_is_near(node_id))
 
     def listen(self, ip: str, first_port: int, last_port: int) -> int:
         port = ffi.new("uint16_t *")
-        check(lib.pyc_node_listen(self.pointer, ip.encode(), first_port, last_port, port))
+        check(lib.pyc_context_listen(self.pointer, ip.encode(), first_port, last_port, port))
         return int(port[0])
 
     def start(self, peers: Sequence[Peer], own_index: int, transport: str, key: bytes) -> None:
@@ -51,10 +51,10 @@ class Node:
             entry.ip = peer.ip.encode()
             entry.label = peer.label.encode(errors="replace")[: len(entry.label) - 1]
         check(
-            lib.pyc_node_start(
+            lib.pyc_context_start(
                 self.pointer, table, len(peers), own_index, TRANSPORTS[transport], key
             )
         )
 
     def close(self) -> None:
-        lib.pyc_node_close(self.pointer)
+        lib.pyc_context_close(self.pointer)

@@ -209,7 +209,7 @@ class Mail:
     def __init__(self, tensor: object, is_send: bool, peer: int, tag: int) -> None:
         self.operand = operand = Operand(tensor, is_written=not is_send)
         operand.load()
-        self.struct = struct = ffi.new("pyc_mail *")
+        self.struct = struct = ffi.new("pyc_p2p_op *")
         struct.is_send, struct.peer, struct.tag = is_send, peer, tag
         struct.dtype, struct.type_label = operand.element.code, operand.element.label
         struct.data, struct.count = ffi.cast("void *", operand.address), operand.count

@@ -53,17 +53,17 @@ static rendezvous *open_rendezvous(int32_t size) {
     return meeting;
 }
 
-static pyc_node *start_node(const job_options *options, rendezvous *meeting, int32_t rank) {
-    pyc_node *node;
-    CHECK_OK(pyc_node_create(&node));
+static pyc_context *start_node(const job_options *options, rendezvous *meeting, int32_t rank) {
+    pyc_context *node;
+    CHECK_OK(pyc_context_create(&node));
     pyc_peer *entry = &meeting->peers[rank];
     *entry = (pyc_peer){
-        .id = pyc_node_id(node), .host = rank % LAYOUTS[options->layout].hosts, .ip = LOOPBACK};
+        .id = pyc_context_id(node), .host = rank % LAYOUTS[options->layout].hosts, .ip = LOOPBACK};
     snprintf(entry->label, sizeof entry->label, "pid %d", getpid());
-    CHECK_OK(pyc_node_listen(node, LOOPBACK, 0, 0, &entry->port));
+    CHECK_OK(pyc_context_listen(node, LOOPBACK, 0, 0, &entry->port));
     pthread_barrier_wait(&meeting->all_are_listed);
-    CHECK_OK(pyc_node_start(node, meeting->peers, options->size, rank,
-                            LAYOUTS[options->layout].transport, meeting->key));
+    CHECK_OK(pyc_context_start(node, meeting->peers, options->size, rank,
+                               LAYOUTS[options->layout].transport, meeting->key));
     return node;
 }
 
@@ -114,7 +114,7 @@ static void be_rank(const job_options *options, rendezvous *meeting, int32_t ran
     self.group = create_world(options, &self);
     run_rank(&self);
     job_end_group(self.group);
-    pyc_node_free(self.node);
+    pyc_context_free(self.node);
 }
 
 static void await_ranks(const job_options *options, const pid_t *pids) {

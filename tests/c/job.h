@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     int32_t rank, size;
     const void *argument;
-    pyc_node *node;
+    pyc_context *node;
     pyc_group *group; /* of all ranks; must close without an error */
 } job_rank;
 

@@ -3,18 +3,18 @@
 #include "base/descriptor.h"
 
 pyc_group *offline_group_create(int32_t rank, int32_t size, const int32_t *hosts) {
-    pyc_node *node = malloc(sizeof *node);
+    pyc_context *node = malloc(sizeof *node);
     CHECK(node && size <= JOB_MAX_RANKS);
-    *node = (pyc_node){.id = (uint64_t)rank + 1,
-                       .fork_generation = pyc_fork_generation,
-                       .listeners = {-1, -1},
-                       .self = rank,
-                       .peer_count = size,
-                       .epoll_fd = -1,
-                       .wake_fd = -1,
-                       .news_fd = -1,
-                       .references = 1,
-                       .peers = calloc((size_t)size, sizeof *node->peers)};
+    *node = (pyc_context){.id = (uint64_t)rank + 1,
+                          .fork_generation = pyc_fork_generation,
+                          .listeners = {-1, -1},
+                          .self = rank,
+                          .peer_count = size,
+                          .epoll_fd = -1,
+                          .wake_fd = -1,
+                          .news_fd = -1,
+                          .references = 1,
+                          .peers = calloc((size_t)size, sizeof *node->peers)};
     CHECK(node->peers);
     pthread_mutex_init(&node->lock, NULL);
     int32_t members[JOB_MAX_RANKS];
@@ -32,7 +32,7 @@ pyc_group *offline_group_create(int32_t rank, int32_t size, const int32_t *hosts
 }
 
 void offline_group_free(pyc_group *group) {
-    pyc_node *node = group->node;
+    pyc_context *node = group->node;
     pyc_group_free(group);
-    pyc_node_free(node);
+    pyc_context_free(node);
 }

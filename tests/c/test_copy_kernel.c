@@ -38,11 +38,11 @@ static void check_copy(const pyc_kernels *kernels) {
 
 static void check_both_copies(const pyc_kernels *kernels) {
     check_copy(kernels);
-    check_copy(&(pyc_kernels){.isa = kernels->isa, .copy = kernels->copy_past_cache});
+    check_copy(&(pyc_kernels){.isa = kernels->isa, .copy = kernels->copy_non_temporal});
 }
 
 int main(void) {
     for_each_isa(check_both_copies);
     check_copy(&(pyc_kernels){.isa = "pyc_copy", .copy = pyc_copy});
-    check_copy(&(pyc_kernels){.isa = "pyc_copy_past_cache", .copy = pyc_copy_past_cache});
+    check_copy(&(pyc_kernels){.isa = "pyc_copy_non_temporal", .copy = pyc_copy_non_temporal});
 }

@@ -87,15 +87,15 @@ static void started_calls_meet_blocking_ones(const job_rank *self) {
 }
 
 static void a_board_gives_each_work_once(const job_rank *self) {
-    pyc_board *board;
-    CHECK_OK(pyc_board_create(&board));
-    CHECK(!pyc_board_take(board, BRIEFLY_NS));
+    pyc_completion_queue *board;
+    CHECK_OK(pyc_completion_queue_create(&board));
+    CHECK(!pyc_completion_queue_take(board, BRIEFLY_NS));
     start_batch(self);
     job_poll_until_done(works[0]); /* so that one is watched only after its end */
     for (size_t i = 0; i < BATCH; i++)
-        pyc_board_watch(board, works[i]);
+        pyc_completion_queue_watch(board, works[i]);
     for (size_t taken = 0; taken < BATCH; taken++) {
-        pyc_work *work = pyc_board_take(board, JOB_TIMEOUT_NS);
+        pyc_work *work = pyc_completion_queue_take(board, JOB_TIMEOUT_NS);
         CHECK(work && pyc_work_is_done(work));
         size_t index = 0;
         while (index < BATCH && works[index] != work)
@@ -104,8 +104,8 @@ static void a_board_gives_each_work_once(const job_rank *self) {
         finish(index);
         works[index] = NULL;
     }
-    CHECK(!pyc_board_take(board, BRIEFLY_NS));
-    pyc_board_free(board);
+    CHECK(!pyc_completion_queue_take(board, BRIEFLY_NS));
+    pyc_completion_queue_free(board);
 }
 
 static void succeed(const job_rank *self) {

@@ -40,12 +40,12 @@ static void call_once(const membership *own, uint64_t number) {
 /* All groups use one tag, so a message that strayed into another would be taken there. */
 static void pass_id_round_the_ring(const membership *own) {
     uint64_t sent = own->id, received = 0;
-    pyc_mail send = {.is_send = true,
-                     .peer = (own->rank + 1) % own->size,
-                     .dtype = PYC_DTYPE_UINT64,
-                     .data = &sent,
-                     .count = 1};
-    pyc_mail receive = {
+    pyc_p2p_op send = {.is_send = true,
+                       .peer = (own->rank + 1) % own->size,
+                       .dtype = PYC_DTYPE_UINT64,
+                       .data = &sent,
+                       .count = 1};
+    pyc_p2p_op receive = {
         .peer = PYC_ANY_RANK, .dtype = PYC_DTYPE_UINT64, .data = &received, .count = 1};
     pyc_work *work;
     int32_t sender;

@@ -8,7 +8,7 @@ enum { SMALL = 13, LARGE = 300001 };
 
 /* A transfer of bytes that its sender and a number determine. */
 typedef struct {
-    pyc_mail mail;
+    pyc_p2p_op mail;
     uint64_t number;
     pyc_work *work;
 } parcel;
@@ -141,21 +141,21 @@ static void any_source_names_each_sender(const job_rank *self, uint64_t count) {
 }
 
 static void a_board_sees_transfers_end(const job_rank *self) {
-    pyc_board *board;
-    CHECK_OK(pyc_board_create(&board));
+    pyc_completion_queue *board;
+    CHECK_OK(pyc_completion_queue_create(&board));
     parcel received = start(self, incoming(previous_rank(self), 3, LARGE, 0));
-    pyc_board_watch(board, received.work);
-    CHECK(!pyc_board_take(board, 1000000));
+    pyc_completion_queue_watch(board, received.work);
+    CHECK(!pyc_completion_queue_take(board, 1000000));
     job_barrier(self->group);
     parcel sent = start(self, outgoing(self, next_rank(self), 3, LARGE, 0));
-    pyc_board_watch(board, sent.work);
-    pyc_work *first = pyc_board_take(board, JOB_TIMEOUT_NS);
-    pyc_work *second = pyc_board_take(board, JOB_TIMEOUT_NS);
+    pyc_completion_queue_watch(board, sent.work);
+    pyc_work *first = pyc_completion_queue_take(board, JOB_TIMEOUT_NS);
+    pyc_work *second = pyc_completion_queue_take(board, JOB_TIMEOUT_NS);
     CHECK((first == sent.work && second == received.work) ||
           (first == received.work && second == sent.work));
     finish(sent);
     finish(received);
-    pyc_board_free(board);
+    pyc_completion_queue_free(board);
 }
 
 typedef struct {
@@ -186,7 +186,7 @@ static void bad_peers_are_refused(const job_rank *self) {
     const int32_t peers[] = {self->size, PYC_ANY_RANK, self->rank};
     for (size_t i = 0; i < LENGTH(peers); i++) {
         int32_t peer;
-        pyc_mail mail = {.is_send = true, .peer = peers[i]};
+        pyc_p2p_op mail = {.is_send = true, .peer = peers[i]};
         CHECK_STATUS(pyc_group_transfer(self->group, &mail, &peer), PYC_ERROR_VALUE);
     }
 }
@@ -260,7 +260,7 @@ static void a_send_outlives_its_sender(const job_rank *self) {
     }
     transfer(self, incoming(0, 0, SMALL, 0));
     int32_t peer;
-    CHECK_STATUS(pyc_group_transfer(self->group, &(pyc_mail){.peer = 0}, &peer),
+    CHECK_STATUS(pyc_group_transfer(self->group, &(pyc_p2p_op){.peer = 0}, &peer),
                  PYC_ERROR_PEER_LOST);
     CHECK_ERROR_SAYS("rank 0");
 }

@@ -15,7 +15,7 @@ typedef struct {
     bool is_in_call;
     pyc_call call;
     pyc_signature signature;
-    pyc_host_call host;
+    pyc_intranode_call host;
     pyc_part parts[MOST_RANKS];
     uint32_t input[MOST_RANKS * MOST_COUNT], data[MOST_RANKS * MOST_COUNT];
 } member;
@@ -54,7 +54,7 @@ static void begin(member *self, size_t most_count) {
         call->input_parts = call->data_parts = self->parts;
     }
     self->signature = (pyc_signature){.sequence = (uint64_t)number, .count = call->count};
-    pyc_host_begin(&self->host, &self->segment, call, &self->signature);
+    pyc_intranode_begin(&self->host, &self->segment, call, &self->signature);
 }
 
 static uint32_t sum_of_elements(const member *self, size_t index) {
@@ -93,7 +93,7 @@ static bool step(member *self, size_t most_count) {
         begin(self, most_count);
         return self->is_in_call = true;
     }
-    pyc_progress progress = pyc_host_advance(&self->host);
+    pyc_progress progress = pyc_intranode_advance(&self->host);
     CHECK(progress != PYC_DISAGREED);
     if (progress == PYC_DONE) {
         check_result(self);

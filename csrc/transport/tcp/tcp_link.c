@@ -34,7 +34,7 @@ static ssize_t send_parts(pyc_link *base, const struct iovec *parts, int part_co
 /* A read locks the socket even if it finds nothing, which holds up a stream that is coming in. */
 static ssize_t receive_parts(pyc_link *base, const struct iovec *parts, int part_count) {
     tcp_link *link = (tcp_link *)base;
-    bool is_stream = part_count && parts[part_count - 1].iov_len > PYC_SEGMENT_BYTES;
+    bool is_stream = part_count && parts[part_count - 1].iov_len > PYC_CHUNK_BYTES;
     if (is_stream && link->was_empty &&
         poll(&(struct pollfd){.fd = link->fd, .events = POLLIN}, 1, 0) == 0)
         return 0;

@@ -34,9 +34,9 @@ static void hear(pyc_group *group, script *input) {
     pyc_health before = group->health;
     if (!pyc_message_is_valid(&message, RANKS))
         return;
-    pyc_node_lock(group->node);
+    pyc_context_lock(group->node);
     pyc_health_hear(group->node, peer, &message);
-    pyc_node_unlock(group->node);
+    pyc_context_unlock(group->node);
 
     const pyc_health *health = &group->health;
     CHECK(health->dead_rank >= PYC_NOBODY && health->dead_rank < RANKS);

@@ -65,7 +65,7 @@ typedef struct {
 } transfer;
 
 static transfer post(pyc_group *group, script *input, bool is_send) {
-    pyc_mail mail = {.is_send = is_send, .dtype = PYC_DTYPE_INT32};
+    pyc_p2p_op mail = {.is_send = is_send, .dtype = PYC_DTYPE_INT32};
     mail.peer = take_byte(input) % (RANKS + !is_send) - !is_send;
     mail.tag = take_byte(input) % TAGS;
     mail.count = COUNTS[take_byte(input) % LENGTH(COUNTS)];

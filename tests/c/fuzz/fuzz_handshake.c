@@ -9,7 +9,7 @@ enum { RANKS = 3, SELF = 1, PEER = 2 };
 
 typedef struct {
     script input;
-    pyc_node *node;
+    pyc_context *node;
     pyc_connection *connection;
     int fd; /* the peer's end */
     uint8_t key[PYC_KEY_BYTES];
@@ -94,9 +94,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     peer.is_honest = choice / 2 % 4 != 3;
     peer.key[0] = !peer.is_honest; /* the node's is all zeros */
 
-    pyc_node_lock(peer.node);
+    pyc_context_lock(peer.node);
     (choice % 2 ? play_listener : play_dialer)(&peer);
-    pyc_node_unlock(peer.node);
+    pyc_context_unlock(peer.node);
     offline_group_free(group);
     close(peer.fd);
     return 0;

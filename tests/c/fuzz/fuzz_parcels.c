@@ -34,8 +34,8 @@ static void forge_parcel(scripted_link *self) {
     script *input = self->input;
     size_t start = self->written;
     uint8_t choice = take_byte(input);
-    pyc_parcel_head head = {.tray = choice % PYC_TRAY_COUNT,
-                            .kind = PYC_PARCEL_FIRST_KIND + choice / 2 % 4,
+    pyc_parcel_head head = {.tray = choice % PYC_AM_QUEUE_COUNT,
+                            .kind = PYC_AM_FIRST_KIND + choice / 2 % 4,
                             .id = start,
                             .part_count = choice / 8 % (MOST_PARTS + 1)};
     memcpy(extend(self, sizeof head), &head, sizeof head);
@@ -89,13 +89,13 @@ static bool copy_next(scripted_link *self, void *place, size_t bytes) {
 }
 
 /* Whether a whole and valid parcel comes next. It must then equal `parcel`, if there is one. */
-static bool read_plainly(scripted_link *self, const pyc_parcel *parcel) {
+static bool read_plainly(scripted_link *self, const pyc_am_message *parcel) {
     pyc_parcel_head head;
-    if (!copy_next(self, &head, sizeof head) || head.tray >= PYC_TRAY_COUNT ||
-        head.kind < PYC_PARCEL_FIRST_KIND || head.part_count > PYC_MAX_PARCEL_PARTS)
+    if (!copy_next(self, &head, sizeof head) || head.tray >= PYC_AM_QUEUE_COUNT ||
+        head.kind < PYC_AM_FIRST_KIND || head.part_count > PYC_MAX_PARCEL_PARTS)
         return false;
-    bool has_parts = !(head.kind & PYC_PARCEL_TOO_LARGE);
-    bool keeps_last = head.kind & PYC_PARCEL_KEEP_LAST && head.part_count;
+    bool has_parts = !(head.kind & PYC_AM_TOO_LARGE);
+    bool keeps_last = head.kind & PYC_AM_KEEP_LAST && head.part_count;
     if (parcel) {
         CHECK(parcel->tray == head.tray && parcel->kind == head.kind && parcel->id == head.id);
         CHECK_EQUAL(parcel->part_count, has_parts ? head.part_count : keeps_last);
@@ -110,39 +110,39 @@ static bool read_plainly(scripted_link *self, const pyc_parcel *parcel) {
     return true;
 }
 
-static void check_parcel(scripted_link *self, const pyc_parcel *parcel) {
+static void check_parcel(scripted_link *self, const pyc_am_message *parcel) {
     CHECK(!self->is_lost);
-    self->is_lost = parcel->kind == PYC_PARCEL_LOST;
+    self->is_lost = parcel->kind == PYC_AM_LOST;
     if (self->is_lost) {
-        CHECK(self->is_closed && parcel->tray == PYC_TRAY_REPLIES);
+        CHECK(self->is_closed && parcel->tray == PYC_AM_REPLIES);
         CHECK_EQUAL(parcel->id, self->marked);
         CHECK(!read_plainly(self, NULL));
     } else {
         CHECK(read_plainly(self, parcel));
         CHECK_EQUAL(self->checked, self->received);
-        self->marked += (parcel->kind & PYC_PARCEL_MARKED) != 0;
+        self->marked += (parcel->kind & PYC_AM_MARKED) != 0;
     }
 }
 
 /* If `is_full`, the courier finds its tray of requests at the limit. */
-static void pump(pyc_courier *courier, bool is_full) {
+static void pump(pyc_am *courier, bool is_full) {
     uint64_t ballast = is_full ? PYC_REQUESTS_MAX_BYTES : 0;
     bool is_midway = false;
     pthread_mutex_lock(&courier->lock);
-    courier->trays[PYC_TRAY_REQUESTS].bytes += ballast;
-    pyc_courier_pump(courier, &is_midway);
-    courier->trays[PYC_TRAY_REQUESTS].bytes -= ballast;
+    courier->trays[PYC_AM_REQUESTS].bytes += ballast;
+    pyc_am_pump(courier, &is_midway);
+    courier->trays[PYC_AM_REQUESTS].bytes -= ballast;
     pthread_mutex_unlock(&courier->lock);
 }
 
-static void empty_trays(pyc_courier *courier, scripted_link *links) {
-    for (pyc_tray tray = 0; tray < PYC_TRAY_COUNT; tray++) {
+static void empty_trays(pyc_am *courier, scripted_link *links) {
+    for (pyc_am_queue tray = 0; tray < PYC_AM_QUEUE_COUNT; tray++) {
         while (courier->trays[tray].first) {
-            pyc_parcel *parcel;
-            CHECK_OK(pyc_courier_take(courier, tray, 0, &parcel));
+            pyc_am_message *parcel;
+            CHECK_OK(pyc_am_take(courier, tray, 0, &parcel));
             CHECK(parcel->tray == tray && parcel->peer > 0 && parcel->peer < RANKS);
             check_parcel(&links[parcel->peer], parcel);
-            pyc_parcel_free(parcel);
+            pyc_am_message_free(parcel);
         }
         CHECK_EQUAL(courier->trays[tray].bytes, 0);
     }
@@ -154,14 +154,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     scripted_link links[RANKS];
     script input = {data, size};
     pyc_group *group = offline_group_create(0, RANKS, NULL);
-    pyc_courier *courier;
-    CHECK_OK(pyc_courier_create(group->node, false, &courier));
+    pyc_am *courier;
+    CHECK_OK(pyc_am_create(group->node, false, &courier));
     for (int32_t peer = 1; peer < RANKS; peer++) {
         scripted_link *self = &links[peer];
         *self = (scripted_link){.link.methods = &methods, .input = &input, .wire = wires[peer]};
         for (int parcels = take_byte(&input) % (MOST_PARCELS + 1); parcels; parcels--)
             forge_parcel(self);
-        courier->routes[peer] = (pyc_courier_route){.link = &self->link, .is_wanted = true};
+        courier->routes[peer] = (pyc_am_route){.link = &self->link, .is_wanted = true};
         courier->wanted[courier->wanted_count++] = peer;
     }
 
@@ -172,7 +172,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
             break;
         empty_trays(courier, links);
     }
-    pyc_courier_free(courier);
+    pyc_am_free(courier);
     CHECK(links[1].is_closed && links[2].is_closed);
     offline_group_free(group);
     return 0;

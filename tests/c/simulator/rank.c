@@ -80,7 +80,7 @@ pyc_status __wrap_pyc_group_drive(pyc_group *group, const pyc_signature *signatu
         self->world->tally.segment_runs++;
         /* On the segment every rank meets every other. Pieces that differ are left to the links. */
         if (plan->fault == MISMATCH && self->calls_begun > plan->faulty_call)
-            CHECK(status != PYC_OK || ((const pyc_host_call *)task)->has_declined);
+            CHECK(status != PYC_OK || ((const pyc_intranode_call *)task)->has_declined);
     }
     return status;
 }

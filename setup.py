@@ -22,7 +22,8 @@ def core_sources() -> list[Path]:
 
 def write_binding(path: Path) -> None:
     builder = cffi.FFI()
-    headers = [CORE / "include/pyc10d.h", *sorted(BINDING.glob("*.h"))]
+    headers = [*sorted(CORE.glob("include/*.h")), *sorted(BINDING.glob("*.h"))]
+    headers = [header for header in headers if "/* cdef: begin */" in header.read_text()]
     for header in headers:
         text = header.read_text()
         builder.cdef(text.partition("/* cdef: begin */")[2].partition("/* cdef: end */")[0])

@@ -8,11 +8,16 @@ class DistError(RuntimeError):
 
     Attributes:
         ranks: The ranks at fault, numbered as in the default group. Empty if none is known.
+        group_survived: False if the group of the call is broken, destroyed or was never made, so
+            that only `shrink_group` or a new group can go on. True if its next call can succeed,
+            and for the errors of stores and of RPC, which concern no group.
     """
 
-    def __init__(self, message: str = "", ranks: Iterable[int] = ()) -> None:
+    def __init__(
+        self, message: str = "", ranks: Iterable[int] = (), *, group_survived: bool = True
+    ) -> None:
         super().__init__(message)
-        self.ranks = list(ranks)
+        self.ranks, self.group_survived = list(ranks), group_survived
 
 
 class MismatchError(DistError):

@@ -1,148 +1,164 @@
-/* Parcels between a node's peers. One lock guards everything here, and whoever holds it may move
- * any parcel. The node's lock may be taken with it, and never the other way round. */
-#ifndef PYC_ENGINE_COURIER_COURIER_H
-#define PYC_ENGINE_COURIER_COURIER_H
+/* Active messages between a context's peers. The worker's lock guards everything here, and whoever
+ * holds it may move any message. */
+#ifndef PYC_AM_AM_H
+#define PYC_AM_AM_H
 
 #include "base/numbers.h"
-#include "transport/link.h"
-#include "wireup/context.h"
+#include "msg/request.h"
 
-/* No group has this id. */
-#define PYC_NO_GROUP UINT64_MAX
-#define PYC_MAX_PARCEL_PARTS (1u << 20)
+#define PYC_AM_MAX_PARTS (1u << 20)
 /* Copying this much costs less than waiting for a link. */
-#define PYC_SMALL_PARCEL_BYTES (64 * PYC_KIB)
-/* The kind of a head that only acknowledges. It is neither numbered nor delivered. */
+#define PYC_AM_SMALL_BYTES (64 * PYC_KIB)
+/* The kind of a header that only acknowledges. It is neither numbered nor delivered. */
 #define PYC_AM_ACKNOWLEDGEMENT 0
 /* Past these, requests are left unread, and further requests to that peer wait. */
-#define PYC_REQUESTS_MAX_BYTES (256 * PYC_MIB)
-#define PYC_UNSENT_MAX_BYTES (16 * PYC_MIB)
+#define PYC_AM_REQUESTS_MAX_BYTES (256 * PYC_MIB)
+#define PYC_AM_UNSENT_MAX_BYTES (16 * PYC_MIB)
 
-/* On a link, each part then follows its length. The head holds the first one's. */
+/* On a link, each part then follows its length. The header holds the first one's. */
 typedef struct {
-    uint32_t tray, kind;
+    uint32_t queue, kind;
     uint64_t id, part_count, next_bytes;
     uint64_t sequence, acknowledged; /* over TCP; see resend.c */
-} pyc_parcel_head;
+} pyc_am_header;
 
-typedef struct pyc_arrival {
-    pyc_am_message parcel;
-    struct pyc_arrival *next;
+typedef struct {
+    pyc_am_message message;
+    pyc_list node;
     uint64_t bytes;
     pyc_part parts[];
-} pyc_arrival;
-
-/* What is left to write of one parcel. It is its sender's while it points into the sender's parts.
- */
-typedef struct pyc_unsent {
-    struct pyc_unsent *next;
-    struct iovec *vectors;
-    size_t vector_count;
-    uint64_t left_bytes;
-    uint64_t owned_bytes;      /* 0 while it is the sender's */
-    struct pyc_waiter *sender; /* else NULL */
-    bool has_begun;
-} pyc_unsent;
+} pyc_am_received;
 
 typedef struct {
-    pyc_link *link;
-    bool is_wanted, is_lost, cannot_send, is_held;
-    int64_t gone_ns; /* as the node last said */
+    pyc_list messages;
+    uint64_t bytes;
+} pyc_am_receive_queue;
+
+/* What is left to write of one message. */
+typedef struct {
+    pyc_list node;
+    pyc_frame frame;
+    uint64_t owned_bytes; /* 0 while it is its sender's, and points into the sender's parts */
+    bool has_begun;
+} pyc_am_unsent;
+
+/* All that concerns one peer, beside its endpoint. */
+typedef struct {
+    bool is_lost;
+    bool was_given_up;  /* it is lost for a cause in this process */
+    int64_t gone_ns;    /* when the context saw it go, or when it was last heard since; else 0 */
+    int64_t failing_ns; /* since when its link fails for a cause in this process; else 0 */
     uint64_t marked;
 
-    pyc_unsent *first_unsent, *last_unsent;
+    pyc_list unsent;
     uint64_t owned_bytes;
 
-    pyc_parcel_head head;
-    pyc_arrival *arriving; /* NULL until the head is whole */
-    uint64_t part_index, done_bytes;
-    bool reads_length;
+    pyc_am_header header;
+    bool is_held;             /* `header` is whole, and there is no room for its message */
+    pyc_am_received *filling; /* takes the parts that follow `header` */
+    uint64_t part_index;
+    struct iovec incoming_parts[2];
 
-    bool is_tcp, was_reset;
+    bool is_tcp;
     uint64_t sent, received, acknowledged; /* the latest sequence numbers */
-    pyc_unsent *first_kept, *last_kept;    /* until the peer acknowledges them */
-} pyc_am_route;
+    pyc_list kept;                         /* copies, until the peer acknowledges them */
+} pyc_am_peer;
 
-/* A thread in the courier. It waits for a parcel in a tray, for a reply, or for room to send. */
-typedef struct pyc_waiter {
-    struct pyc_waiter *next;
-    pthread_cond_t wake;
-    pyc_am_queue tray; /* or PYC_AM_QUEUE_COUNT */
-    int32_t peer;      /* or -1 */
-    bool awaits_reply, awaits_room;
-    bool is_in_handler; /* which may take long, and may enter the courier again */
-    uint64_t id;
-    pyc_arrival *reply;
-    const pyc_unsent *sending;
-} pyc_waiter;
+typedef enum {
+    PYC_AM_AWAITING_ROOM,
+    PYC_AM_WRITING, /* from the sender's parts */
+    PYC_AM_AWAITING_REPLY,
+    PYC_AM_FLUSHING, /* it sends nothing, and waits until all that has been sent is written */
+} pyc_am_stage;
 
+/* A send, a call or a flush. Only the thread that waits for it takes it to its next stage. */
 typedef struct {
-    pyc_arrival *first, *last;
-    uint64_t bytes;
-} pyc_arrivals;
+    pyc_work work;
+    pyc_list node; /* of the calls */
+    pyc_am_stage stage;
+    bool is_call, was_sent;
+    int64_t timeout_ns;
+    pyc_am_message message;
+    pyc_am_received *reply;
+    uint64_t left_bytes; /* when it was last seen to be written, at `written_ns` */
+    int64_t written_ns;
+    pyc_am_header header;
+    pyc_am_unsent unsent;
+    struct iovec parts[];
+} pyc_am_request;
 
 struct pyc_am {
-    pyc_context *node;
-    unsigned fork_generation;
-    bool shares_memory;
-    int wake_fd; /* the poller's; also the node's `news_fd` */
-
-    pthread_mutex_t lock;
-    bool is_closed;
-    uint64_t news_seen;
-    pyc_am_route *routes; /* by peer */
-    int32_t *any_rank;    /* zeros: every peer may connect */
-    int32_t *wanted, wanted_count;
-    struct pollfd *events;
-    pyc_arrivals trays[PYC_AM_QUEUE_COUNT];
-
-    pyc_waiter *waiters; /* the latest first */
-    pyc_waiter *poller, *standby;
-    pthread_t busy_thread; /* moved parcels lately, and is expected back until then */
-    int64_t busy_until_ns;
+    pyc_worker worker;
+    pyc_team team;
+    pyc_am_receive_queue queues[PYC_AM_QUEUE_COUNT];
+    pyc_list calls;
     pthread_t serving_thread; /* took the latest request */
+    pyc_error link_error;     /* the latest cause in this process for a link's failure */
+    pyc_am_peer peers[];
 };
 
-/* ---- With the lock; routes.c ---- */
+static inline pyc_am *pyc_am_of(pyc_worker *worker) {
+    return PYC_CONTAINER_OF(worker, pyc_am, worker);
+}
 
-void pyc_am_want(pyc_am *courier, int32_t peer);
-/* Moves a bounded amount on each link. Returns whether anything moved. */
-bool pyc_am_pump(pyc_am *courier, bool *is_midway);
-bool pyc_am_write(pyc_am *courier, pyc_am_route *route);
-/* Fills in the events and returns their number, or 0 if something can move now. */
-size_t pyc_am_arm(pyc_am *courier, bool *needs_tick);
-pyc_arrival *pyc_arrival_create(int32_t peer, const pyc_parcel_head *head);
-/* Memory for a part, or NULL. */
-void *pyc_part_allocate(uint64_t bytes);
-void pyc_am_deliver(pyc_am *courier, pyc_arrival *arrival);
+static inline pyc_am_unsent *pyc_am_unsent_at(pyc_list *node) {
+    return PYC_CONTAINER_OF(node, pyc_am_unsent, node);
+}
+
+/* ---- request.c. Without the lock. ---- */
+
+/* With NULL for a flush. Returns NULL without memory. */
+pyc_am_request *pyc_am_request_create(pyc_am *am, const pyc_am_message *message, bool is_call,
+                                      int64_t timeout_ns);
+/* Ends a send that is small and need not wait, or that may not wait. */
+void pyc_am_request_try(pyc_am_request *request);
+bool pyc_am_request_wait(pyc_am_request *request, pyc_wait *wait, int64_t now_ns, int64_t until_ns);
+void pyc_am_request_cancel(pyc_am_request *request, const pyc_error *error);
+
+/* ---- receive_queue.c ---- */
+
+extern const pyc_error pyc_am_closed_error;
+
+/* These three need no lock. Two return NULL without memory. */
+void *pyc_am_allocate_part(uint64_t bytes);
+pyc_am_received *pyc_am_received_create(int32_t peer, const pyc_am_header *header);
+void pyc_am_received_free(pyc_am_received *received);
+/* To the call that waits for it, or else to its receive queue. */
+void pyc_am_deliver(pyc_am *am, pyc_am_received *received);
+/* The oldest message, or NULL after the timeout or the close. */
+pyc_am_received *pyc_am_receive(pyc_am *am, pyc_am_queue queue, int64_t timeout_ns);
+
+/* ---- send_queue.c ---- */
+
+/* The rest of the frame in one allocation, for free(), or NULL. */
+pyc_am_unsent *pyc_am_copy(const pyc_frame *frame);
+void pyc_am_enqueue(pyc_am *am, int32_t rank, pyc_am_unsent *unsent);
+/* Puts `copy`, which may be NULL, in the place of one that is queued. */
+void pyc_am_replace(pyc_am *am, int32_t rank, pyc_am_unsent *unsent, pyc_am_unsent *copy);
+/* Writes on to the end of one message at most. */
+pyc_progress pyc_am_write(pyc_am *am, int32_t rank);
 /* With what was half read from it, or is queued for it. */
-void pyc_am_drop_link(pyc_am *courier, pyc_am_route *route);
-void pyc_am_drop_route(pyc_am *courier, pyc_am_route *route);
+void pyc_am_drop_link(pyc_am *am, int32_t rank);
 
-/* What is left of it, in one piece that the courier owns, or NULL. */
-pyc_unsent *pyc_unsent_copy(const pyc_unsent *unsent);
-void pyc_unsent_append(pyc_am_route *route, pyc_unsent *unsent);
+/* ---- resend.c, for peers over TCP. False means that there is no memory. ---- */
 
-/* ---- With the lock, for TCP routes; resend.c. False means that there is no memory. ---- */
+/* Numbers the request's header, and keeps what a reset would have to repeat. */
+bool pyc_am_keep(pyc_am_peer *peer, pyc_am_request *request);
+/* Frees the copies with sequence numbers in that range. */
+void pyc_am_forget(pyc_am_peer *peer, uint64_t first, uint64_t last);
+void pyc_am_acknowledge(pyc_am *am, int32_t rank);
+/* Whether the message that has come whole is neither a repeat nor only an acknowledgement. */
+bool pyc_am_is_new(pyc_am *am, int32_t rank);
+bool pyc_am_reconnect(pyc_am *am, int32_t rank);
 
-/* Numbers the head, to which `whole` points, and keeps what a reset would have to repeat. */
-bool pyc_resend_keep(pyc_am_route *route, pyc_parcel_head *head, const pyc_am_message *parcel,
-                     const pyc_unsent *whole);
-/* For one that was not sent after all. */
-void pyc_resend_cancel(pyc_am_route *route, uint64_t sequence);
-void pyc_resend_release(pyc_am_route *route, uint64_t acknowledged);
-void pyc_resend_acknowledge(pyc_am *courier, pyc_am_route *route);
-bool pyc_resend_reconnect(pyc_am *courier, pyc_am_route *route);
+/* ---- progress.c ---- */
 
-/* ---- With the lock; waiters.c ---- */
-
-void pyc_waiter_enter(pyc_am *courier, pyc_waiter *waiter);
-void pyc_waiter_leave(pyc_am *courier, pyc_waiter *waiter);
-void pyc_waiter_wake(pyc_am *courier, pyc_waiter *waiter);
-/* Wakes whoever would poll the links, because what to poll for has changed. */
-void pyc_waiter_wake_poller(pyc_am *courier);
-/* Moves parcels until the waiter has what it came for, or its peer is lost. It drops the lock while
- * it sleeps; a forked child returns without it. */
-pyc_status pyc_waiter_wait(pyc_am *courier, pyc_waiter *waiter, int64_t deadline_ns);
+/* Connects to the peer, and sees to it that its loss is noticed. */
+void pyc_am_activate(pyc_am *am, int32_t rank);
+pyc_progress pyc_am_progress(pyc_worker *worker);
+/* For a cause in this process, which is `link_error`. */
+void pyc_am_give_up(pyc_am *am, int32_t rank);
+/* Ends all waits, and frees all messages. */
+void pyc_am_shut_down(pyc_am *am);
 
 #endif

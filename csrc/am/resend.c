@@ -1,93 +1,90 @@
-/* Lets a TCP route outlive a reset: every parcel still arrives once, and in order.
+/* Lets a peer over TCP outlive a reset: every message still arrives once, and in order.
  *
- * Parcels are numbered, and each head acknowledges what has come the other way. The sender keeps a
- * copy until then, and starts a new link with those copies; the receiver skips what it has had.
- * Copying a large parcel would cost as much as sending it, so only a stub of that is kept. */
+ * Messages are numbered, and each header acknowledges what has come the other way. The sender keeps
+ * a copy until then, and starts a new link with those copies; the receiver skips what it has had.
+ * Copying a large message would cost as much as sending it, so only a stub of that is kept. */
 #include "am/am.h"
-#include "wireup/connection.h"
 
 #include <stdlib.h>
 
-static uint64_t sequence_of(const pyc_unsent *kept) {
-    return ((const pyc_parcel_head *)kept->vectors->iov_base)->sequence;
+enum { MOST_UNACKNOWLEDGED = 32 };
+
+static pyc_am_unsent *stub_of(pyc_am_header header, const pyc_am_message *message) {
+    bool keeps_last = header.kind & PYC_AM_KEEP_LAST;
+    pyc_part last = keeps_last ? message->parts[message->part_count - 1] : (pyc_part){0};
+    if (header.part_count > keeps_last)
+        header.kind |= PYC_AM_TOO_LARGE | PYC_AM_RESET;
+    header.part_count = keeps_last;
+    header.next_bytes = last.count;
+    struct iovec parts[2];
+    pyc_frame frame = pyc_frame_of(parts, &header, sizeof header);
+    pyc_frame_add(&frame, last.data, last.count);
+    return pyc_am_copy(&frame);
 }
 
-static pyc_unsent *stub_of(pyc_parcel_head head, const pyc_am_message *parcel) {
-    bool keeps_last = head.kind & PYC_AM_KEEP_LAST;
-    pyc_part last = keeps_last ? parcel->parts[parcel->part_count - 1] : (pyc_part){0};
-    if (head.part_count > keeps_last)
-        head.kind |= PYC_AM_TOO_LARGE | PYC_AM_RESET;
-    head.part_count = keeps_last;
-    head.next_bytes = last.count;
-    struct iovec vectors[] = {{&head, sizeof head}, {last.data, last.count}};
-    return pyc_unsent_copy(&(pyc_unsent){
-        .vectors = vectors, .vector_count = 2, .left_bytes = sizeof head + last.count});
+bool pyc_am_keep(pyc_am_peer *peer, pyc_am_request *request) {
+    const pyc_frame *frame = &request->unsent.frame;
+    request->header.sequence = ++peer->sent;
+    request->header.acknowledged = peer->acknowledged = peer->received;
+    pyc_am_unsent *copy = frame->left_bytes <= PYC_AM_SMALL_BYTES
+                              ? pyc_am_copy(frame)
+                              : stub_of(request->header, &request->message);
+    if (copy)
+        pyc_list_insert_before(&peer->kept, &copy->node);
+    return copy;
 }
 
-bool pyc_resend_keep(pyc_am_route *route, pyc_parcel_head *head, const pyc_am_message *parcel,
-                     const pyc_unsent *whole) {
-    head->sequence = ++route->sent;
-    head->acknowledged = route->acknowledged = route->received;
-    pyc_unsent *kept = whole->left_bytes <= PYC_SMALL_PARCEL_BYTES ? pyc_unsent_copy(whole)
-                                                                   : stub_of(*head, parcel);
-    if (!kept)
-        return false;
-    *(route->first_kept ? &route->last_kept->next : &route->first_kept) = kept;
-    route->last_kept = kept;
-    return true;
-}
-
-void pyc_resend_cancel(pyc_am_route *route, uint64_t sequence) {
-    route->last_kept = NULL;
-    for (pyc_unsent **place = &route->first_kept, *each; (each = *place);) {
-        if (sequence_of(each) == sequence) {
-            *place = each->next;
-            free(each);
-        } else {
-            route->last_kept = each;
-            place = &each->next;
+void pyc_am_forget(pyc_am_peer *peer, uint64_t first, uint64_t last) {
+    PYC_LIST_FOR_EACH (node, &peer->kept) {
+        pyc_am_unsent *copy = pyc_am_unsent_at(node);
+        uint64_t sequence = ((const pyc_am_header *)copy->frame.parts->iov_base)->sequence;
+        if (sequence > last)
+            return;
+        if (sequence >= first) {
+            pyc_list_remove(node);
+            free(copy);
         }
     }
 }
 
-void pyc_resend_release(pyc_am_route *route, uint64_t acknowledged) {
-    for (pyc_unsent *each; (each = route->first_kept) && sequence_of(each) <= acknowledged;) {
-        route->first_kept = each->next;
-        free(each);
-    }
-}
-
-static bool append_copy(pyc_am_route *route, const pyc_unsent *unsent) {
-    pyc_unsent *copy = pyc_unsent_copy(unsent);
+static bool enqueue_copy(pyc_am *am, int32_t rank, const pyc_frame *frame) {
+    pyc_am_unsent *copy = pyc_am_copy(frame);
     if (copy)
-        pyc_unsent_append(route, copy);
+        pyc_am_enqueue(am, rank, copy);
     return copy;
 }
 
-void pyc_resend_acknowledge(pyc_am *courier, pyc_am_route *route) {
-    pyc_parcel_head head = {
-        .tray = PYC_AM_REPLIES, .kind = PYC_AM_ACKNOWLEDGEMENT, .acknowledged = route->received};
-    struct iovec vector = {&head, sizeof head};
-    /* Without memory, the next parcel in either direction makes up for it. */
-    if (append_copy(
-            route, &(pyc_unsent){.vectors = &vector, .vector_count = 1, .left_bytes = sizeof head}))
-        route->acknowledged = route->received;
-    pyc_waiter_wake_poller(courier);
+void pyc_am_acknowledge(pyc_am *am, int32_t rank) {
+    pyc_am_peer *peer = &am->peers[rank];
+    pyc_am_header header = {
+        .queue = PYC_AM_REPLIES, .kind = PYC_AM_ACKNOWLEDGEMENT, .acknowledged = peer->received};
+    struct iovec part;
+    pyc_frame frame = pyc_frame_of(&part, &header, sizeof header);
+    /* Without memory, the next message in either direction makes up for it. */
+    if (enqueue_copy(am, rank, &frame))
+        peer->acknowledged = peer->received;
 }
 
-bool pyc_resend_reconnect(pyc_am *courier, pyc_am_route *route) {
-    for (pyc_unsent *each = route->first_unsent; each; each = each->next)
-        each->left_bytes = 0; /* for a sender that still waits: its stub goes instead */
-    pyc_am_drop_link(courier, route);
-    for (const pyc_unsent *each = route->first_kept; each; each = each->next) {
-        if (!append_copy(route, each))
+bool pyc_am_is_new(pyc_am *am, int32_t rank) {
+    pyc_am_peer *peer = &am->peers[rank];
+    pyc_am_forget(peer, 0, peer->header.acknowledged);
+    if (peer->header.sequence <= peer->received)
+        return false;
+    peer->received = peer->header.sequence;
+    if (peer->received - peer->acknowledged >= MOST_UNACKNOWLEDGED)
+        pyc_am_acknowledge(am, rank);
+    return true;
+}
+
+bool pyc_am_reconnect(pyc_am *am, int32_t rank) {
+    /* For a sender that still waits, its stub goes instead. */
+    PYC_LIST_FOR_EACH (node, &am->peers[rank].unsent)
+        pyc_am_unsent_at(node)->frame.left_bytes = 0;
+    pyc_am_drop_link(am, rank);
+    PYC_LIST_FOR_EACH (node, &am->peers[rank].kept) {
+        if (!enqueue_copy(am, rank, &pyc_am_unsent_at(node)->frame))
             return false;
     }
-    pyc_context_lock(courier->node);
-    pyc_connection_replace(
-        courier->node,
-        (pyc_route){PYC_NO_GROUP, (int32_t)(route - courier->routes), PYC_CHANNEL_PARCELS});
-    pyc_context_unlock(courier->node);
-    pyc_waiter_wake_poller(courier);
+    pyc_endpoints_reconnect(&am->worker.table, rank);
     return true;
 }

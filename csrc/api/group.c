@@ -1,242 +1,246 @@
-/* A group's resources, from their allocation to the farewell. */
+/* A group's life, from its allocation to its farewell. None of this waits for a call. */
 #include "api/group.h"
 
-#include "base/descriptor.h"
-#include "base/error.h"
-#include "base/memory.h"
-#include "coll/fd_broadcast.h"
-#include "coll/turn.h"
-#include "fault/membership.h"
-#include "schedule/selection.h"
-#include "wireup/lifeline.h"
-
+#include <stdio.h>
 #include <stdlib.h>
 
-/* A frozen neighbour delays a farewell by this much. */
-#define FAREWELL_NS (250 * PYC_MS)
-/* The rings that a rank writes stay within this even if it talks to every other rank. */
-#define ALL_RINGS_BYTES (4 * PYC_MIB)
-#define LARGEST_RING_BYTES (512 * PYC_KIB)
-#define SMALLEST_RING_BYTES (4 * PYC_KIB)
+/* ---- Starting requests ---- */
 
-int pyc_group_claim_socket(pyc_group *group, int32_t rank, pyc_channel channel, bool is_unix) {
-    pyc_route route = {group->id, group->members[rank].peer, channel};
-    pyc_context_lock(group->node);
-    int fd = pyc_connection_claim(group->node, route, is_unix);
-    pyc_context_unlock(group->node);
-    return fd;
+pyc_status pyc_group_check_owner(const pyc_group *group) {
+    return pyc_team_check_owner(&group->team);
 }
 
-static size_t ring_bytes(const pyc_group *group) {
-    size_t share = ALL_RINGS_BYTES >> pyc_log2_up(group->size);
-    return PYC_MAX(PYC_MIN(share, LARGEST_RING_BYTES), SMALLEST_RING_BYTES);
+pyc_status pyc_group_fail_to_start(pyc_group *group) {
+    pyc_error cause = *pyc_last_error();
+    if (cause.status == PYC_ERROR_SYSTEM)
+        pyc_group_abort(group, PYC_ERROR_SYSTEM, cause.message);
+    else if (cause.status == PYC_ERROR_MISMATCH)
+        pyc_membership_note_seen(&group->membership, &cause, false);
+    return pyc_fail_with(&cause);
 }
 
-pyc_status pyc_group_open_link(const pyc_group *group, int32_t rank, int fd, pyc_link **link) {
-    *link = pyc_group_shares_memory_with(group, rank) ? pyc_shm_link_open(fd, ring_bytes(group))
-                                                      : pyc_tcp_link_open(fd);
-    return *link ? PYC_OK : pyc_fail_errno("allocate a link");
-}
-
-static pyc_status link_to(void *context, int32_t rank, pyc_link **link) {
-    pyc_group *group = context;
-    pyc_member *member = &group->members[rank];
-    if (!member->link) {
-        bool is_unix = group->channel == PYC_CHANNEL_SETUP
-                           ? pyc_context_is_local(group->node, member->peer)
-                           : pyc_group_shares_memory_with(group, rank);
-        int fd = pyc_group_claim_socket(group, rank, group->channel, is_unix);
-        if (fd >= 0)
-            PYC_TRY(pyc_group_open_link(group, rank, fd, &member->link));
-    }
-    *link = member->link;
+static pyc_status started(pyc_group *group, pyc_work *request, pyc_status status, pyc_work **work) {
+    if (status != PYC_OK)
+        return pyc_group_fail_to_start(group);
+    *work = request;
     return PYC_OK;
 }
 
-void pyc_group_close_links(pyc_group *group) {
-    for (pyc_member *member = group->members; member < group->members + group->size; member++) {
-        if (member->link)
-            member->link->methods->close(member->link);
-        member->link = NULL;
-    }
+pyc_status pyc_group_start_collective(pyc_group *group, pyc_coll_request *request,
+                                      pyc_work **work) {
+    if (!request)
+        return started(group, NULL, pyc_fail_errno("allocate a call"), work);
+    request->work.group = group;
+    return started(group, &request->work, pyc_coll_submit(&group->coll, request), work);
 }
 
-void pyc_group_drop_segment(pyc_group *group) {
-    pyc_memory_unmap(group->segment.memory, pyc_segment_bytes(&group->segment));
-    group->segment.memory = NULL;
+pyc_status pyc_group_post(pyc_group *group, pyc_p2p_request *request, pyc_work **work) {
+    if (!request)
+        return started(group, NULL, pyc_fail_errno("allocate a transfer"), work);
+    request->work.group = group;
+    return started(group, &request->work, pyc_p2p_post(&group->p2p, request), work);
 }
 
-static void release_resources(pyc_group *group) {
-    pthread_mutex_lock(&group->mailbox.lock);
-    pyc_mail_release(group);
-    pthread_mutex_unlock(&group->mailbox.lock);
-    pyc_group_close_links(group);
-    pyc_group_close_handover(group);
-    pyc_group_drop_segment(group);
-    pyc_memory_unmap(group->workspace.scratch, PYC_SCRATCH_BYTES);
-    group->workspace.scratch = NULL;
-    pyc_context_lock(group->node);
-    pyc_descriptor_close(&group->wake_fd);
-    pyc_context_unlock(group->node);
+pyc_status pyc_group_start_share_array(pyc_group *group, uint64_t bytes, pyc_work *reservation,
+                                       pyc_shared_array **array, pyc_work **work) {
+    *array = NULL;
+    PYC_TRY(pyc_group_check_owner(group));
+    return pyc_group_start_collective(
+        group, pyc_coll_request_shared_array(bytes, reservation, array), work);
 }
 
-static void free_memory(pyc_group *group) {
-    for (int32_t rank = 0; rank < group->size; rank++) {
-        free(group->members[rank].farewell);
-        free(group->members[rank].note);
-        free(group->members[rank].cause);
-    }
-    free(group->journal);
-    free(group->members);
-    free(group->rank_of_peer);
-    free(group->topology_words);
-    pyc_queue_destroy(&group->queue);
-    pyc_mailbox_destroy(&group->mailbox);
-    free(group->segment.sources);
-    free(group->segment.targets);
-    free(group);
-}
-
-static pyc_status list_members(pyc_group *group, const int32_t *peers, const int32_t *names) {
-    const pyc_context *node = group->node;
-    for (int32_t peer = 0; peer < node->peer_count; peer++)
-        group->rank_of_peer[peer] = PYC_NOBODY;
-    for (int32_t rank = 0; rank < group->size; rank++) {
-        int32_t peer = peers[rank];
-        if (peer < 0 || peer >= node->peer_count || group->rank_of_peer[peer] != PYC_NOBODY)
-            return pyc_fail(PYC_ERROR_VALUE, "rank %d is listed twice, or is not from 0 to %d",
-                            peer, node->peer_count - 1);
-        group->members[rank].peer = peer;
-        group->members[rank].awaited_rank = rank;
-        group->members[rank].name = names ? names[rank] : peer;
-        group->rank_of_peer[peer] = rank;
-        group->topology_words[rank] = node->peers[peer].entry.host;
-    }
-    group->topology = pyc_topology_build(group->size, group->topology_words);
-    group->rank = group->rank_of_peer[node->self];
-    if (group->rank == PYC_NOBODY)
-        return pyc_fail(PYC_ERROR_VALUE, "rank %d is not a member of the group", node->self);
+pyc_status pyc_group_reserve(pyc_group *group, pyc_work **reservation) {
+    PYC_TRY(pyc_group_check_owner(group));
+    if (pyc_coll_reserve(&group->coll, reservation) != PYC_OK)
+        return pyc_group_fail_to_start(group);
+    (*reservation)->group = group;
     return PYC_OK;
 }
 
-static pyc_status acquire_resources(pyc_group *group, const pyc_group_options *options) {
-    size_t size = (size_t)options->size;
-    group->members = calloc(size, sizeof *group->members);
-    group->rank_of_peer = calloc((size_t)group->node->peer_count, sizeof *group->rank_of_peer);
-    group->topology_words =
-        calloc(pyc_topology_words(options->size), sizeof *group->topology_words);
-    if (!group->members || !group->rank_of_peer || !group->topology_words)
-        return pyc_fail_errno("allocate a group");
-    group->size = options->size;
-    for (size_t rank = 0; rank < size; rank++)
-        group->members[rank].handover_fd = -1;
-    PYC_TRY(list_members(group, options->members, options->names));
-    if (options->is_traced && !(group->journal = calloc(1, sizeof *group->journal)))
-        return pyc_fail_errno("allocate a trace");
-
-    group->segment = pyc_segment_layout(group->rank, group->size);
-    group->segment.sources = calloc(size, sizeof *group->segment.sources);
-    group->segment.targets = calloc(size, sizeof *group->segment.targets);
-    group->workspace = (pyc_workspace){.link_to = link_to,
-                                       .context = group,
-                                       .scratch = pyc_private_memory_map(PYC_SCRATCH_BYTES),
-                                       .sources = group->segment.sources};
-    if (!group->segment.sources || !group->segment.targets || !group->workspace.scratch)
-        return pyc_fail_errno("allocate a group");
-    group->wake_fd = pyc_event_open();
-    return group->wake_fd < 0 ? pyc_fail_errno("create a group") : PYC_OK;
+void pyc_reservation_pass(pyc_work *reservation, uint64_t thread) {
+    if (pyc_group_is_ours(reservation->group))
+        pyc_coll_pass(reservation, (pthread_t)thread);
 }
 
-pyc_status pyc_group_allocate(pyc_context *node, const pyc_group_options *options,
+void pyc_reservation_release(pyc_work *reservation, pyc_collective refused) {
+    if (pyc_group_is_ours(reservation->group))
+        pyc_coll_release(reservation, refused);
+}
+
+/* ---- Calls that fail ---- */
+
+static pyc_error error_of(pyc_status status, const char *message) {
+    bool breaks = status >= PYC_ERROR_MISMATCH && status <= PYC_ERROR_SYSTEM;
+    pyc_error error = {.status = breaks ? status : PYC_ERROR_PEER_LOST};
+    snprintf(error.message, sizeof error.message, "%s", message);
+    return error;
+}
+
+void pyc_group_abort(pyc_group *group, pyc_status status, const char *message) {
+    if (!pyc_group_is_ours(group) || group->membership.is_closed)
+        return;
+    pyc_error cause = error_of(status, message);
+    pyc_error failure = pyc_membership_abort(&group->membership, &cause);
+    pyc_membership_note_seen(&group->membership, &failure, false);
+    pyc_coll_cancel(&group->coll, &failure);
+    pyc_p2p_cancel(&group->p2p, &failure);
+}
+
+pyc_status pyc_group_refuse(pyc_group *group, pyc_collective collective) {
+    PYC_TRY(pyc_group_check_owner(group));
+    /* Whatever a C caller has passed, it counts as a call. */
+    collective =
+        (unsigned)collective < PYC_COLLECTIVE_COUNT ? collective : PYC_COLLECTIVE_COUNT + 1;
+    return pyc_coll_refuse(&group->coll, collective) == PYC_OK ? PYC_OK
+                                                               : pyc_group_fail_to_start(group);
+}
+
+uint64_t pyc_group_mark(const pyc_group *group) {
+    return atomic_load_explicit(&group->coll.submissions, memory_order_relaxed);
+}
+
+void pyc_group_unwind(pyc_group *group, uint64_t mark, pyc_collective collective, pyc_status status,
+                      const char *reason) {
+    if (!pyc_group_is_ours(group))
+        return;
+    pyc_error kept = *pyc_last_error();
+    if (reason)
+        pyc_group_abort(group, status, reason);
+    else if (pyc_coll_holds_reservation(&group->coll, mark))
+        pyc_group_abort(group, PYC_ERROR_PEER_LOST, "it was interrupted in the middle of a call.");
+    else if (collective != PYC_COLLECTIVE_COUNT && pyc_group_mark(group) == mark)
+        pyc_group_refuse(group, collective);
+    pyc_fail_with(&kept);
+}
+
+/* ---- Creating ---- */
+
+pyc_status pyc_group_allocate(pyc_context *context, const pyc_group_options *options,
                               pyc_group **result) {
     pyc_group *group = calloc(1, sizeof *group);
     if (!group)
         return pyc_fail_errno("allocate a group");
-    group->node = node;
-    group->id = options->id;
-    group->timeout_ns = options->timeout_ns;
-    group->fork_generation = node->fork_generation;
-    group->is_crowded = options->crowded;
-    group->health.dead_rank = PYC_NOBODY;
-    group->wake_fd = -1;
-    pyc_queue_init(&group->queue);
-    pyc_mailbox_init(&group->mailbox);
-    pyc_status status = acquire_resources(group, options);
+    pyc_status status = pyc_team_init(&group->team, context, options);
+    if (status == PYC_OK && (status = pyc_membership_join(&group->membership, &group->team,
+                                                          options->is_traced)) != PYC_OK)
+        pyc_membership_destroy(&group->membership);
     if (status != PYC_OK) {
-        release_resources(group);
-        free_memory(group);
+        pyc_team_destroy(&group->team);
+        free(group);
         return status;
     }
-    pyc_context_lock(node);
-    node->references++;
-    pyc_health_join(group);
-    pyc_lifelines_connect(group);
-    pyc_context_unlock(node);
     *result = group;
-    return PYC_OK;
+    pyc_p2p_init(&group->p2p, &group->membership);
+    return pyc_coll_init(&group->coll, &group->membership) == PYC_OK
+               ? PYC_OK
+               : pyc_group_fail_to_start(group);
+}
+
+void pyc_context_abandon_group(pyc_context *context, uint64_t id, int32_t name, pyc_status status,
+                               const char *reason) {
+    if (context->fork_generation != pyc_fork_generation || !context->peers)
+        return;
+    pyc_error cause = error_of(status, reason),
+              error = pyc_describe_own_failure(context, name, &cause);
+    pyc_membership_abandon(context, id, &error);
+}
+
+static int32_t own_name(const pyc_context *context, const pyc_group_options *options) {
+    for (int32_t rank = 0; options->names && rank < options->size; rank++) {
+        if (options->members[rank] == context->self)
+            return options->names[rank];
+    }
+    return context->self;
+}
+
+pyc_status pyc_group_start_create(pyc_context *context, const pyc_group_options *options,
+                                  pyc_group **group, pyc_work **work) {
+    *group = NULL;
+    if (context->fork_generation != pyc_fork_generation || !context->peers || context->is_closed)
+        return pyc_fail(PYC_ERROR_STATE,
+                        "a group needs a context that this process has started and not closed");
+    if (options->id == 0 || options->id == PYC_PROCESS_SCOPE || !options->members ||
+        options->size < 1 || options->timeout_ns <= 0 || options->creation_timeout_ns < 0)
+        return pyc_fail(PYC_ERROR_VALUE, "a group's id, size and timeout must be positive");
+    pyc_status status = pyc_group_allocate(context, options, group);
+    if (status == PYC_ERROR_SYSTEM && !*group)
+        pyc_context_abandon_group(context, options->id, own_name(context, options), status,
+                                  pyc_last_error()->message);
+    PYC_TRY(status);
+    return pyc_group_start_collective(
+        *group, pyc_coll_request_creation(&(*group)->team, options->creation_timeout_ns), work);
 }
 
 int32_t pyc_group_rank(const pyc_group *group) {
-    return group->rank;
+    return group->team.rank;
 }
 
 int32_t pyc_group_size(const pyc_group *group) {
-    return group->size;
+    return group->team.size;
 }
 
 bool pyc_group_uses_shared_memory(const pyc_group *group) {
-    return group->uses_shared_memory;
+    return group->team.uses_shared_memory;
 }
 
-/* Waits until the neighbours have compared their calls with this rank's last ones. */
-static pyc_status say_farewell(pyc_group *group) {
-    pyc_context *node = group->node;
-    int64_t deadline_ns = pyc_now_ns() + FAREWELL_NS;
-    pyc_context_lock(node);
-    pyc_health_say_farewell(group);
-    for (int64_t left_ns;
-         !pyc_health_farewell_is_noted(group) && (left_ns = deadline_ns - pyc_now_ns()) > 0;) {
-        pyc_context_unlock(node);
-        struct timespec timeout = pyc_timespec(left_ns);
-        ppoll(&(struct pollfd){.fd = group->wake_fd, .events = POLLIN}, 1, &timeout, NULL);
-        pyc_event_clear(group->wake_fd);
-        pyc_context_lock(node);
-    }
-    pyc_status status = pyc_health_leave(group);
-    pyc_context_unlock(node);
-    return status;
+/* ---- Agreeing on who is left ---- */
+
+pyc_status pyc_group_retire(pyc_group *group, pyc_error *failure) {
+    PYC_TRY(pyc_group_check_owner(group));
+    *failure = pyc_membership_retire(&group->membership);
+    return PYC_OK;
+}
+
+static bool has_other_rank(const pyc_group *group, int32_t rank) {
+    return rank >= 0 && rank < group->team.size && rank != group->team.rank &&
+           pyc_group_is_ours(group);
+}
+
+void pyc_group_post_note(pyc_group *group, int32_t rank, const pyc_note *note) {
+    if (has_other_rank(group, rank))
+        pyc_membership_post_note(&group->membership, rank, note);
+}
+
+void pyc_group_ping(pyc_group *group, int32_t rank) {
+    if (!has_other_rank(group, rank))
+        return;
+    pyc_membership_lock(&group->membership);
+    pyc_membership_probe(&group->membership, rank);
+    pyc_membership_unlock(&group->membership);
+}
+
+void pyc_group_member_state(pyc_group *group, int32_t rank, pyc_member_state *state) {
+    *state = has_other_rank(group, rank) ? pyc_membership_state_of(&group->membership, rank)
+                                         : (pyc_member_state){0};
+}
+
+/* ---- Leaving ---- */
+
+void pyc_group_stop_receiving(pyc_group *group) {
+    if (pyc_group_is_ours(group))
+        pyc_p2p_stop_receiving(&group->p2p);
 }
 
 pyc_status pyc_group_close(pyc_group *group) {
-    if (group->fork_generation != pyc_fork_generation)
+    if (!pyc_group_is_ours(group) || pyc_membership_close(&group->membership))
         return PYC_OK;
-    pyc_context_lock(group->node);
-    bool was_closed = pyc_health_close(group);
-    if (!was_closed && pyc_group_is_interrupted_here(group))
-        pyc_health_abandon_call(group);
-    pyc_context_unlock(group->node);
-    if (was_closed)
-        return PYC_OK;
-    pyc_mailbox_stop(group);
-    /* From a signal handler the interrupted call still holds the resources, until the free. */
-    if (pyc_group_is_interrupted_here(group))
-        return say_farewell(group);
-
-    pyc_queue_stop(&group->queue);
-    pyc_turn_await_uninterrupted(group, pyc_turn_draw(group));
-    pyc_status status = say_farewell(group);
-    release_resources(group);
-    pyc_turn_pass(group);
+    pyc_p2p_stop(&group->p2p);
+    pyc_coll_stop(&group->coll);
+    /* The links stay open until the farewell has been heard, or their end would look like a loss.
+     */
+    pyc_status status = pyc_membership_leave(&group->membership);
+    pyc_p2p_close(&group->p2p);
+    pyc_coll_close(&group->coll);
     return status;
 }
 
 void pyc_group_free(pyc_group *group) {
-    if (!group || group->fork_generation != pyc_fork_generation)
+    if (!group || !pyc_group_is_ours(group))
         return;
-    pyc_context *node = group->node;
     pyc_group_close(group);
-    pyc_queue_stop(&group->queue);
-    release_resources(group);
-    free_memory(group);
-    pyc_context_release(node);
+    pyc_p2p_destroy(&group->p2p);
+    pyc_coll_destroy(&group->coll);
+    pyc_membership_destroy(&group->membership);
+    pyc_team_destroy(&group->team);
+    free(group);
 }

@@ -8,6 +8,13 @@
 #define PYC_MS (1000 * PYC_US)
 #define PYC_SECOND (1000 * PYC_MS)
 
+/* Longer timeouts count as this, some 73 years, so that sums of a few times cannot overflow. */
+#define PYC_FOREVER_NS (INT64_MAX / 4)
+
+static inline int64_t pyc_bounded_ns(int64_t timeout_ns) {
+    return timeout_ns < PYC_FOREVER_NS ? timeout_ns : PYC_FOREVER_NS;
+}
+
 static inline int64_t pyc_now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

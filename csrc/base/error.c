@@ -8,8 +8,6 @@
 const pyc_error pyc_destroyed_error = {
     .status = PYC_ERROR_STATE,
     .message = "this process group has been destroyed; create a new one"};
-const pyc_error pyc_interrupted_error = {.status = PYC_ERROR_INTERRUPTED,
-                                         .message = "the call was interrupted"};
 
 static _Thread_local pyc_error last_error;
 
@@ -49,6 +47,7 @@ static const char *remedy_for(int error_number) {
     case EMFILE:
         return " Raise the limit on open files with `ulimit -n`.";
     case ENOMEM:
+    case ENOBUFS:
     case ENOSPC:
         return " Free some memory or raise this process's limit.";
     default:

@@ -17,7 +17,7 @@
 PYC_PRINTF(2) void pyc_error_append(pyc_error *error, const char *format, ...);
 void pyc_error_blame(pyc_error *error, int32_t rank);
 
-extern const pyc_error pyc_destroyed_error, pyc_interrupted_error;
+extern const pyc_error pyc_destroyed_error;
 
 /* These set the thread's last error and return its status. */
 pyc_status pyc_fail_with(const pyc_error *error);

@@ -8,18 +8,16 @@
 #include <unistd.h>
 
 void pyc_eventcount_wake(pyc_eventcount *eventcount) {
-    atomic_fetch_add(&eventcount->rings, 1);
-    syscall(SYS_futex, &eventcount->rings, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    atomic_fetch_add(&eventcount->epoch, 1);
+    syscall(SYS_futex, &eventcount->epoch, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-void pyc_eventcount_wait(pyc_eventcount *eventcount, const _Atomic uint64_t *counter,
-                         uint64_t value, int64_t timeout_ns) {
-    /* Read first: a ring after this point makes the futex return at once. */
-    uint32_t rings = atomic_load(&eventcount->rings);
+void pyc_eventcount_wait_since(pyc_eventcount *eventcount, const _Atomic uint64_t *counter,
+                               uint64_t value, uint32_t epoch, int64_t timeout_ns) {
     atomic_fetch_add(&eventcount->sleepers, 1);
     if (atomic_load(counter) < value) {
         struct timespec timeout = pyc_timespec(timeout_ns);
-        syscall(SYS_futex, &eventcount->rings, FUTEX_WAIT, rings, &timeout, NULL, 0);
+        syscall(SYS_futex, &eventcount->epoch, FUTEX_WAIT, epoch, &timeout, NULL, 0);
     }
     atomic_fetch_sub(&eventcount->sleepers, 1);
 }

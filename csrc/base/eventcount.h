@@ -8,7 +8,7 @@
 
 typedef struct {
     _Atomic uint32_t sleepers;
-    _Atomic uint32_t rings; /* the futex word */
+    _Atomic uint32_t epoch; /* the futex word */
 } pyc_eventcount;
 
 void pyc_eventcount_wake(pyc_eventcount *eventcount);
@@ -22,17 +22,13 @@ static inline void pyc_eventcount_notify(pyc_eventcount *eventcount) {
         pyc_eventcount_wake(eventcount);
 }
 
-/* May return early. */
-void pyc_eventcount_wait(pyc_eventcount *eventcount, const _Atomic uint64_t *counter,
-                         uint64_t value, int64_t timeout_ns);
+/* May return early, and does for any wake since `epoch` was read. */
+void pyc_eventcount_wait_since(pyc_eventcount *eventcount, const _Atomic uint64_t *counter,
+                               uint64_t value, uint32_t epoch, int64_t timeout_ns);
 
-/* One turn of a spin loop. */
-static inline void pyc_cpu_relax(void) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("isb");
-#endif
+static inline void pyc_eventcount_wait(pyc_eventcount *eventcount, const _Atomic uint64_t *counter,
+                                       uint64_t value, int64_t timeout_ns) {
+    pyc_eventcount_wait_since(eventcount, counter, value, eventcount->epoch, timeout_ns);
 }
 
 #endif

@@ -8,9 +8,8 @@
 
 /* Values of `collective` beside those of pyc_collective. Those of transfers only word errors. */
 enum {
-    PYC_SIGNATURE_SEND = 0x7c,
+    PYC_SIGNATURE_SEND = 0x7d,
     PYC_SIGNATURE_RECEIVE,
-    PYC_SIGNATURE_TRANSFERS,
     PYC_SIGNATURE_CREATE,
     PYC_SIGNATURE_REFUSED_BIT,
 };
@@ -21,11 +20,11 @@ typedef struct {
         uint64_t history; /* a hash of all earlier calls */
         int64_t tag;      /* of a transfer */
     };
-    uint64_t count;  /* of a piece, or of all if they are uneven */
+    uint64_t count;  /* of a block, or of all if they are uneven */
     uint64_t detail; /* the op's factor, or the label of a dtype that is moved as bytes */
     union {
         int32_t root;        /* or a transfer's peer */
-        uint32_t unevenness; /* a hash of the pieces' lengths, or 0 if they are equal */
+        uint32_t unevenness; /* a hash of the blocks' lengths, or 0 if they are equal */
     };
     uint8_t collective, dtype, algorithm;
     uint8_t op : 4, intent : 3;
@@ -45,8 +44,8 @@ static inline bool pyc_signature_equal(const pyc_signature *a, const pyc_signatu
 }
 
 static inline bool pyc_signature_is_transfer(const pyc_signature *signature) {
-    return signature->collective >= PYC_SIGNATURE_SEND &&
-           signature->collective <= PYC_SIGNATURE_TRANSFERS;
+    return signature->collective == PYC_SIGNATURE_SEND ||
+           signature->collective == PYC_SIGNATURE_RECEIVE;
 }
 
 /* For a fixed word this permutes the hashes, so a difference never heals by equal later calls. */

@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 
-#include <errno.h>
 #include <signal.h>
+#include <string.h>
 
 pyc_status pyc_thread_start(const char *name, void *(*run)(void *), void *argument,
                             pthread_t *thread) {
@@ -13,8 +13,10 @@ pyc_status pyc_thread_start(const char *name, void *(*run)(void *), void *argume
     int error_number = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error_number) {
-        errno = error_number;
-        return pyc_fail_errno("start a thread");
+        return pyc_fail(PYC_ERROR_SYSTEM,
+                        "cannot start a thread: %s. Free some memory, or raise the limit on "
+                        "processes with `ulimit -u`.",
+                        strerror(error_number));
     }
     pthread_setname_np(*thread, name);
     return PYC_OK;

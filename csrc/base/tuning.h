@@ -22,6 +22,6 @@
 #define PYC_DOUBLING_MAX_BYTES (64 * PYC_KIB)
 #define PYC_HIERARCHICAL_DOUBLING_MAX_BYTES (64 * PYC_KIB)
 #define PYC_TREE_MAX_BYTES (256 * PYC_KIB)
-#define PYC_BRUCK_MAX_BYTES (256 * PYC_KIB) /* of all pieces together */
+#define PYC_BRUCK_MAX_BYTES (256 * PYC_KIB) /* of all blocks together */
 
 #endif

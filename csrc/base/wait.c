@@ -1,14 +1,12 @@
-/* The kernel tends to wake a task on its waker's CPU, and may leave two that take turns there for
- * hundreds of milliseconds. They then run at half speed or less, with cold caches. */
 #include "base/wait.h"
 
-#include "base/clock.h"
 #include "base/numbers.h"
 
 #include <sched.h>
-#include <stdbool.h>
 
-/* Between two attempts. It grows for as long as they do not help. */
+#define USUAL_WAIT_NS (1 * PYC_US)
+
+/* Between two attempts to move. It grows for as long as they do not help. */
 #define LEAST_PAUSE_NS (1 * PYC_MS)
 #define LONGEST_PAUSE_NS (1 * PYC_SECOND)
 #define CALM_NS (10 * PYC_MS)
@@ -19,7 +17,24 @@ static _Thread_local struct {
     int64_t pause_ns, next_attempt_ns;
 } own;
 
-/* The thread's mask is the same afterwards. Whether another CPU is idle cannot be told in advance:
+/* Beside other programs, two ranks may be on one CPU although each could have its own. */
+static bool shares_cpu(pyc_cpu_hints hints) {
+    if (!hints.own)
+        return false;
+    int32_t cpu = sched_getcpu() + 1;
+    if (atomic_load_explicit(hints.own, memory_order_relaxed) != cpu)
+        atomic_store_explicit(hints.own, cpu, memory_order_relaxed);
+    return cpu == atomic_load_explicit(hints.awaited, memory_order_relaxed);
+}
+
+bool pyc_wait_should_spin(const pyc_wait_policy *policy, int64_t idle_ns, pyc_cpu_hints hints) {
+    return idle_ns < policy->spin_ns && (idle_ns < USUAL_WAIT_NS || !shares_cpu(hints));
+}
+
+/* The kernel tends to wake a task on its waker's CPU, and may leave two that take turns there for
+ * hundreds of milliseconds. They then run at half speed or less, with cold caches.
+ *
+ * The thread's mask is the same afterwards. Whether another CPU is idle cannot be told in advance:
  * the kernel's count of running tasks includes some that have gone to sleep. */
 static void move(void) {
     cpu_set_t allowed;
@@ -32,7 +47,11 @@ static void move(void) {
         sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
-void pyc_yield_or_move(int64_t taken_ns) {
+void pyc_wait_yield(int64_t taken_ns) {
+    if (!taken_ns) {
+        sched_yield();
+        return;
+    }
     int64_t now_ns = pyc_now_ns();
     if (own.taken_yields == TAKEN_YIELDS_BEFORE_A_MOVE && now_ns >= own.next_attempt_ns) {
         move();

@@ -1,63 +1,64 @@
-/* A descriptor goes down a binomial tree of Unix sockets. */
 #include "coll/fd_broadcast.h"
 
 #include "base/descriptor.h"
-#include "msg/waiting.h"
+#include "base/error.h"
 #include "transport/socket.h"
 
-typedef struct {
-    pyc_group *group;
-    pyc_channel channel;
-    int *fd;
-    int64_t distance; /* to the parent until `has_heard`, and then to the next child */
-    bool has_heard;
-} handover;
+void pyc_fd_broadcast_init(pyc_fd_broadcast *broadcast, const pyc_team *team, pyc_channel channel) {
+    *broadcast = (pyc_fd_broadcast){.team = team, .channel = channel};
+    memset(broadcast->sockets, -1, sizeof broadcast->sockets);
+}
 
-static pyc_progress step(void *task, pyc_need *need) {
-    handover *state = task;
-    pyc_group *group = state->group;
-    int64_t rank = group->rank + (state->has_heard ? state->distance : -state->distance);
-    if (rank >= group->size)
+void pyc_fd_broadcast_close(pyc_fd_broadcast *broadcast) {
+    for (size_t level = 0; level < PYC_LENGTH(broadcast->sockets); level++)
+        pyc_descriptor_close(&broadcast->sockets[level]);
+}
+
+void pyc_fd_broadcast_begin(pyc_fd_broadcast *broadcast, int *fd) {
+    int32_t rank = broadcast->team->rank;
+    broadcast->fd = fd;
+    broadcast->has_heard = rank == 0;
+    broadcast->level = rank ? pyc_log2_up(rank + 1) - 1 : 0;
+}
+
+static int claim(const pyc_fd_broadcast *broadcast, int32_t rank) {
+    const pyc_team *team = broadcast->team;
+    pyc_connection_key key = {team->scope, team->peers[rank], broadcast->channel};
+    pyc_context_lock(team->context);
+    pyc_connection_want_control(team->context, key.peer);
+    int fd = pyc_connection_claim(team->context, pyc_connection_want(team->context, key, true));
+    pyc_context_unlock(team->context);
+    return fd;
+}
+
+pyc_progress pyc_fd_broadcast_step(pyc_fd_broadcast *broadcast, pyc_need *need) {
+    int64_t distance = INT64_C(1) << broadcast->level;
+    int64_t rank = broadcast->team->rank + (broadcast->has_heard ? distance : -distance);
+    if (rank >= broadcast->team->size)
         return PYC_DONE;
     *need = PYC_NO_NEED;
     need->peers[0] = (int32_t)rank;
-    int *socket_fd = &group->members[rank].handover_fd;
-    if (*socket_fd < 0)
-        *socket_fd = pyc_group_claim_socket(group, (int32_t)rank, state->channel, true);
-    if (*socket_fd < 0)
+    int *socket_fd = &broadcast->sockets[broadcast->level];
+    if (*socket_fd < 0 && (*socket_fd = claim(broadcast, (int32_t)rank)) < 0)
         return PYC_BLOCKED;
 
-    if (state->has_heard) {
-        /* A child that has gone is missed in the agreement that follows. */
-        if (pyc_socket_send_descriptor(*socket_fd, *state->fd) < 0)
-            pyc_socket_send_descriptor(*socket_fd, -1);
-    } else {
-        ssize_t result = pyc_socket_receive_descriptor(*socket_fd, state->fd);
-        if (result <= 0) {
-            need->peer_hung_up = !pyc_socket_would_block(result);
-            need->readable_fd = need->peer_hung_up ? -1 : *socket_fd;
-            return PYC_BLOCKED;
-        }
+    ssize_t result = broadcast->has_heard
+                         ? pyc_socket_send_descriptor(*socket_fd, *broadcast->fd)
+                         : pyc_socket_receive_descriptor(*socket_fd, broadcast->fd);
+    /* A child that has gone is missed in the agreement that follows. */
+    if (broadcast->has_heard && result < 0)
+        result = pyc_socket_send_descriptor(*socket_fd, -1);
+    if (pyc_socket_failed_locally(result)) {
+        pyc_fail_errno("pass shared memory between the ranks");
+        return PYC_FAILED;
     }
-    state->has_heard = true;
-    state->distance *= 2;
+    if (!broadcast->has_heard && result <= 0) {
+        need->has_socket = pyc_socket_would_block(result);
+        need->socket_fd = *socket_fd;
+        need->peer_hung_up = !need->has_socket;
+        return PYC_BLOCKED;
+    }
+    broadcast->has_heard = true;
+    broadcast->level++;
     return PYC_MOVED;
-}
-
-pyc_status pyc_group_hand_down(pyc_group *group, pyc_channel channel,
-                               const pyc_signature *signature, int64_t timeout_ns, int *fd) {
-    handover state = {group, channel, fd, .distance = 1, .has_heard = group->rank == 0};
-    if (group->rank)
-        state.distance <<= pyc_log2_up(group->rank + 1) - 1;
-    pyc_status status = pyc_group_drive(group, signature, timeout_ns, step, &state);
-    if (group->fork_generation != pyc_fork_generation)
-        *fd = -1; /* a signal handler forked, and the child has closed it */
-    return status;
-}
-
-void pyc_group_close_handover(pyc_group *group) {
-    if (group->fork_generation != pyc_fork_generation)
-        return;
-    for (int32_t rank = 0; rank < group->size; rank++)
-        pyc_descriptor_close(&group->members[rank].handover_fd);
 }

@@ -1,12 +1,24 @@
-#ifndef PYC_ENGINE_HANDOVER_H
-#define PYC_ENGINE_HANDOVER_H
+/* Passes rank 0's descriptor, or word that it has none, to the other ranks of its host, down a
+ * binomial tree of Unix sockets. A resumable state machine that never waits. */
+#ifndef PYC_COLL_FD_BROADCAST_H
+#define PYC_COLL_FD_BROADCAST_H
 
-#include "api/group.h"
+#include "msg/worker.h"
 
-/* Passes rank 0's *fd, or word that it is -1, to the other ranks, which share its host. The caller
- * closes it whatever the outcome. The sockets stay open for the channel's next use. In turn. */
-pyc_status pyc_group_hand_down(pyc_group *group, pyc_channel channel,
-                               const pyc_signature *signature, int64_t timeout_ns, int *fd);
-void pyc_group_close_handover(pyc_group *group);
+typedef struct {
+    const pyc_team *team;
+    pyc_channel channel;
+    /* By the logarithm of the distance, and -1 until claimed. They stay open for the next use. */
+    int sockets[32];
+    int *fd;
+    int level; /* of the parent until `has_heard`, and then of the next child */
+    bool has_heard;
+} pyc_fd_broadcast;
+
+void pyc_fd_broadcast_init(pyc_fd_broadcast *broadcast, const pyc_team *team, pyc_channel channel);
+void pyc_fd_broadcast_close(pyc_fd_broadcast *broadcast);
+/* The caller closes *fd whatever the outcome. */
+void pyc_fd_broadcast_begin(pyc_fd_broadcast *broadcast, int *fd);
+pyc_progress pyc_fd_broadcast_step(pyc_fd_broadcast *broadcast, pyc_need *need);
 
 #endif

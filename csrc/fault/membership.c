@@ -1,328 +1,429 @@
 #include "fault/membership.h"
 
-#include "base/descriptor.h"
 #include "base/error.h"
+#include "base/thread.h"
+#include "base/wait.h"
 #include "fault/describe.h"
 #include "wireup/control.h"
 #include "wireup/lifeline.h"
 
 #include <stdlib.h>
 
-static pyc_group *find_group(const pyc_context *node, uint64_t id) {
-    pyc_group *group = node->groups;
-    while (group && group->id != id)
-        group = group->next;
-    return group;
+/* A frozen neighbour delays a farewell by this much. */
+#define FAREWELL_NS (250 * PYC_MS)
+
+static const pyc_listener_methods LISTENER;
+
+static pyc_membership *membership_of(pyc_listener *listener) {
+    return PYC_CONTAINER_OF(listener, pyc_membership, listener);
 }
 
-static void wake(const pyc_group *group) {
-    if (group && group->wake_fd >= 0)
-        pyc_event_signal(group->wake_fd);
-    if (group && group->mailbox.wake_fd >= 0)
-        pyc_event_signal(group->mailbox.wake_fd);
+/* NULL if that listener of the context is something else. */
+static pyc_membership *membership_at(pyc_list *node) {
+    pyc_listener *listener = PYC_CONTAINER_OF(node, pyc_listener, node);
+    return listener->methods == &LISTENER ? membership_of(listener) : NULL;
 }
 
-static void tell_courier(pyc_context *node) {
-    atomic_fetch_add(&node->news, 1);
-    if (node->news_fd >= 0)
-        pyc_event_signal(node->news_fd);
-}
-
-void pyc_health_wake(pyc_context *node, uint64_t group_id) {
-    tell_courier(node);
-    pyc_group *group = find_group(node, group_id);
-    if (group)
-        atomic_fetch_add(&group->mailbox.connections, 1);
-    wake(group);
-}
-
-static void raise_alarm(pyc_group *group) {
+static void raise_alarm(pyc_membership *self) {
     /* Relaxed: it only sends readers to the lock. */
-    atomic_store_explicit(&group->is_troubled, true, memory_order_relaxed);
-    wake(group);
+    atomic_store_explicit(&self->is_troubled, true, memory_order_relaxed);
+    pyc_context_report_news(self->team->context, self->team->scope);
 }
 
-static bool is_neighbour(const pyc_group *group, int32_t rank) {
-    return group->node->peers[group->members[rank].peer].control != NULL;
+/* ---- Telling the others ---- */
+
+static pyc_control_message message_of(uint64_t scope, pyc_topic topic, const pyc_news *news) {
+    pyc_control_message message = {.kind = topic == PYC_TOPIC_PROBE      ? PYC_CONTROL_POLL
+                                           : topic == PYC_TOPIC_FAREWELL ? PYC_CONTROL_QUERY
+                                                                         : PYC_CONTROL_NOTICE,
+                                   .topic = topic,
+                                   .scope = scope};
+    memcpy(message.body, news, sizeof message.body);
+    return message;
 }
 
-static void tell_neighbours(pyc_group *group, pyc_message *message) {
-    message->group_id = group->id;
-    for (int32_t rank = 0; rank < group->size; rank++) {
-        if (is_neighbour(group, rank))
-            pyc_control_send(group->node, group->members[rank].peer, message);
+static void tell(const pyc_membership *self, int32_t rank, pyc_topic topic, const pyc_news *news) {
+    pyc_control_message message = message_of(self->team->scope, topic, news);
+    pyc_control_send(self->team->context, self->team->peers[rank], &message);
+}
+
+static bool is_neighbour(const pyc_membership *self, int32_t rank) {
+    return pyc_team_remote(self->team, rank)->control != NULL;
+}
+
+static void tell_neighbours(const pyc_membership *self, pyc_topic topic, const pyc_news *news) {
+    for (int32_t rank = 0; rank < self->team->size; rank++) {
+        if (is_neighbour(self, rank))
+            tell(self, rank, topic, news);
     }
 }
 
-void pyc_health_join(pyc_group *group) {
-    group->next = group->node->groups;
-    group->node->groups = group;
-    for (int64_t distance = 1; distance < group->size; distance *= 2) {
-        int32_t ahead = pyc_ring_step(group->rank, distance, group->size);
-        int32_t behind = pyc_ring_step(group->rank, -distance, group->size);
-        pyc_connection_want_control(group->node, group->members[ahead].peer);
-        pyc_connection_want_control(group->node, group->members[behind].peer);
+static pyc_news news_of_failure(uint64_t sequence, const pyc_error *error) {
+    pyc_news news = {0};
+    news.failure = (pyc_failure){sequence, *error};
+    return news;
+}
+
+static pyc_news news_of_calls(const pyc_membership *self) {
+    pyc_news news = {0};
+    pyc_recorder_excerpt(&self->recorder, &news.excerpt);
+    return news;
+}
+
+static pyc_news news_of_death(const pyc_membership *self) {
+    pyc_news news = {0};
+    news.dead_peer = self->team->peers[self->dead_rank];
+    return news;
+}
+
+static void repeat_news(const pyc_membership *self, int32_t rank) {
+    if (self->dead_rank != PYC_NOBODY) {
+        pyc_news news = news_of_death(self);
+        tell(self, rank, PYC_TOPIC_DEATH, &news);
     }
+    if (self->has_failed) {
+        pyc_news news = news_of_failure(self->failure.sequence, &self->failure.error);
+        tell(self, rank, PYC_TOPIC_FAILURE, &news);
+    }
+}
+
+static void connect_lifelines(const pyc_team *team) {
+    for (int64_t distance = 1; distance < team->size; distance *= 2)
+        pyc_lifeline_want(team->context,
+                          team->peers[pyc_ring_step(team->rank, distance, team->size)]);
+}
+
+void pyc_membership_probe(pyc_membership *self, int32_t rank) {
+    pyc_news news = news_of_calls(self);
+    tell(self, rank, PYC_TOPIC_PROBE, &news);
+}
+
+void pyc_membership_post_note(pyc_membership *self, int32_t rank, const pyc_note *note) {
+    pyc_membership_lock(self);
+    tell(self, rank, PYC_TOPIC_NOTE, &(pyc_news){.note = *note});
+    pyc_membership_unlock(self);
+}
+
+static void abandon(pyc_context *context, uint64_t scope, const pyc_error *error) {
+    pyc_news news = news_of_failure(0, error);
+    pyc_control_message notice = message_of(scope, PYC_TOPIC_FAILURE, &news);
+    pyc_control_abandon_scope(context, &notice);
+}
+
+void pyc_membership_abandon(pyc_context *context, uint64_t scope, const pyc_error *error) {
+    pyc_context_lock(context);
+    abandon(context, scope, error);
+    pyc_context_unlock(context);
 }
 
 /* ---- Failures ---- */
 
-void pyc_health_fail(pyc_group *group, uint64_t sequence, const pyc_error *error) {
-    pyc_health *health = &group->health;
-    if (health->has_failed)
+void pyc_membership_fail(pyc_membership *self, uint64_t sequence, const pyc_error *error) {
+    if (self->has_failed)
         return;
-    health->has_failed = true;
-    health->failure = (pyc_failure){.sequence = sequence, .error = *error};
-    tell_neighbours(group, &(pyc_message){.kind = PYC_MESSAGE_FAILURE, .failure = health->failure});
-    pyc_lifelines_connect(group); /* the cause may have reset them, and a shrink will need them */
-    raise_alarm(group);
+    self->has_failed = true;
+    pyc_news news = news_of_failure(sequence, error);
+    self->failure = news.failure;
+    tell_neighbours(self, PYC_TOPIC_FAILURE, &news);
+    connect_lifelines(self->team); /* the cause may have reset them, and a shrink will need them */
+    raise_alarm(self);
 }
 
-void pyc_health_fail_here(pyc_group *group, const pyc_error *error) {
-    pyc_error named = pyc_describe_own_failure(group, error);
-    uint64_t calls = pyc_recorder_calls(&group->recorder);
-    pyc_health_fail(group, calls ? calls - 1 : 0, &named);
-}
-
-void pyc_health_fail_node(pyc_context *node, const pyc_error *error) {
-    pyc_error cause = *error; /* telling the neighbours can overwrite the thread's last error */
-    for (pyc_group *group = node->groups; group; group = group->next)
-        pyc_health_fail_here(group, &cause);
+static void fail_here(pyc_membership *self, const pyc_error *cause) {
+    pyc_error named =
+        pyc_describe_own_failure(self->team->context, self->team->names[self->team->rank], cause);
+    uint64_t calls = pyc_recorder_calls(&self->recorder);
+    pyc_membership_fail(self, calls ? calls - 1 : 0, &named);
 }
 
 static bool is_loss(const pyc_error *error) {
     return error->status == PYC_ERROR_PEER_LOST || error->status == PYC_ERROR_TIMEOUT;
 }
 
-void pyc_health_retire(pyc_group *group) {
-    pyc_health *health = &group->health;
-    health->is_retired = true;
-    pyc_error reason = health->loss_elsewhere;
-    if (!is_loss(&reason))
-        reason = pyc_describe_own_failure(
-            group, &(pyc_error){.status = PYC_ERROR_PEER_LOST,
-                                .message = "it called shrink_group(). Call that too, to go on."});
-    pyc_health_fail(group, pyc_recorder_calls(&group->recorder), &reason);
-    health->was_reported = true;
-}
-
-pyc_group *pyc_health_parent(const pyc_group *group) {
-    pyc_group *oldest = group->node->groups;
-    while (oldest && oldest->next)
-        oldest = oldest->next;
-    return oldest && oldest != group && !oldest->health.was_reported ? oldest : NULL;
-}
-
-pyc_status pyc_health_report(pyc_group *group) {
-    if (!group->health.was_reported && is_loss(&group->health.failure.error)) {
-        for (pyc_group *each = group->node->groups; each; each = each->next)
-            each->health.loss_elsewhere = group->health.failure.error;
+pyc_status pyc_membership_conclude(pyc_membership *self) {
+    if (!self->is_final && is_loss(&self->failure.error)) {
+        PYC_LIST_FOR_EACH (node, &self->team->context->listeners) {
+            if (membership_at(node))
+                membership_at(node)->loss_elsewhere = self->failure.error;
+        }
     }
-    group->health.was_reported = true;
-    return pyc_fail_with(&group->health.failure.error);
+    self->is_final = true;
+    return pyc_fail_with(&self->failure.error);
 }
 
-static void note_death(pyc_group *group, int32_t peer) {
-    int32_t rank = group->rank_of_peer[peer];
-    if (rank == PYC_NOBODY || group->members[rank].farewell ||
-        group->health.dead_rank != PYC_NOBODY)
-        return;
-    group->health.dead_rank = rank;
-    group->health.death_ns = pyc_now_ns();
-    tell_neighbours(group, &(pyc_message){.kind = PYC_MESSAGE_DEATH, .rank = peer});
-    raise_alarm(group);
+pyc_error pyc_membership_abort(pyc_membership *self, const pyc_error *cause) {
+    pyc_membership_lock(self);
+    fail_here(self, cause);
+    self->is_final = true;
+    pyc_error failure = self->failure.error;
+    pyc_membership_unlock(self);
+    return failure;
 }
 
-void pyc_health_peer_has_gone(pyc_context *node, int32_t peer, bool has_died) {
-    if (!node->peers[peer].gone_ns)
-        node->peers[peer].gone_ns = pyc_now_ns();
-    tell_courier(node);
-    for (pyc_group *group = node->groups; group; group = group->next) {
-        if (has_died)
-            note_death(group, peer);
-        wake(group);
+void pyc_membership_note_seen(pyc_membership *self, const pyc_error *error, bool of_transfer) {
+    pyc_membership_lock(self);
+    /* This rank is about to give up, so the others must hear the first cause. */
+    if (of_transfer && error->status == PYC_ERROR_PEER_LOST && !self->is_closed)
+        pyc_membership_fail(self, pyc_recorder_calls(&self->recorder), error);
+    self->was_seen |= error->status == PYC_ERROR_MISMATCH;
+    pyc_membership_unlock(self);
+}
+
+pyc_error pyc_membership_retire(pyc_membership *self) {
+    static const pyc_error shrinking = {.status = PYC_ERROR_PEER_LOST,
+                                        .message =
+                                            "it called shrink_group(). Call that too, to go on."};
+    pyc_membership_lock(self);
+    self->is_retired = true;
+    pyc_error reason =
+        is_loss(&self->loss_elsewhere)
+            ? self->loss_elsewhere
+            : pyc_describe_own_failure(self->team->context, self->team->names[self->team->rank],
+                                       &shrinking);
+    pyc_membership_fail(self, pyc_recorder_calls(&self->recorder), &reason);
+    self->is_final = self->was_seen = true;
+    reason = self->failure.error;
+    pyc_membership_unlock(self);
+    return reason;
+}
+
+pyc_membership *pyc_membership_parent(const pyc_membership *self) {
+    PYC_LIST_FOR_EACH (node, &self->team->context->listeners) {
+        pyc_membership *oldest = membership_at(node);
+        if (oldest)
+            return oldest != self && !oldest->is_final ? oldest : NULL;
     }
+    return NULL;
 }
 
-/* ---- Comparing calls ---- */
-
-void pyc_health_probe(pyc_group *group, int32_t rank) {
-    pyc_message probe = {.kind = PYC_MESSAGE_PROBE, .group_id = group->id};
-    pyc_recorder_excerpt(&group->recorder, &probe.excerpt);
-    pyc_control_send(group->node, group->members[rank].peer, &probe);
-}
-
-void pyc_health_compare(pyc_group *group, int32_t rank, const pyc_excerpt *excerpt) {
+void pyc_membership_compare(pyc_membership *self, int32_t rank, const pyc_excerpt *excerpt) {
     pyc_signature own, their;
-    if (!group->health.has_failed &&
-        pyc_recorder_first_difference(&group->recorder, excerpt, &own, &their)) {
-        pyc_error error = pyc_describe_mismatch(group, &own, rank, &their);
-        pyc_health_fail(group, own.sequence, &error);
+    if (!self->has_failed &&
+        pyc_recorder_first_difference(&self->recorder, excerpt, &own, &their)) {
+        pyc_error error = pyc_describe_mismatch(self->team, &own, rank, &their);
+        pyc_membership_fail(self, own.sequence, &error);
     }
 }
 
-/* ---- Leaving ---- */
-
-bool pyc_health_close(pyc_group *group) {
-    bool was_closed = group->health.is_closed;
-    group->health.is_closed = true;
-    raise_alarm(group);
-    return was_closed;
+pyc_member_state pyc_membership_state_of(pyc_membership *self, int32_t rank) {
+    const pyc_team *team = self->team;
+    pyc_membership_lock(self);
+    const pyc_member *member = &self->members[rank];
+    pyc_member_state state = {
+        .has_ended = member->farewell ? !member->has_retired
+                                      : pyc_peer_has_surely_gone(team->context, team->peers[rank]),
+        .is_unreachable = pyc_team_remote(team, rank)->gone_ns || member->farewell,
+        .answered_ns = member->alive_ns};
+    if (member->note)
+        state.note = *member->note;
+    pyc_membership_unlock(self);
+    return state;
 }
 
-void pyc_health_abandon_call(pyc_group *group) {
-    pyc_health_fail_here(
-        group,
-        &(pyc_error){.status = PYC_ERROR_PEER_LOST,
-                     .message = "it exited or destroyed the group in the middle of a call."});
+/* ---- Hearing from the others ---- */
+
+static void note_death(pyc_membership *self, int32_t peer) {
+    int32_t rank = self->team->rank_of_peer[peer];
+    if (rank == PYC_NOBODY || self->members[rank].farewell || self->dead_rank != PYC_NOBODY)
+        return;
+    self->dead_rank = rank;
+    self->death_ns = pyc_now_ns();
+    pyc_news news = news_of_death(self);
+    tell_neighbours(self, PYC_TOPIC_DEATH, &news);
+    raise_alarm(self);
 }
 
-void pyc_health_say_farewell(pyc_group *group) {
-    for (int32_t rank = 0; rank < group->size; rank++) {
-        pyc_member *member = &group->members[rank];
-        if (member->farewell)
-            pyc_health_compare(group, rank, member->farewell);
-        member->owes_answer = is_neighbour(group, rank);
+static bool is_valid(const pyc_team *team, uint32_t topic, const pyc_news *news) {
+    const pyc_error *error = &news->failure.error;
+    if (topic == PYC_TOPIC_FAILURE || topic == PYC_TOPIC_CAUSE)
+        return error->status >= PYC_ERROR_MISMATCH && error->status <= PYC_ERROR_SYSTEM &&
+               error->rank_count >= 0 && error->rank_count <= PYC_ERROR_MAX_RANKS &&
+               memchr(error->message, 0, sizeof error->message);
+    if (topic == PYC_TOPIC_DEATH)
+        return news->dead_peer >= 0 && news->dead_peer < team->context->peer_count;
+    return topic < PYC_TOPIC_COUNT;
+}
+
+/* Without memory the news is lost. A departure then shows later, as a link that has closed. */
+static void *keep(void *kept, const void *news, size_t bytes) {
+    return kept || (kept = malloc(bytes)) ? memcpy(kept, news, bytes) : NULL;
+}
+
+static void hear(pyc_membership *self, int32_t rank, uint32_t topic, const pyc_news *news) {
+    pyc_member *member = &self->members[rank];
+    if (topic == PYC_TOPIC_PROBE || topic == PYC_TOPIC_FAREWELL) {
+        repeat_news(self, rank); /* its control link may be younger than the news */
+        pyc_membership_compare(self, rank, &news->excerpt);
     }
-    const pyc_health *health = &group->health;
-    if (health->is_retired)
-        tell_neighbours(group, &(pyc_message){.kind = PYC_MESSAGE_RETIRED});
-    else if (!health->has_failed && is_loss(&health->loss_elsewhere))
-        tell_neighbours(group, &(pyc_message){.kind = PYC_MESSAGE_CAUSE,
-                                              .failure.error = health->loss_elsewhere});
-    pyc_message farewell = {.kind = PYC_MESSAGE_FAREWELL};
-    pyc_recorder_excerpt(&group->recorder, &farewell.excerpt);
-    tell_neighbours(group, &farewell);
+    if (topic == PYC_TOPIC_FAREWELL && !member->farewell) {
+        member->farewell = keep(NULL, &news->excerpt, sizeof news->excerpt);
+        raise_alarm(self);
+    } else if (topic == PYC_TOPIC_RETIRED) {
+        member->has_retired = true;
+    } else if (topic == PYC_TOPIC_CAUSE) {
+        member->cause = keep(member->cause, &news->failure.error, sizeof *member->cause);
+    } else if (topic == PYC_TOPIC_NOTE) {
+        member->note = keep(member->note, &news->note, sizeof *member->note);
+    } else if (topic == PYC_TOPIC_DEATH) {
+        note_death(self, news->dead_peer);
+    } else if (topic == PYC_TOPIC_FAILURE) {
+        pyc_membership_fail(self, news->failure.sequence, &news->failure.error);
+    }
 }
 
-bool pyc_health_farewell_is_noted(const pyc_group *group) {
-    for (int32_t rank = 0; rank < group->size; rank++) {
-        if (group->members[rank].owes_answer && is_neighbour(group, rank))
-            return false;
+static bool on_message(pyc_listener *listener, int32_t peer, const pyc_control_message *message,
+                       pyc_control_message *answer) {
+    pyc_membership *self = membership_of(listener);
+    pyc_news news;
+    memcpy(&news, message->body, sizeof news);
+    int32_t rank = self->team->rank_of_peer[peer];
+    if (!is_valid(self->team, message->topic, &news))
+        return false;
+    if (rank == PYC_NOBODY)
+        return true;
+    if (message->kind != PYC_CONTROL_ANSWER) {
+        hear(self, rank, message->topic, &news);
+        pyc_activity activity = {pyc_recorder_calls(&self->recorder),
+                                 pyc_now_ns() - self->blocked_ns < 4 * PYC_TICK_NS,
+                                 self->blocked_in};
+        memcpy(answer->body, &activity, sizeof activity);
+    } else if (message->topic == PYC_TOPIC_PROBE) {
+        self->members[rank].alive_ns = pyc_now_ns();
+        self->members[rank].activity = news.activity;
+    } else {
+        self->members[rank].owes_answer = false;
+        pthread_cond_signal(&self->answered);
     }
     return true;
 }
 
+static void on_peer_gone(pyc_listener *listener, int32_t peer, bool has_died) {
+    if (has_died)
+        note_death(membership_of(listener), peer);
+    pthread_cond_signal(&membership_of(listener)->answered);
+}
+
+static void on_reconnected(pyc_listener *listener, int32_t peer) {
+    pyc_membership *self = membership_of(listener);
+    if (self->team->rank_of_peer[peer] != PYC_NOBODY)
+        repeat_news(self, self->team->rank_of_peer[peer]);
+    connect_lifelines(self->team);
+}
+
+static void on_failure(pyc_listener *listener, const pyc_error *error) {
+    fail_here(membership_of(listener), error);
+}
+
+static const pyc_listener_methods LISTENER = {.on_message = on_message,
+                                              .on_peer_gone = on_peer_gone,
+                                              .on_reconnected = on_reconnected,
+                                              .on_failure = on_failure};
+
+/* ---- Joining and leaving ---- */
+
+pyc_status pyc_membership_join(pyc_membership *self, const pyc_team *team, bool is_traced) {
+    self->team = team;
+    self->dead_rank = PYC_NOBODY;
+    self->listener = (pyc_listener){.methods = &LISTENER, .scope = team->scope};
+    pyc_steady_condition_init(&self->answered);
+    self->members = calloc((size_t)team->size, sizeof *self->members);
+    self->is_closed = !self->members || !pyc_recorder_init(&self->recorder, is_traced);
+    if (self->is_closed)
+        return pyc_fail_errno("allocate a group");
+
+    pyc_membership_lock(self);
+    pyc_list_insert_before(&team->context->listeners, &self->listener.node);
+    for (int64_t distance = 1; distance < team->size; distance *= 2) {
+        pyc_connection_want_control(team->context,
+                                    team->peers[pyc_ring_step(team->rank, distance, team->size)]);
+        pyc_connection_want_control(team->context,
+                                    team->peers[pyc_ring_step(team->rank, -distance, team->size)]);
+    }
+    connect_lifelines(team);
+    pyc_membership_unlock(self);
+    return PYC_OK;
+}
+
+bool pyc_membership_close(pyc_membership *self) {
+    pyc_membership_lock(self);
+    bool was_closed = self->is_closed;
+    self->is_closed = true;
+    raise_alarm(self);
+    pyc_membership_unlock(self);
+    return was_closed;
+}
+
+static void say_farewell(pyc_membership *self) {
+    for (int32_t rank = 0; rank < self->team->size; rank++) {
+        pyc_member *member = &self->members[rank];
+        if (member->farewell)
+            pyc_membership_compare(self, rank, member->farewell);
+        member->owes_answer = is_neighbour(self, rank);
+    }
+    pyc_news news = news_of_failure(0, &self->loss_elsewhere);
+    if (self->is_retired)
+        tell_neighbours(self, PYC_TOPIC_RETIRED, &news);
+    else if (!self->has_failed && is_loss(&self->loss_elsewhere))
+        tell_neighbours(self, PYC_TOPIC_CAUSE, &news);
+    news = news_of_calls(self);
+    tell_neighbours(self, PYC_TOPIC_FAREWELL, &news);
+}
+
+static void await_answers(pyc_membership *self) {
+    struct timespec deadline = pyc_timespec(pyc_now_ns() + FAREWELL_NS);
+    for (int32_t rank = 0; rank < self->team->size; rank++) {
+        while (self->members[rank].owes_answer && is_neighbour(self, rank)) {
+            if (pthread_cond_timedwait(&self->answered, &self->team->context->lock, &deadline) != 0)
+                return;
+        }
+    }
+}
+
 /* A rank that only sends can finish a call that `other` never makes. */
-static void check_surplus(pyc_group *group, int32_t rank, const pyc_excerpt *excerpt, int32_t other,
-                          uint64_t other_calls) {
-    for (uint64_t i = 0; i < pyc_excerpt_length(excerpt) && !group->health.has_failed; i++) {
+static void check_surplus(pyc_membership *self, int32_t rank, const pyc_excerpt *excerpt,
+                          int32_t other, uint64_t other_calls) {
+    for (uint64_t i = 0; i < pyc_excerpt_length(excerpt) && !self->has_failed; i++) {
         const pyc_signature *call = &excerpt->latest[i];
         if (call->sequence >= other_calls && !(call->collective & PYC_SIGNATURE_REFUSED_BIT)) {
-            pyc_error error = pyc_describe_surplus(group, rank, call, other);
-            pyc_health_fail(group, call->sequence, &error);
+            pyc_error error = pyc_describe_surplus(self->team, rank, call, other);
+            pyc_membership_fail(self, call->sequence, &error);
         }
     }
 }
 
-pyc_status pyc_health_leave(pyc_group *group) {
+pyc_status pyc_membership_leave(pyc_membership *self) {
+    const pyc_team *team = self->team;
+    pyc_membership_lock(self);
+    say_farewell(self);
+    await_answers(self);
     pyc_excerpt own;
-    pyc_recorder_excerpt(&group->recorder, &own);
-    for (int32_t rank = 0; rank < group->size; rank++) {
-        const pyc_excerpt *their = group->members[rank].farewell;
+    pyc_recorder_excerpt(&self->recorder, &own);
+    for (int32_t rank = 0; rank < team->size; rank++) {
+        const pyc_excerpt *their = self->members[rank].farewell;
         if (their) {
-            check_surplus(group, group->rank, &own, rank, their->calls);
-            check_surplus(group, rank, their, group->rank, own.calls);
+            check_surplus(self, team->rank, &own, rank, their->calls);
+            check_surplus(self, rank, their, team->rank, own.calls);
         }
     }
-    pyc_group **place = &group->node->groups;
-    while (*place != group)
-        place = &(*place)->next;
-    *place = group->next;
-    pyc_connections_forget_group(group->node, group->id);
-    const pyc_health *health = &group->health;
-    bool is_news = health->has_failed && !health->was_reported &&
-                   health->failure.error.status == PYC_ERROR_MISMATCH;
-    return is_news ? pyc_health_report(group) : PYC_OK;
+    /* Members that come to the group's creation only now would wait for this one in vain. */
+    if (self->has_failed && own.calls <= 1 && !self->is_retired)
+        abandon(team->context, team->scope, &self->failure.error);
+    pyc_list_remove(&self->listener.node);
+    pyc_connections_end_scope(team->context, team->scope);
+    bool is_news =
+        self->has_failed && !self->was_seen && self->failure.error.status == PYC_ERROR_MISMATCH;
+    pyc_status status = is_news ? pyc_membership_conclude(self) : PYC_OK;
+    pyc_membership_unlock(self);
+    return status;
 }
 
-/* ---- Messages ---- */
-
-static void note_farewell(pyc_group *group, int32_t rank, const pyc_excerpt *excerpt) {
-    pyc_member *member = &group->members[rank];
-    /* Without memory this rank learns of the departure later, as a link that has closed. */
-    if (!member->farewell && (member->farewell = malloc(sizeof *member->farewell)))
-        *member->farewell = *excerpt;
-    raise_alarm(group);
-}
-
-static void repeat_news(pyc_group *group, int32_t peer) {
-    const pyc_health *health = &group->health;
-    if (health->dead_rank != PYC_NOBODY)
-        pyc_control_send(group->node, peer,
-                         &(pyc_message){.kind = PYC_MESSAGE_DEATH,
-                                        .rank = group->members[health->dead_rank].peer,
-                                        .group_id = group->id});
-    if (health->has_failed)
-        pyc_control_send(group->node, peer,
-                         &(pyc_message){.kind = PYC_MESSAGE_FAILURE,
-                                        .group_id = group->id,
-                                        .failure = health->failure});
-}
-
-void pyc_health_repeat_news(pyc_context *node, int32_t peer) {
-    for (pyc_group *group = node->groups; group; group = group->next) {
-        if (group->rank_of_peer[peer] != PYC_NOBODY)
-            repeat_news(group, peer);
-        pyc_lifelines_connect(group);
+void pyc_membership_destroy(pyc_membership *self) {
+    for (int32_t rank = 0; self->members && rank < self->team->size; rank++) {
+        free(self->members[rank].farewell);
+        free(self->members[rank].note);
+        free(self->members[rank].cause);
     }
-}
-
-static void hear_from_member(pyc_group *group, int32_t rank, const pyc_message *message) {
-    pyc_member *member = &group->members[rank];
-    switch (message->kind) {
-    case PYC_MESSAGE_FAREWELL:
-    case PYC_MESSAGE_PROBE:
-        /* Its control link may be younger than the news. */
-        repeat_news(group, member->peer);
-        pyc_health_compare(group, rank, &message->excerpt);
-        if (message->kind == PYC_MESSAGE_FAREWELL)
-            note_farewell(group, rank, &message->excerpt);
-        break;
-    case PYC_MESSAGE_ALIVE:
-        member->alive_ns = pyc_now_ns();
-        member->alive_calls = message->calls;
-        member->awaited_rank = group->rank_of_peer[message->rank] == PYC_NOBODY
-                                   ? rank
-                                   : group->rank_of_peer[message->rank];
-        break;
-    case PYC_MESSAGE_NOTED:
-        member->owes_answer = false;
-        wake(group);
-        break;
-    case PYC_MESSAGE_RETIRED:
-        member->has_retired = true;
-        break;
-    case PYC_MESSAGE_CAUSE:
-        if (member->cause || (member->cause = malloc(sizeof *member->cause)))
-            *member->cause = message->failure.error;
-        break;
-    case PYC_MESSAGE_NOTE:
-        if (member->note || (member->note = malloc(sizeof *member->note)))
-            *member->note = message->note;
-        break;
-    case PYC_MESSAGE_DEATH:
-        note_death(group, message->rank);
-        break;
-    case PYC_MESSAGE_FAILURE:
-        pyc_health_fail(group, message->failure.sequence, &message->failure.error);
-        break;
-    }
-}
-
-void pyc_health_hear(pyc_context *node, int32_t peer, const pyc_message *message) {
-    pyc_group *group = find_group(node, message->group_id);
-    if (group && group->rank_of_peer[peer] != PYC_NOBODY)
-        hear_from_member(group, group->rank_of_peer[peer], message);
-
-    /* These are answered even for a group that is not yet, or no longer, here. */
-    if (message->kind == PYC_MESSAGE_PROBE || message->kind == PYC_MESSAGE_FAREWELL) {
-        bool is_probe = message->kind == PYC_MESSAGE_PROBE;
-        pyc_message answer = {.kind = is_probe ? PYC_MESSAGE_ALIVE : PYC_MESSAGE_NOTED,
-                              .group_id = message->group_id};
-        bool awaits = group && pyc_now_ns() - group->health.awaited_ns < 4 * PYC_TICK_NS;
-        answer.rank = awaits ? group->members[group->health.awaited_rank].peer : node->self;
-        answer.calls = group ? pyc_recorder_calls(&group->recorder) : 0;
-        pyc_control_send(node, peer, &answer);
-    }
+    free(self->members);
+    pyc_recorder_destroy(&self->recorder);
+    pthread_cond_destroy(&self->answered);
 }

@@ -1,6 +1,6 @@
-/* Judges whether a call can still succeed, and names the cause when it cannot. */
-#ifndef PYC_ENGINE_WATCH_H
-#define PYC_ENGINE_WATCH_H
+/* Decides whether a call can still succeed, and names the cause when it cannot. */
+#ifndef PYC_FAULT_WATCHDOG_H
+#define PYC_FAULT_WATCHDOG_H
 
 #include "fault/describe.h"
 
@@ -11,28 +11,34 @@
 /* The same when the rank that a call waits for is the one that died. */
 #define PYC_SHORT_GRACE_NS (40 * PYC_MS)
 
+/* What is remembered of one call. It starts out zeroed. */
 typedef struct {
-    pyc_group *group;
-    const pyc_signature *signature;
-    int64_t timeout_ns;
-    int64_t probed_ns, census_ns, interrupt_checked_ns; /* the latest of each, or 0 */
-    int64_t reported_idle_ns; /* how long the stall was when it was last reported */
-    bool has_report;          /* it is in the thread's last error */
-} pyc_watch;
+    int64_t probed_ns, roll_call_ns; /* the latest of each */
+    int64_t reported_idle_ns;        /* how long the stall was when it was last logged */
+} pyc_watchdog;
 
-/* Before a call in a troubled group. A call that `only_receives` may still get what a rank sent
+/* One look at a call that has not moved between two times. */
+typedef struct {
+    pyc_watchdog *watchdog;
+    pyc_membership *membership;
+    const pyc_signature *call;
+    int64_t since_ns, now_ns;
+    int64_t due_ns, timeout_ns; /* when it times out, and after how long the error says it did */
+} pyc_inspection;
+
+/* ---- Without the context's lock ---- */
+
+/* Before a collective in a troubled group. One that `only_receives` may still get what a rank sent
  * before it died. */
-pyc_status pyc_watch_admit(pyc_group *group, const pyc_signature *signature, bool only_receives);
-/* The `judge` of a pyc_runtime; its context is a pyc_watch. */
-pyc_status pyc_watch_judge(void *context, const pyc_need *need, int64_t since_ns, int64_t now_ns);
+pyc_status pyc_watchdog_admit(pyc_membership *membership, const pyc_signature *call,
+                              bool only_receives);
+pyc_status pyc_watchdog_check_collective(const pyc_inspection *inspection, const pyc_need *need);
 
-/* Its parts, for the mailbox. The first is called without the node's lock, the others with it. */
-bool pyc_watch_is_interrupted(pyc_watch *watch, int64_t since_ns, int64_t now_ns);
-void pyc_watch_fail_for_loss(pyc_group *group, const pyc_signature *call, int32_t rank,
-                             pyc_loss loss);
-void pyc_watch_check_deadline(pyc_watch *watch, int32_t awaited_rank, int64_t since_ns,
-                              int64_t now_ns);
-/* Passes on a report that the check has left. Without any lock. */
-void pyc_watch_report_stall(pyc_watch *watch);
+/* ---- With it ---- */
+
+void pyc_watchdog_fail_for_loss(pyc_membership *membership, const pyc_signature *call, int32_t rank,
+                                pyc_loss loss);
+/* Logs a long stall, and fails the group at the deadline. */
+void pyc_watchdog_check_deadline(const pyc_inspection *inspection, int32_t awaited_rank);
 
 #endif

@@ -1,8 +1,8 @@
 /* The C API of pyc10d.
  *
- * A process makes a node, trades its pyc_peer entry with the other processes by any means, starts
- * the node with the whole table, and creates groups on it. A function that returns a pyc_status
- * other than PYC_OK has described the cause in pyc_last_error().
+ * A process makes a context, trades its pyc_peer entry with the other processes by any means,
+ * starts the context with the whole table, and creates groups on it. A function that returns a
+ * pyc_status other than PYC_OK has described the cause in pyc_last_error().
  *
  * cffi reads the text between the two markers, so that part holds declarations only. */
 #ifndef PYC10D_H
@@ -34,7 +34,7 @@ typedef enum {
     /* The call was refused before anything was sent, and the group stays usable. */
     PYC_ERROR_TYPE,
     PYC_ERROR_VALUE,
-    /* The group is closed, belongs to the parent process, or is in use by this very thread. */
+    /* The group is closed, or belongs to the parent process. */
     PYC_ERROR_STATE,
     /* These break the group: every later call fails with the same error. */
     PYC_ERROR_MISMATCH,
@@ -44,6 +44,8 @@ typedef enum {
     PYC_ERROR_SYSTEM,
     /* The interrupt check asked to stop. Later calls, on every rank, see a lost peer. */
     PYC_ERROR_INTERRUPTED,
+    /* The call would wait for its own thread. It counts as refused, and the group stays usable. */
+    PYC_ERROR_DEADLOCK,
 } pyc_status;
 
 typedef struct {
@@ -56,11 +58,12 @@ typedef struct {
 /* The calling thread's latest error. */
 const pyc_error *pyc_last_error(void);
 
-/* A waiting call runs `check` every 50 ms, on its own thread, and gives up if that returns true. */
+/* A waiting call runs `check` every 50 ms, on its own thread, and gives up if that returns true.
+ * No lock is held meanwhile, so `check`, like `report` below, may use or close the group. */
 void pyc_set_interrupt_check(bool (*check)(void));
 
-/* A call that has stalled for `period_ns` runs `report` on its own thread, and again after twice as
- * long. The text says who is missing. */
+/* A call that has stalled for `period_ns` runs `report` on a thread that waits, and again after
+ * twice as long. The text says who is missing. */
 void pyc_set_stall_report(void (*report)(const char *text), int64_t period_ns);
 
 /* ---- Element types, ops and algorithms ---- */
@@ -134,7 +137,7 @@ bool pyc_collective_has_algorithm(pyc_collective collective, pyc_algorithm algor
 /* The instruction set whose reduction kernels this process runs. */
 const char *pyc_isa_name(void);
 
-/* ---- Nodes: one process's end of a job ---- */
+/* ---- Contexts: one process's end of a job ---- */
 
 typedef struct pyc_context pyc_context;
 
@@ -152,38 +155,43 @@ typedef enum {
     PYC_TRANSPORT_TCP,
 } pyc_transport;
 
-pyc_status pyc_context_create(pyc_context **node);
-uint64_t pyc_context_id(const pyc_context *node);
-/* Whether the node with that id can share memory with this process. */
+pyc_status pyc_context_create(pyc_context **context);
+uint64_t pyc_context_id(const pyc_context *context);
+/* Whether the context with that id can share memory with this process. */
 bool pyc_context_is_near(uint64_t id);
 /* Listens on a free TCP port of the range, or on any if `first_port` is 0. */
-pyc_status pyc_context_listen(pyc_context *node, const char *ip, uint16_t first_port,
+pyc_status pyc_context_listen(pyc_context *context, const char *ip, uint16_t first_port,
                               uint16_t last_port, uint16_t *port);
 /* Starts the service thread. Only holders of `key` (PYC_KEY_BYTES long) can connect. */
-pyc_status pyc_context_start(pyc_context *node, const pyc_peer *peers, int32_t peer_count,
+pyc_status pyc_context_start(pyc_context *context, const pyc_peer *peers, int32_t peer_count,
                              int32_t self, pyc_transport transport, const uint8_t *key);
-/* Stops the thread and closes the sockets. Close the node's groups first. */
-void pyc_context_close(pyc_context *node);
-/* Closes the node if need be. Its memory goes with the last of its groups. */
-void pyc_context_free(pyc_context *node);
+/* Stops the thread and closes the sockets. Close the context's groups first. */
+void pyc_context_close(pyc_context *context);
+/* Closes the context if need be. Its memory goes with the last of its groups. */
+void pyc_context_free(pyc_context *context);
 
 /* ---- Groups ---- */
 
 typedef struct pyc_group pyc_group;
 
 typedef struct {
-    uint64_t id;            /* not 0; equal on all members and never used again on the node */
+    uint64_t id;            /* not 0; equal on all members and never used again on the context */
     const int32_t *members; /* indices of the peer table, in the order of the group's ranks */
     int32_t size;
-    int64_t timeout_ns;   /* how long a call may wait without any progress */
-    bool crowded;         /* this host has more ranks than CPUs for them, so spinning would harm */
-    bool is_traced;       /* its records have times, and include transfers */
-    const int32_t *names; /* by rank, what errors call the members; if NULL, `members` */
+    int64_t timeout_ns; /* how long a call may wait without any progress */
+    union {
+        bool oversubscribed; /* this host has more ranks than CPUs for them, so spinning would harm
+                              */
+        bool crowded;        /* its earlier name */
+    };
+    bool is_traced;              /* its records have times, and include transfers */
+    const int32_t *names;        /* by rank, what errors call the members; if NULL, `members` */
     int64_t creation_timeout_ns; /* in place of `timeout_ns` until the group exists, unless 0 */
 } pyc_group_options;
 
 /* Collective among the members. */
-pyc_status pyc_group_create(pyc_context *node, const pyc_group_options *options, pyc_group **group);
+pyc_status pyc_group_create(pyc_context *context, const pyc_group_options *options,
+                            pyc_group **group);
 int32_t pyc_group_rank(const pyc_group *group);
 int32_t pyc_group_size(const pyc_group *group);
 bool pyc_group_uses_shared_memory(const pyc_group *group);
@@ -208,19 +216,19 @@ typedef enum {
     PYC_INTENT_COUNT,
 } pyc_intent;
 
-/* Fields that a collective has no use for are zero. A piece is `count` contiguous elements.
+/* Fields that a collective has no use for are zero. A block is `count` contiguous elements.
  *
  *                            input                      data
- *   all_reduce, broadcast                               one piece, read and written
- *   reduce                                              one piece, written at the root only
- *   all_gather               one piece                  a piece a rank
- *   gather                   one piece                  at the root, a piece a rank
- *   scatter                  at the root, a piece a rank    one piece
- *   reduce_scatter           a piece a rank             one piece
- *   all_to_all               a piece a rank             a piece a rank
+ *   all_reduce, broadcast                               one block, read and written
+ *   reduce                                              one block, written at the root only
+ *   all_gather               one block                  a block per rank
+ *   gather                   one block                  at the root, a block per rank
+ *   scatter                  at the root, a block per rank  one block
+ *   reduce_scatter           a block per rank           one block
+ *   all_to_all               a block per rank           a block per rank
  *
- * A side with a piece a rank may be given as a table of parts instead, of any places and lengths.
- * Input and data do not overlap, except that a rank's own piece may be the same memory in both. */
+ * A side with a block per rank may be given as a table of parts instead, of any places and lengths.
+ * Input and data do not overlap, except that a rank's own block may be the same memory in both. */
 typedef struct {
     pyc_collective collective;
     pyc_algorithm algorithm;
@@ -246,10 +254,9 @@ pyc_status pyc_group_call_promptly(pyc_group *group, const pyc_call *call,
 /* Counts a call that a layer above refused, so that ranks which went ahead with it are told. */
 pyc_status pyc_group_refuse(pyc_group *group, pyc_collective collective);
 
-/* Whether this thread is in the interrupt check of a call on the group, and so cannot wait for it.
- */
+/* Whether this thread is in the interrupt check of a call on the group. */
 bool pyc_group_is_interrupted_here(const pyc_group *group);
-/* Breaks the group on all ranks, blaming this one. */
+/* Breaks the group on all ranks, blaming this one, and ends the work in progress. */
 void pyc_group_abort(pyc_group *group, pyc_status status, const char *message);
 /* Says that somebody has waited `waited_ns` and has no more patience: a collective that stalls
  * times out at once. 0 takes that back. */
@@ -283,7 +290,7 @@ typedef struct {
 } pyc_p2p_op;
 
 /* Runs one transfer to its end, and gives the rank at its other end. */
-pyc_status pyc_group_transfer(pyc_group *group, const pyc_p2p_op *mail, int32_t *peer);
+pyc_status pyc_group_transfer(pyc_group *group, const pyc_p2p_op *op, int32_t *peer);
 /* Before a close that lets the sends finish: cancels the receives that no send has matched, and
  * turns away the sends that wait for one. */
 void pyc_group_stop_receiving(pyc_group *group);
@@ -294,9 +301,9 @@ typedef struct pyc_work pyc_work;
 
 /* Each copies its argument. The arrays must stay until the work is done. */
 pyc_status pyc_group_start_call(pyc_group *group, const pyc_call *call, pyc_work **work);
-pyc_status pyc_group_start_transfer(pyc_group *group, const pyc_p2p_op *mail, pyc_work **work);
+pyc_status pyc_group_start_transfer(pyc_group *group, const pyc_p2p_op *op, pyc_work **work);
 
-/* A work of no group that has succeeded already, to hold a place on a board. */
+/* A work of no group that has succeeded already, to hold a place in a completion queue. */
 pyc_status pyc_work_create_done(pyc_work **work);
 
 bool pyc_work_is_done(const pyc_work *work);
@@ -305,21 +312,21 @@ bool pyc_work_is_done(const pyc_work *work);
 pyc_status pyc_work_wait(pyc_work *work, int64_t timeout_ns);
 /* The rank at the other end of a transfer that is done. */
 int32_t pyc_work_peer(const pyc_work *work);
-/* The work is done, and is not on a board. */
+/* The work is done, and is in no completion queue. */
 void pyc_work_free(pyc_work *work);
 
-/* A board lets one thread learn of the ends of many works, of any groups. */
+/* A completion queue lets one thread learn of the ends of many works, of any groups. */
 typedef struct pyc_completion_queue pyc_completion_queue;
 
-pyc_status pyc_completion_queue_create(pyc_completion_queue **board);
+pyc_status pyc_completion_queue_create(pyc_completion_queue **queue);
 /* No work is still watched, and no thread waits. */
-void pyc_completion_queue_free(pyc_completion_queue *board);
+void pyc_completion_queue_free(pyc_completion_queue *queue);
 /* At most once a work. A watched transfer has a deadline, as if somebody waited for it. */
-void pyc_completion_queue_watch(pyc_completion_queue *board, pyc_work *work);
+void pyc_completion_queue_watch(pyc_completion_queue *queue, pyc_work *work);
 /* Takes off the watched work that ended first, or gives NULL after the timeout. */
-pyc_work *pyc_completion_queue_take(pyc_completion_queue *board, int64_t timeout_ns);
+pyc_work *pyc_completion_queue_take(pyc_completion_queue *queue, int64_t timeout_ns);
 
-/* ---- The recorder ---- */
+/* ---- The flight recorder ---- */
 
 typedef struct {
     bool is_transfer;
@@ -357,62 +364,66 @@ void pyc_group_post_note(pyc_group *group, int32_t rank, const pyc_note *note);
 void pyc_group_ping(pyc_group *group, int32_t rank);
 void pyc_group_member_state(pyc_group *group, int32_t rank, pyc_member_state *state);
 
-/* ---- Parcels: messages of any size between the peers of a node, outside any group ---- */
+/* ---- Active messages: of any size, between the peers of a context, outside any group ---- */
 
 typedef struct pyc_am pyc_am;
 
+/* The receive queues. */
 typedef enum {
     PYC_AM_REQUESTS, /* past a limit, its senders are slowed */
     PYC_AM_REPLIES,  /* one whose id a call is waiting for goes to that call instead */
     PYC_AM_QUEUE_COUNT,
 } pyc_am_queue;
 
-/* Kinds that the courier makes itself, for PYC_AM_REPLIES. The others mean nothing to it. */
+/* Kinds that the core makes itself, for PYC_AM_REPLIES. The others mean nothing to it. */
 enum {
     PYC_AM_LOST,      /* the last from that peer; its id counts the earlier ones that were marked */
-    PYC_AM_TOO_LARGE, /* added to the kind of one that there was no memory for; it has no parts
-                       */
+    PYC_AM_TOO_LARGE, /* added to the kind of one that there was no memory for; it has no parts */
     PYC_AM_MARKED,    /* a bit that a sender may add */
     PYC_AM_FIRST_KIND = 4,
     /* A bit that a sender may add: the last part comes even when the others cannot. */
     PYC_AM_KEEP_LAST = 0x20000000,
-    /* Added beside PYC_AM_TOO_LARGE if the cause was a reset of the TCP connection. That is
-     * made again, and parcels of up to 64 KiB come whole. Each parcel comes once, and in order. */
+    /* Added beside PYC_AM_TOO_LARGE if the cause was a reset of the TCP connection. That is made
+     * again, and messages of up to 64 KiB come whole. Each message comes once, and in order. */
     PYC_AM_RESET = 0x40000000,
 };
 
 typedef struct {
     int32_t peer;
-    pyc_am_queue tray;
+    union {
+        pyc_am_queue queue;
+        pyc_am_queue tray; /* its earlier name */
+    };
     uint32_t kind;
     uint32_t part_count;
     uint64_t id;
-    pyc_part *parts; /* counts are bytes. Those of a received parcel may be taken for free(). */
+    pyc_part *parts; /* counts are bytes. Those of a received message may be taken for free(). */
 } pyc_am_message;
 
-/* One a node. `shares_memory` is equal on all peers. A peer that is lost harms no other. */
-pyc_status pyc_am_create(pyc_context *node, bool shares_memory, pyc_am **courier);
+/* One per context. `shares_memory` is equal on all peers. A peer that is lost harms no other. */
+pyc_status pyc_am_create(pyc_context *context, bool shares_memory, pyc_am **am);
 /* Ends all waits, after trying for that long to deliver what has been sent. */
-void pyc_am_close(pyc_am *courier, int64_t timeout_ns);
+void pyc_am_close(pyc_am *am, int64_t timeout_ns);
 /* No thread may still be using it. */
-void pyc_am_free(pyc_am *courier);
+void pyc_am_free(pyc_am *am);
 /* Sees to it that the peer's loss is noticed, as it is for any that has been sent to. */
-void pyc_am_watch(pyc_am *courier, int32_t peer);
+void pyc_am_watch(pyc_am *am, int32_t peer);
 
 /* Returns once the parts are no longer needed, and sets *was_sent whatever the outcome. A request
  * waits for room; a reply never does, or two busy peers could wait for each other. A timeout of 0
- * gives PYC_ERROR_TIMEOUT unless the parcel is small and need not wait. */
-pyc_status pyc_am_send(pyc_am *courier, const pyc_am_message *parcel, int64_t timeout_ns,
+ * gives PYC_ERROR_TIMEOUT unless the message is small and need not wait. PYC_ERROR_NETWORK says
+ * that this process has had to give up its link to the peer. */
+pyc_status pyc_am_send(pyc_am *am, const pyc_am_message *message, int64_t timeout_ns,
                        bool *was_sent);
-/* Sends, and waits for the reply with the parcel's id. */
-pyc_status pyc_am_call(pyc_am *courier, const pyc_am_message *parcel, int64_t timeout_ns,
+/* Sends, and waits for the reply with the message's id. */
+pyc_status pyc_am_call(pyc_am *am, const pyc_am_message *message, int64_t timeout_ns,
                        bool *was_sent, pyc_am_message **reply);
-/* *parcel is NULL after the timeout. Parcels move only while some thread is in the courier. */
-pyc_status pyc_am_take(pyc_am *courier, pyc_am_queue tray, int64_t timeout_ns,
-                       pyc_am_message **parcel);
+/* *message is NULL after the timeout. Messages move only while some thread is in these calls. */
+pyc_status pyc_am_take(pyc_am *am, pyc_am_queue queue, int64_t timeout_ns,
+                       pyc_am_message **message);
 /* Says that this thread will not be back soon, so that another need not wait to find that out. */
-void pyc_am_hand_over(pyc_am *courier);
-void pyc_am_message_free(pyc_am_message *parcel);
+void pyc_am_hand_over(pyc_am *am);
+void pyc_am_message_free(pyc_am_message *message);
 
 /* cdef: end */
 
@@ -451,6 +462,7 @@ void pyc_am_message_free(pyc_am_message *parcel);
 #define PYC_PARCEL_TOO_LARGE PYC_AM_TOO_LARGE
 #define PYC_PARCEL_MARKED PYC_AM_MARKED
 #define PYC_PARCEL_FIRST_KIND PYC_AM_FIRST_KIND
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -104,18 +104,6 @@ void pyc_intranode_abandon(pyc_intranode_call *host) {
     }
 }
 
-/* What was read from a rank that has revoked may be anything, so this waits for its error. */
-pyc_progress pyc_intranode_check_revocations(pyc_intranode_call *host) {
-    atomic_thread_fence(memory_order_acquire); /* after the reads of the arrays */
-    for (int32_t rank = 0; rank < host->segment->size; rank++) {
-        pyc_region *region = pyc_region_of(host->segment, rank);
-        if (region->has_revoked &&
-            !pyc_intranode_has_reached(host, rank, &region->served, UINT64_MAX))
-            return PYC_BLOCKED;
-    }
-    return PYC_DONE;
-}
-
 pyc_progress pyc_intranode_advance(pyc_intranode_call *host) {
     const pyc_segment *segment = host->segment;
     if (host->met == segment->size)

@@ -9,8 +9,6 @@
 void pyc_intranode_prepare_all_reduce(pyc_intranode_call *host);
 void pyc_intranode_prepare_broadcast(pyc_intranode_call *host);
 void pyc_intranode_prepare_blocks(pyc_intranode_call *host);
-/* The last step of a call in place. */
-pyc_progress pyc_intranode_check_revocations(pyc_intranode_call *host);
 
 static inline bool pyc_intranode_fits_slot(const pyc_intranode_call *host) {
     return host->bytes <= host->segment->payload_bytes;
@@ -71,13 +69,13 @@ static inline void pyc_intranode_reduce(const pyc_intranode_call *host, size_t b
                                         int32_t target_count) {
     const pyc_segment *segment = host->segment;
     pyc_reduction reduction = pyc_reduction_for(host->call, segment->size, false);
-    pyc_fold fold = {.sources = segment->sources,
-                     .targets = segment->targets,
-                     .source_count = segment->size,
-                     .target_count = target_count,
-                     .second_is_distant = segment->rank == 0,
-                     .count = bytes / pyc_dtype_bytes(host->call->dtype)};
-    pyc_reduce(&reduction, PYC_WHOLE_FOLD, &fold);
+    pyc_reduce_args args = {.sources = segment->sources,
+                            .targets = segment->targets,
+                            .source_count = segment->size,
+                            .target_count = target_count,
+                            .second_is_distant = segment->rank == 0,
+                            .count = bytes / pyc_dtype_bytes(host->call->dtype)};
+    pyc_reduce(&reduction, PYC_WHOLE_REDUCTION, &args);
 }
 
 static inline pyc_region *pyc_intranode_own_region(const pyc_intranode_call *host) {
@@ -153,6 +151,19 @@ static inline bool pyc_intranode_may_stage(const pyc_intranode_call *host) {
 static inline bool pyc_intranode_may_finish(pyc_intranode_call *host) {
     return host->next_finished < host->next_served &&
            pyc_intranode_others_have_served(host, host->next_finished);
+}
+
+/* The last step of a call in place. What was read from a rank that has revoked may be anything, so
+ * this waits for its error. */
+static inline pyc_progress pyc_intranode_check_revocations(pyc_intranode_call *host) {
+    atomic_thread_fence(memory_order_acquire); /* after the reads of the arrays */
+    for (int32_t rank = 0; rank < host->segment->size; rank++) {
+        pyc_region *region = pyc_region_of(host->segment, rank);
+        if (region->has_revoked &&
+            !pyc_intranode_has_reached(host, rank, &region->served, UINT64_MAX))
+            return PYC_BLOCKED;
+    }
+    return PYC_DONE;
 }
 
 static inline pyc_progress pyc_intranode_mark_finished(pyc_intranode_call *host) {

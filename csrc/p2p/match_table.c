@@ -2,36 +2,68 @@
 
 #include "base/signature.h"
 
-void pyc_letters_append(pyc_letters *letters, pyc_letter *letter) {
-    letter->next = NULL;
-    letter->previous = letters->last;
-    *(letters->last ? &letters->last->next : &letters->first) = letter;
-    letters->last = letter;
+#include <stdlib.h>
+
+/* Where the key's oldest entry is, or would be put. */
+static pyc_match_entry **find(pyc_match_table *table, int32_t peer, int64_t tag) {
+    uint64_t hash = pyc_hash_word(pyc_hash_word(1, (uint64_t)tag), (uint64_t)peer) >> 16;
+    pyc_match_entry **place =
+        table->buckets ? &table->buckets[hash & table->mask] : &table->lone_bucket;
+    while (*place && ((*place)->tag != tag || (*place)->peer != peer))
+        place = &(*place)->next;
+    return place;
 }
 
-void pyc_letters_remove(pyc_letters *letters, pyc_letter *letter) {
-    *(letter->previous ? &letter->previous->next : &letters->first) = letter->next;
-    *(letter->next ? &letter->next->previous : &letters->last) = letter->previous;
-}
-
-static pyc_letters *bucket_of(pyc_letter_table *table, uint64_t key) {
-    return &table->buckets[pyc_hash_word(0, key) >> (64 - PYC_TABLE_BITS)];
-}
-
-void pyc_table_add(pyc_letter_table *table, uint64_t key, pyc_letter *letter) {
-    letter->key = key;
-    pyc_letters_append(bucket_of(table, key), letter);
-}
-
-pyc_letter *pyc_table_take(pyc_letter_table *table, uint64_t key, int32_t peer) {
-    pyc_letters *bucket = bucket_of(table, key);
-    for (pyc_letter *letter = bucket->first; letter; letter = letter->next) {
-        int32_t its_peer = letter->work.peer;
-        if (letter->key == key &&
-            (its_peer == peer || its_peer == PYC_ANY_RANK || peer == PYC_ANY_RANK)) {
-            pyc_letters_remove(bucket, letter);
-            return letter;
+static void grow(pyc_match_table *table) {
+    pyc_match_table old = *table;
+    pyc_match_entry **buckets = calloc(4 * (old.mask + 1), sizeof *buckets);
+    if (!buckets)
+        return;
+    table->buckets = buckets;
+    table->mask = 4 * old.mask + 3;
+    for (uint64_t i = 0; i <= old.mask; i++) {
+        for (pyc_match_entry *each = old.buckets ? old.buckets[i] : old.lone_bucket, *next; each;
+             each = next) {
+            next = each->next;
+            each->next = NULL;
+            *find(table, each->peer, each->tag) = each;
         }
     }
-    return NULL;
+    free(old.buckets);
+}
+
+void pyc_match_add(pyc_match_table *table, pyc_match_entry *entry, int32_t peer, int64_t tag) {
+    *entry = (pyc_match_entry){.table = table, .tag = tag, .peer = peer};
+    pyc_match_entry **place = find(table, peer, tag);
+    if (*place) {
+        pyc_list_insert_before(&(*place)->queue, &entry->queue);
+        return;
+    }
+    pyc_list_init(&entry->queue);
+    *place = entry;
+    if (++table->key_count > table->mask + 1)
+        grow(table);
+}
+
+pyc_match_entry *pyc_match_oldest(pyc_match_table *table, int32_t peer, int64_t tag) {
+    return table->key_count ? *find(table, peer, tag) : NULL;
+}
+
+void pyc_match_remove(pyc_match_entry *entry) {
+    if (!entry->table)
+        return;
+    pyc_match_entry **place = find(entry->table, entry->peer, entry->tag);
+    if (pyc_list_is_empty(&entry->queue)) {
+        *place = entry->next;
+        entry->table->key_count--;
+    } else if (*place == entry) {
+        *place = PYC_CONTAINER_OF(entry->queue.next, pyc_match_entry, queue);
+        (*place)->next = entry->next;
+    }
+    pyc_list_remove(&entry->queue);
+    entry->table = NULL;
+}
+
+void pyc_match_table_destroy(pyc_match_table *table) {
+    free(table->buckets);
 }

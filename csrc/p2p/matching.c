@@ -1,332 +1,305 @@
-/* Which send meets which receive, and what becomes of each letter. No I/O happens here. */
-#include "base/descriptor.h"
+/* Which send meets which receive, and what becomes of each request. No I/O happens here. */
 #include "base/error.h"
-#include "base/memory.h"
-#include "fault/describe.h"
-#include "fault/membership.h"
+#include "p2p/p2p.h"
 
 #include <stdlib.h>
 
-pyc_status pyc_mail_open(pyc_group *group) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    if (mailbox->tables)
-        return PYC_OK;
-    size_t size = (size_t)group->size;
-    mailbox->routes = calloc(size, sizeof *mailbox->routes);
-    mailbox->listed = calloc(size, sizeof *mailbox->listed);
-    mailbox->events = calloc(size + 1, sizeof *mailbox->events);
-    pyc_context_lock(group->node);
-    mailbox->wake_fd = pyc_event_open();
-    pyc_context_unlock(group->node);
-    if (mailbox->routes && mailbox->listed && mailbox->events && mailbox->wake_fd >= 0)
-        mailbox->tables = pyc_private_memory_map(sizeof *mailbox->tables);
-    if (mailbox->tables)
-        return PYC_OK;
-    pyc_status status = pyc_fail_errno("set up point-to-point transfers");
-    pyc_mail_release(group);
-    return status;
+static pyc_signature signature_of(bool is_send, int32_t rank, const pyc_p2p_header *header) {
+    return (pyc_signature){.tag = header->tag,
+                           .count = header->count,
+                           .detail = header->label,
+                           .root = rank,
+                           .collective = is_send ? PYC_SIGNATURE_SEND : PYC_SIGNATURE_RECEIVE,
+                           .dtype = (uint8_t)header->dtype};
 }
 
-void pyc_mail_release(pyc_group *group) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    for (; mailbox->listed_count; mailbox->listed_count--) {
-        pyc_link *link = mailbox->routes[mailbox->listed[mailbox->listed_count - 1]].link;
-        if (link)
-            link->methods->close(link);
-    }
-    pyc_memory_unmap(mailbox->tables, sizeof *mailbox->tables);
-    free(mailbox->routes);
-    free(mailbox->listed);
-    free(mailbox->events);
-    mailbox->tables = NULL;
-    mailbox->routes = NULL;
-    mailbox->listed = NULL;
-    mailbox->events = NULL;
-    pyc_context_lock(group->node);
-    pyc_descriptor_close(&mailbox->wake_fd);
-    pyc_context_unlock(group->node);
+pyc_signature pyc_p2p_signature(const pyc_p2p *p2p, const pyc_p2p_request *request) {
+    pyc_signature call =
+        signature_of(request->role == PYC_P2P_SEND, request->work.peer, &request->header);
+    call.sequence = pyc_recorder_calls(&p2p->membership->recorder);
+    return call;
 }
 
-static uint64_t element_bytes(const pyc_envelope *envelope) {
-    return envelope->count * pyc_dtype_bytes((pyc_dtype)envelope->dtype);
+static uint64_t unexpected_bytes(const pyc_p2p_header *header) {
+    return sizeof(pyc_p2p_request) + (header->kind == PYC_P2P_EAGER ? pyc_p2p_bytes(header) : 0);
 }
 
-static uint64_t arrival_bytes(const pyc_envelope *envelope) {
-    return sizeof(pyc_letter) +
-           (envelope->kind == PYC_ENVELOPE_EAGER ? element_bytes(envelope) : 0);
+static void count_pending(pyc_p2p *p2p, int32_t peer, int change) {
+    *(peer == PYC_ANY_RANK ? &p2p->pending_from_any : &p2p->peers[peer].pending) += change;
 }
 
-static void count_pending(pyc_mailbox *mailbox, int32_t peer, int change) {
-    mailbox->pending += change;
-    *(peer == PYC_ANY_RANK ? &mailbox->pending_from_any : &mailbox->routes[peer].pending) += change;
+static pyc_p2p_request *request_at(pyc_list *node) {
+    return PYC_CONTAINER_OF(node, pyc_p2p_request, all);
 }
 
-/* The letter is on no list. */
-static void end(pyc_mailbox *mailbox, pyc_letter *letter, const pyc_error *error) {
-    if (letter->role == PYC_LETTER_ARRIVAL) {
-        mailbox->unmatched_bytes -= arrival_bytes(&letter->envelope);
-        free(letter);
+static void unmatch(pyc_p2p_request *request) {
+    pyc_match_remove(&request->entries[0]);
+    pyc_match_remove(&request->entries[1]);
+}
+
+static void end(pyc_p2p *p2p, pyc_p2p_request *request, const pyc_error *error) {
+    unmatch(request);
+    pyc_list_remove(&request->queue);
+    pyc_list_remove(&request->all);
+    if (request->role == PYC_P2P_UNEXPECTED) {
+        p2p->unexpected_bytes -= unexpected_bytes(&request->header);
+        free(request);
         return;
     }
-    count_pending(mailbox, letter->work.peer, -1);
-    if (letter->work.group->journal) {
-        pyc_signature signature = pyc_transfer_signature(letter->role == PYC_LETTER_SEND,
-                                                         letter->work.peer, &letter->envelope);
-        pyc_journal_add_transfer(letter->work.group, &signature, letter->posted_ns,
-                                 error ? (pyc_status)error->status : PYC_OK);
-    }
-    pyc_work_finish(&letter->work, error);
-    pyc_mail_note_change(mailbox);
+    count_pending(p2p, request->work.peer, -1);
+    if (p2p->membership->recorder.trace)
+        pyc_trace_add_transfer(&p2p->membership->recorder,
+                               &(pyc_recorded_call){pyc_p2p_signature(p2p, request),
+                                                    request->posted_ns, pyc_now_ns(),
+                                                    error ? (pyc_status)error->status : PYC_OK});
+    pyc_request_finish(&request->work, error);
 }
 
-static void send_envelope(pyc_mailbox *mailbox, pyc_letter *letter, pyc_envelope_kind kind) {
-    letter->envelope.kind = kind;
-    pyc_letters_append(&mailbox->routes[letter->work.peer].outgoing, letter);
+static void send_header(pyc_p2p *p2p, pyc_p2p_request *request, pyc_p2p_kind kind) {
+    request->header.kind = kind;
+    pyc_list_insert_before(&p2p->peers[request->work.peer].outgoing, &request->queue);
 }
 
 /* ---- Failing ---- */
 
-enum { EVERY_RANK = -2 };
+static void disconnect(pyc_p2p *p2p, int32_t rank) {
+    pyc_endpoint *endpoint = &p2p->worker.table.endpoints[rank];
+    endpoint->cannot_send = endpoint->cannot_receive = true;
+    endpoint->outgoing = endpoint->incoming = (pyc_frame){0};
+    p2p->peers[rank].filling = NULL;
+    p2p->peers[rank].is_held = false;
+}
 
-static void fail_list(pyc_mailbox *mailbox, pyc_letters *letters, int32_t rank, bool keeps_arrivals,
-                      const pyc_error *error) {
-    for (pyc_letter *letter = letters->first, *next; letter; letter = next) {
-        next = letter->next;
-        if ((rank == EVERY_RANK || letter->work.peer == rank) &&
-            !(keeps_arrivals && letter->role == PYC_LETTER_ARRIVAL)) {
-            pyc_letters_remove(letters, letter);
-            end(mailbox, letter, error);
-        }
+void pyc_p2p_fail_peer(pyc_p2p *p2p, int32_t rank, const pyc_error *error) {
+    if (rank != PYC_ANY_RANK)
+        disconnect(p2p, rank);
+    PYC_LIST_FOR_EACH (node, &p2p->requests) {
+        if (request_at(node)->work.peer == rank)
+            end(p2p, request_at(node), error);
+    }
+    PYC_LIST_FOR_EACH (node, &p2p->unexpected) {
+        if (request_at(node)->work.peer == rank && !request_at(node)->entries[0].table)
+            end(p2p, request_at(node), error);
     }
 }
 
-static void fail_table(pyc_mailbox *mailbox, pyc_letter_table *table, int32_t rank,
-                       const pyc_error *error) {
-    for (size_t i = 0; i < PYC_LENGTH(table->buckets); i++)
-        fail_list(mailbox, &table->buckets[i], rank, rank != EVERY_RANK, error);
+void pyc_p2p_fail_all(pyc_p2p *p2p, const pyc_error *error) {
+    for (int32_t rank = 0; p2p->peers && rank < p2p->worker.team->size; rank++)
+        disconnect(p2p, rank);
+    PYC_LIST_FOR_EACH (node, &p2p->requests)
+        end(p2p, request_at(node), error);
+    PYC_LIST_FOR_EACH (node, &p2p->unexpected)
+        end(p2p, request_at(node), error);
 }
 
-static void fail_route(pyc_mailbox *mailbox, pyc_mail_route *route, const pyc_error *error) {
-    fail_list(mailbox, &route->outgoing, EVERY_RANK, false, error);
-    fail_list(mailbox, &route->granted, EVERY_RANK, false, error);
-    if (route->filling)
-        end(mailbox, route->filling, error);
-    route->filling = NULL;
-    route->is_held = false;
-    route->cannot_send = route->cannot_receive = true;
-}
-
-static void fail_tables(pyc_mailbox *mailbox, int32_t rank, const pyc_error *error) {
-    fail_table(mailbox, &mailbox->tables->posted, rank, error);
-    fail_table(mailbox, &mailbox->tables->unmatched, rank, error);
-    fail_table(mailbox, &mailbox->tables->asking, rank, error);
-}
-
-void pyc_mail_fail_peer(pyc_group *group, int32_t rank, const pyc_error *error) {
-    if (rank != PYC_ANY_RANK)
-        fail_route(&group->mailbox, &group->mailbox.routes[rank], error);
-    fail_tables(&group->mailbox, rank, error);
-}
-
-void pyc_mail_fail_all(pyc_group *group, const pyc_error *error) {
-    if (!group->mailbox.tables)
-        return;
-    for (int32_t rank = 0; rank < group->size; rank++)
-        fail_route(&group->mailbox, &group->mailbox.routes[rank], error);
-    fail_tables(&group->mailbox, EVERY_RANK, error);
-}
-
-void pyc_mail_break_group(pyc_group *group, const pyc_error *error) {
-    pyc_error cause = *error;
-    pyc_context_lock(group->node);
-    pyc_health_fail_here(group, &cause);
-    cause = group->health.failure.error;
-    pyc_context_unlock(group->node);
-    pyc_mail_fail_all(group, &cause);
+void pyc_p2p_break_group(pyc_p2p *p2p) {
+    pyc_error failure = pyc_membership_abort(p2p->membership, pyc_last_error());
+    pyc_p2p_fail_all(p2p, &failure);
 }
 
 /* ---- Matching ---- */
 
-/* Binds a receive to a send. If they disagree, all letters on lists fail, and the receive too. */
-static bool bind(pyc_group *group, pyc_letter *receive, int32_t rank, const pyc_envelope *sent) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    count_pending(mailbox, receive->work.peer, -1);
-    count_pending(mailbox, receive->work.peer = rank, +1);
-    const pyc_envelope *wanted = &receive->envelope;
-    receive->envelope.id = sent->id;
+static pyc_p2p_request *take(pyc_match_entry *entry, size_t index) {
+    if (!entry)
+        return NULL;
+    pyc_p2p_request *request = PYC_CONTAINER_OF(entry - index, pyc_p2p_request, entries);
+    unmatch(request);
+    return request;
+}
+
+static uint64_t number_of(pyc_match_entry *entry) {
+    return entry ? PYC_CONTAINER_OF(entry, pyc_p2p_request, entries)->number : UINT64_MAX;
+}
+
+static pyc_p2p_request *take_receive(pyc_p2p *p2p, int32_t rank, int64_t tag) {
+    pyc_match_entry *named = pyc_match_oldest(&p2p->posted_receives, rank, tag);
+    pyc_match_entry *any =
+        p2p->pending_from_any ? pyc_match_oldest(&p2p->posted_receives, PYC_ANY_RANK, tag) : NULL;
+    return take(number_of(any) < number_of(named) ? any : named, 0);
+}
+
+/* Binds a receive to a send. If they disagree, all requests fail. */
+static bool bind(pyc_p2p *p2p, pyc_p2p_request *receive, int32_t rank, const pyc_p2p_header *sent) {
+    count_pending(p2p, receive->work.peer, -1);
+    count_pending(p2p, receive->work.peer = rank, +1);
+    const pyc_p2p_header *wanted = &receive->header;
+    receive->header.id = sent->id;
     if (wanted->dtype == sent->dtype && wanted->count == sent->count &&
         wanted->label == sent->label)
         return true;
 
-    pyc_context_lock(group->node);
-    pyc_signature own = pyc_transfer_signature(false, rank, wanted);
-    pyc_signature their = pyc_transfer_signature(true, group->rank, sent);
-    pyc_error error = pyc_describe_transfer_mismatch(group, &own, &their);
-    pyc_health_fail(group, pyc_recorder_calls(&group->recorder), &error);
-    pyc_health_report(group);
-    pyc_context_unlock(group->node);
-    end(mailbox, receive, pyc_last_error());
-    pyc_mail_fail_all(group, pyc_last_error());
+    const pyc_team *team = p2p->worker.team;
+    pyc_signature own = pyc_p2p_signature(p2p, receive),
+                  their = signature_of(true, team->rank, sent);
+    pyc_error error = pyc_describe_transfer_mismatch(team, &own, &their);
+    pyc_membership_lock(p2p->membership);
+    pyc_membership_fail(p2p->membership, own.sequence, &error);
+    pyc_membership_conclude(p2p->membership);
+    pyc_membership_unlock(p2p->membership);
+    pyc_p2p_fail_all(p2p, pyc_last_error());
     return false;
 }
 
-/* `sent` is an arrival, or a send to this very rank. Neither letter is on a list. */
-static void deliver(pyc_group *group, pyc_letter *receive, pyc_letter *sent) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    if (!bind(group, receive, sent->work.peer, &sent->envelope)) {
-        end(mailbox, sent, pyc_last_error());
+/* `sent` is an unexpected message, or a send to this very rank. */
+static void deliver(pyc_p2p *p2p, pyc_p2p_request *receive, pyc_p2p_request *sent) {
+    if (!bind(p2p, receive, sent->work.peer, &sent->header))
         return;
-    }
-    if (sent->envelope.kind == PYC_ENVELOPE_ASK) {
-        send_envelope(mailbox, receive, PYC_ENVELOPE_GRANT);
+    if (sent->header.kind == PYC_P2P_RTS) {
+        send_header(p2p, receive, PYC_P2P_CTS);
     } else {
-        if (sent->envelope.count)
-            memmove(receive->data, sent->data, element_bytes(&sent->envelope));
-        end(mailbox, receive, NULL);
+        if (sent->header.count)
+            memmove(receive->data, sent->data, pyc_p2p_bytes(&sent->header));
+        end(p2p, receive, NULL);
     }
-    end(mailbox, sent, NULL);
+    end(p2p, sent, NULL);
 }
 
-static void offer(pyc_group *group, pyc_letter *sent) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    uint64_t tag = (uint64_t)sent->envelope.tag;
-    pyc_letter *receive = pyc_table_take(&mailbox->tables->posted, tag, sent->work.peer);
-    if (receive)
-        deliver(group, receive, sent);
-    else if (mailbox->is_leaving && sent->envelope.kind == PYC_ENVELOPE_ASK)
-        send_envelope(mailbox, sent, PYC_ENVELOPE_DECLINE);
-    else
-        pyc_table_add(&mailbox->tables->unmatched, tag, sent);
+static void offer(pyc_p2p *p2p, pyc_p2p_request *sent) {
+    pyc_p2p_request *receive = take_receive(p2p, sent->work.peer, sent->header.tag);
+    if (receive) {
+        deliver(p2p, receive, sent);
+    } else if (p2p->is_leaving && sent->header.kind == PYC_P2P_RTS) {
+        send_header(p2p, sent, PYC_P2P_DECLINE);
+    } else {
+        pyc_match_add(&p2p->unmatched_sends, &sent->entries[0], sent->work.peer, sent->header.tag);
+        pyc_match_add(&p2p->unmatched_sends, &sent->entries[1], PYC_ANY_RANK, sent->header.tag);
+    }
 }
 
-void pyc_mail_enter(pyc_group *group, pyc_letter *letter) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    int32_t peer = letter->work.peer;
-    uint64_t tag = (uint64_t)letter->envelope.tag;
-    count_pending(mailbox, peer, +1);
-    if (letter->role == PYC_LETTER_RECEIVE) {
-        pyc_letter *sent = pyc_table_take(&mailbox->tables->unmatched, tag, peer);
+void pyc_p2p_match(pyc_p2p *p2p, pyc_p2p_request *request) {
+    int32_t peer = request->work.peer;
+    int64_t tag = request->header.tag;
+    request->number = request->header.id = p2p->next_number++;
+    pyc_list_insert_before(&p2p->requests, &request->all);
+    count_pending(p2p, peer, +1);
+    if (request->role == PYC_P2P_RECEIVE) {
+        pyc_p2p_request *sent =
+            take(pyc_match_oldest(&p2p->unmatched_sends, peer, tag), peer == PYC_ANY_RANK);
         if (sent)
-            deliver(group, letter, sent);
+            deliver(p2p, request, sent);
         else
-            pyc_table_add(&mailbox->tables->posted, tag, letter);
-    } else if (peer == group->rank) {
-        offer(group, letter);
+            pyc_match_add(&p2p->posted_receives, &request->entries[0], peer, tag);
+    } else if (peer == p2p->worker.team->rank) {
+        offer(p2p, request);
     } else {
-        bool is_small = element_bytes(&letter->envelope) <= PYC_EAGER_MAX_BYTES;
-        letter->envelope.id = mailbox->next_id++;
-        send_envelope(mailbox, letter, is_small ? PYC_ENVELOPE_EAGER : PYC_ENVELOPE_ASK);
+        bool is_small = pyc_p2p_bytes(&request->header) <= PYC_EAGER_MAX_BYTES;
+        send_header(p2p, request, is_small ? PYC_P2P_EAGER : PYC_P2P_RTS);
     }
 }
 
-void pyc_mail_was_written(pyc_group *group, pyc_letter *letter) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    if (letter->envelope.kind == PYC_ENVELOPE_ASK)
-        pyc_table_add(&mailbox->tables->asking, letter->envelope.id, letter);
-    else if (letter->envelope.kind == PYC_ENVELOPE_GRANT)
-        pyc_letters_append(&mailbox->routes[letter->work.peer].granted, letter);
+void pyc_p2p_was_written(pyc_p2p *p2p, pyc_p2p_request *request) {
+    int32_t peer = request->work.peer;
+    pyc_list_remove(&request->queue);
+    if (request->header.kind == PYC_P2P_RTS)
+        pyc_match_add(&p2p->awaiting_cts, &request->entries[0], peer, (int64_t)request->header.id);
+    else if (request->header.kind == PYC_P2P_CTS)
+        pyc_list_insert_before(&p2p->peers[peer].cleared, &request->queue);
     else
-        end(mailbox, letter, NULL);
+        end(p2p, request, NULL);
 }
 
-void pyc_mail_was_filled(pyc_group *group, pyc_letter *letter) {
-    if (letter->role == PYC_LETTER_ARRIVAL)
-        offer(group, letter); /* its receive may have been posted meanwhile */
+void pyc_p2p_was_filled(pyc_p2p *p2p, pyc_p2p_request *request) {
+    if (request->role == PYC_P2P_UNEXPECTED)
+        offer(p2p, request); /* its receive may have been posted meanwhile */
     else
-        end(&group->mailbox, letter, NULL);
+        end(p2p, request, NULL);
 }
 
-/* ---- Envelopes that arrive ---- */
+/* ---- Headers that arrive. Each function gives false if the header makes no sense. ---- */
 
-static void keep_unmatched(pyc_group *group, int32_t rank) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    pyc_mail_route *route = &mailbox->routes[rank];
-    uint64_t bytes = arrival_bytes(&route->arriving);
-    pyc_letter *arrival =
-        mailbox->unmatched_bytes + bytes <= PYC_UNMATCHED_MAX_BYTES ? malloc(bytes) : NULL;
-    route->is_held = !arrival;
-    if (!arrival)
+static void keep_unexpected(pyc_p2p *p2p, int32_t rank) {
+    pyc_p2p_peer *peer = &p2p->peers[rank];
+    uint64_t bytes = unexpected_bytes(&peer->arriving);
+    pyc_p2p_request *message =
+        p2p->unexpected_bytes + bytes <= PYC_UNEXPECTED_MAX_BYTES ? malloc(bytes) : NULL;
+    if ((peer->is_held = !message))
         return;
-    mailbox->unmatched_bytes += bytes;
-    *arrival = (pyc_letter){.work.peer = rank,
-                            .role = PYC_LETTER_ARRIVAL,
-                            .envelope = route->arriving,
-                            .data = (char *)(arrival + 1)};
-    if (route->arriving.kind == PYC_ENVELOPE_EAGER)
-        route->filling = arrival;
+    p2p->unexpected_bytes += bytes;
+    *message = (pyc_p2p_request){.work.peer = rank,
+                                 .role = PYC_P2P_UNEXPECTED,
+                                 .header = peer->arriving,
+                                 .data = (char *)(message + 1)};
+    pyc_list_init(&message->queue);
+    pyc_list_insert_before(&p2p->unexpected, &message->all);
+    if (peer->arriving.kind == PYC_P2P_EAGER)
+        peer->filling = message;
     else
-        offer(group, arrival);
+        offer(p2p, message);
 }
 
-static bool take_send(pyc_group *group, int32_t rank) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    pyc_mail_route *route = &mailbox->routes[rank];
-    const pyc_envelope *sent = &route->arriving;
-    bool is_eager = sent->kind == PYC_ENVELOPE_EAGER;
-    if (sent->dtype >= PYC_DTYPE_COUNT ||
-        (is_eager && sent->count > PYC_EAGER_MAX_BYTES / pyc_dtype_bytes((pyc_dtype)sent->dtype)))
+static bool take_send(pyc_p2p *p2p, int32_t rank) {
+    pyc_p2p_peer *peer = &p2p->peers[rank];
+    const pyc_p2p_header *sent = &peer->arriving;
+    bool is_eager = sent->kind == PYC_P2P_EAGER;
+    if (sent->dtype >= PYC_DTYPE_COUNT || (is_eager && (sent->count > PYC_EAGER_MAX_BYTES ||
+                                                        pyc_p2p_bytes(sent) > PYC_EAGER_MAX_BYTES)))
         return false;
-    pyc_letter *receive = pyc_table_take(&mailbox->tables->posted, (uint64_t)sent->tag, rank);
+    pyc_p2p_request *receive = take_receive(p2p, rank, sent->tag);
     if (!receive)
-        keep_unmatched(group, rank);
-    else if (!bind(group, receive, rank, sent))
+        keep_unexpected(p2p, rank);
+    else if (!bind(p2p, receive, rank, sent))
         return true;
     else if (is_eager)
-        route->filling = receive;
+        peer->filling = receive;
     else
-        send_envelope(mailbox, receive, PYC_ENVELOPE_GRANT);
+        send_header(p2p, receive, PYC_P2P_CTS);
     return true;
 }
 
-static bool take_answer(pyc_group *group, int32_t rank) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    const pyc_envelope *answer = &mailbox->routes[rank].arriving;
-    pyc_letter *send = pyc_table_take(&mailbox->tables->asking, answer->id, rank);
-    if (send && answer->kind == PYC_ENVELOPE_GRANT) {
-        send_envelope(mailbox, send, PYC_ENVELOPE_DATA);
-    } else if (send) {
-        pyc_signature call = pyc_transfer_signature(true, rank, &send->envelope);
-        pyc_error error = pyc_describe_loss(group, &call, rank, PYC_LOSS_LEFT);
-        end(mailbox, send, &error);
+static bool take_answer(pyc_p2p *p2p, int32_t rank) {
+    const pyc_p2p_header *answer = &p2p->peers[rank].arriving;
+    pyc_p2p_request *send =
+        take(pyc_match_oldest(&p2p->awaiting_cts, rank, (int64_t)answer->id), 0);
+    if (!send)
+        return false;
+    if (answer->kind == PYC_P2P_CTS) {
+        send_header(p2p, send, PYC_P2P_DATA);
+        return true;
     }
-    return send;
+    pyc_signature call = pyc_p2p_signature(p2p, send);
+    pyc_membership_lock(p2p->membership);
+    pyc_error error = pyc_describe_loss(p2p->membership, &call, rank, PYC_LOSS_LEFT);
+    pyc_membership_unlock(p2p->membership);
+    end(p2p, send, &error);
+    return true;
 }
 
-static bool take_data(pyc_mail_route *route) {
-    route->filling = route->granted.first;
-    if (route->filling)
-        pyc_letters_remove(&route->granted, route->filling);
-    return route->filling;
+static bool take_data(pyc_p2p_peer *peer) {
+    if (pyc_list_is_empty(&peer->cleared))
+        return false;
+    peer->filling = PYC_CONTAINER_OF(peer->cleared.next, pyc_p2p_request, queue);
+    pyc_list_remove(&peer->filling->queue);
+    return true;
 }
 
-void pyc_mail_take_envelope(pyc_group *group, int32_t rank) {
-    pyc_mail_route *route = &group->mailbox.routes[rank];
-    uint32_t kind = route->arriving.kind;
-    route->is_held = false;
-    bool is_valid = kind <= PYC_ENVELOPE_ASK       ? take_send(group, rank)
-                    : kind <= PYC_ENVELOPE_DECLINE ? take_answer(group, rank)
-                                                   : kind == PYC_ENVELOPE_DATA && take_data(route);
+void pyc_p2p_take_header(pyc_p2p *p2p, int32_t rank) {
+    pyc_p2p_peer *peer = &p2p->peers[rank];
+    uint32_t kind = peer->arriving.kind;
+    peer->is_held = false;
+    bool is_valid = kind <= PYC_P2P_RTS       ? take_send(p2p, rank)
+                    : kind <= PYC_P2P_DECLINE ? take_answer(p2p, rank)
+                                              : kind == PYC_P2P_DATA && take_data(peer);
     if (!is_valid) {
         pyc_fail(PYC_ERROR_NETWORK, "rank %d sent a point-to-point frame that makes no sense.",
-                 group->members[rank].name);
-        pyc_mail_break_group(group, pyc_last_error());
+                 p2p->worker.team->names[rank]);
+        pyc_p2p_break_group(p2p);
     }
 }
 
-void pyc_mail_stop_receiving(pyc_group *group) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    mailbox->is_leaving = true;
-    if (!mailbox->tables)
-        return;
-    fail_table(mailbox, &mailbox->tables->posted, EVERY_RANK, &pyc_destroyed_error);
-    for (size_t i = 0; i < PYC_LENGTH(mailbox->tables->unmatched.buckets); i++) {
-        pyc_letters *bucket = &mailbox->tables->unmatched.buckets[i];
-        for (pyc_letter *letter; (letter = bucket->first);) {
-            pyc_letters_remove(bucket, letter);
-            if (letter->envelope.kind == PYC_ENVELOPE_ASK)
-                send_envelope(mailbox, letter, PYC_ENVELOPE_DECLINE);
-            else
-                end(mailbox, letter, &pyc_destroyed_error);
+void pyc_p2p_decline_all(pyc_p2p *p2p) {
+    p2p->is_leaving = true;
+    PYC_LIST_FOR_EACH (node, &p2p->requests) {
+        const pyc_match_table *table = request_at(node)->entries[0].table;
+        if (table == &p2p->posted_receives || table == &p2p->unmatched_sends)
+            end(p2p, request_at(node), &pyc_destroyed_error);
+    }
+    PYC_LIST_FOR_EACH (node, &p2p->unexpected) {
+        pyc_p2p_request *message = request_at(node);
+        if (message->entries[0].table && message->header.kind == PYC_P2P_RTS) {
+            unmatch(message);
+            send_header(p2p, message, PYC_P2P_DECLINE);
+        } else if (message->entries[0].table) {
+            end(p2p, message, NULL);
         }
     }
 }

@@ -1,107 +1,137 @@
 /* A group's point-to-point transfers, on links of their own.
  *
- * Whoever holds the lock moves all of them: a thread that posts or waits, or else the mailbox's own
- * thread while any is pending. Of the threads that sleep, one polls the links and the others wait
- * for its eventcount. The node's lock may be taken with this one, and never the other way round. */
-#ifndef PYC_ENGINE_MAIL_MAILBOX_H
-#define PYC_ENGINE_MAIL_MAILBOX_H
+ * A small send is eager: its elements follow its header, and wait at the receiver as an unexpected
+ * message if their receive has not been posted. A large one takes the rendezvous protocol, and so
+ * is never buffered: RTS (ready to send), CTS (clear to send), and then the elements. */
+#ifndef PYC_P2P_P2P_H
+#define PYC_P2P_P2P_H
 
-#include "base/eventcount.h"
-#include "base/numbers.h"
+#include "fault/watchdog.h"
+#include "msg/progress_thread.h"
+#include "msg/request.h"
 #include "p2p/match_table.h"
-#include "transport/link.h"
+#include "reduce/table.h"
 
-#include <pthread.h>
-
+#define PYC_EAGER_MAX_BYTES (64 * PYC_KIB)
 /* Past this, a link is left unread until a receive makes room, which slows its sender. */
-#define PYC_UNMATCHED_MAX_BYTES (64 * PYC_MIB)
+#define PYC_UNEXPECTED_MAX_BYTES (64 * PYC_MIB)
 
-/* All that concerns one other rank. */
+typedef enum {
+    PYC_P2P_EAGER,
+    PYC_P2P_RTS,
+    PYC_P2P_CTS,
+    PYC_P2P_DECLINE, /* in place of a CTS: the receiver is leaving */
+    PYC_P2P_DATA,    /* the elements for the oldest CTS follow */
+} pyc_p2p_kind;
+
 typedef struct {
-    pyc_link *link;
-    bool is_listed, cannot_send, cannot_receive;
-    bool is_held;    /* `arriving` has no receive, and there is no room to keep it */
+    uint32_t kind, dtype;
+    int64_t tag;
+    uint64_t count;
+    uint64_t label; /* of a dtype that is moved as bytes */
+    uint64_t id;    /* of an RTS */
+} pyc_p2p_header;
+
+typedef enum { PYC_P2P_SEND, PYC_P2P_RECEIVE, PYC_P2P_UNEXPECTED } pyc_p2p_role;
+
+/* How far a transfer had come when the watchdog last looked. */
+typedef struct {
+    pyc_watchdog watchdog;
+    uint64_t moved_bytes;
+    int64_t stalled_ns;
+} pyc_p2p_deadline;
+
+typedef struct {
+    pyc_work work;  /* an unexpected message uses only its peer */
+    pyc_list all;   /* the pending requests, or the unexpected messages */
+    pyc_list queue; /* of a peer's */
+    /* The second is for a send that a receive from any rank may take. */
+    pyc_match_entry entries[2];
+    pyc_p2p_role role;
+    uint64_t number; /* in the order of posting */
+    pyc_p2p_header header;
+    char *data;
+    uint64_t moved_bytes;
+    int64_t posted_ns; /* if the group is traced */
+    pyc_p2p_deadline deadline;
+} pyc_p2p_request;
+
+/* All that concerns one other rank, beside its endpoint. */
+typedef struct {
     int64_t pending; /* sends to it and receives from it */
     int64_t lost_ns; /* when it was first seen to be out of reach; else 0 */
 
-    pyc_letters outgoing; /* whose envelopes are to be written */
-    uint64_t sent_bytes;  /* of the first, counting its envelope */
+    pyc_list outgoing; /* whose headers are to be written; the first may be under way */
+    struct iovec outgoing_parts[2], incoming_part;
 
-    pyc_letters granted;
-    pyc_envelope arriving;
-    pyc_letter *filling;     /* takes the elements that follow `arriving` */
-    uint64_t received_bytes; /* counting the envelope */
-} pyc_mail_route;
-
-typedef struct {
-    pyc_letter_table posted, unmatched; /* by tag */
-    pyc_letter_table asking;            /* by id */
-} pyc_mail_tables;
+    pyc_list cleared; /* receives whose CTS has been written */
+    pyc_p2p_header arriving;
+    pyc_p2p_request *filling; /* takes the elements that follow `arriving` */
+    bool is_held;             /* `arriving` has no receive, and there is no room to keep it */
+} pyc_p2p_peer;
 
 typedef struct {
-    pthread_mutex_t lock;
-    /* Allocated by the first transfer. */
-    pyc_mail_tables *tables;
-    pyc_mail_route *routes; /* by rank */
-    int32_t *listed;        /* the ranks whose routes have been used */
-    struct pollfd *events;  /* the poller's */
-    int32_t listed_count;
-
-    int64_t pending, pending_from_any;
-    uint64_t unmatched_bytes, next_id, connections_seen;
+    pyc_worker worker;
+    pyc_membership *membership;
+    pyc_p2p_peer *peers; /* by rank; allocated by the first transfer */
+    pyc_list requests, unexpected;
+    pyc_match_table posted_receives, unmatched_sends, awaiting_cts;
+    int64_t pending_from_any;
+    uint64_t unexpected_bytes, next_number;
     bool is_leaving, is_stopped;
+    pyc_progress_thread thread;
+    pyc_p2p_deadline thread_deadline;
+} pyc_p2p;
 
-    bool has_poller, has_thread;
-    int waiters;
-    pthread_t thread;
-    pthread_cond_t needs_thread;
-    pyc_eventcount eventcount;
-    _Atomic uint64_t changes;     /* a letter has ended, or the poller has woken */
-    _Atomic int64_t watched;      /* pending transfers on a board */
-    _Atomic uint64_t connections; /* raised by the service thread when one may be parked */
-    int wake_fd;                  /* set with both locks */
-} pyc_mailbox;
-
-/* ---- Without the lock; in mail_wait.c ---- */
-
-void pyc_mailbox_init(pyc_mailbox *mailbox);
-/* `is_waited` spares the mailbox's thread, for a caller that waits at once. */
-pyc_status pyc_mailbox_post(pyc_group *group, const pyc_p2p_op *mail, bool is_waited,
-                            pyc_work **work);
-pyc_status pyc_mailbox_wait(pyc_work *work, int64_t timeout_ns);
-/* Fails what is pending, and releases the thread and the links. */
-void pyc_mailbox_stop(pyc_group *group);
-void pyc_mailbox_destroy(pyc_mailbox *mailbox);
-
-/* ---- With the lock; matching.c ---- */
-
-pyc_status pyc_mail_open(pyc_group *group);
-void pyc_mail_release(pyc_group *group);
-/* Matches or queues a new send or receive. */
-void pyc_mail_enter(pyc_group *group, pyc_letter *letter);
-/* Acts on the route's whole `arriving` envelope, and sets `filling` or `is_held` if need be. */
-void pyc_mail_take_envelope(pyc_group *group, int32_t rank);
-void pyc_mail_was_filled(pyc_group *group, pyc_letter *letter);
-void pyc_mail_was_written(pyc_group *group, pyc_letter *letter);
-/* Ends the transfers with that rank, or the receives from PYC_ANY_RANK. What has arrived stays. */
-void pyc_mail_fail_peer(pyc_group *group, int32_t rank, const pyc_error *error);
-/* Ends all transfers for good. */
-void pyc_mail_fail_all(pyc_group *group, const pyc_error *error);
-/* The same with the group's failure, which is `error`, blamed on this rank, if it has none yet. */
-void pyc_mail_break_group(pyc_group *group, const pyc_error *error);
-void pyc_mail_stop_receiving(pyc_group *group);
-
-static inline void pyc_mail_note_change(pyc_mailbox *mailbox) {
-    atomic_fetch_add(&mailbox->changes, 1);
-    pyc_eventcount_notify(&mailbox->eventcount);
+static inline pyc_p2p *pyc_p2p_of(pyc_worker *worker) {
+    return PYC_CONTAINER_OF(worker, pyc_p2p, worker);
 }
 
-/* ---- With the lock; pump.c ---- */
+static inline uint64_t pyc_p2p_bytes(const pyc_p2p_header *header) {
+    return header->count * pyc_dtype_bytes((pyc_dtype)header->dtype);
+}
 
-void pyc_mail_list_route(pyc_mailbox *mailbox, int32_t rank);
-/* Moves what can move now, a bounded amount on each link. Returns whether anything did. */
-bool pyc_mail_pump(pyc_group *group);
-/* Fills in the mailbox's events and returns their number, or 0 if something can move now. */
-size_t pyc_mail_arm(pyc_group *group);
+/* ---- post.c. These take the worker's lock themselves. ---- */
+
+/* `p2p` is zeroed. Stop, close and destroy it, in this order. */
+void pyc_p2p_init(pyc_p2p *p2p, pyc_membership *membership);
+/* Ends all transfers, and takes no more. */
+void pyc_p2p_stop(pyc_p2p *p2p);
+void pyc_p2p_close(pyc_p2p *p2p);
+void pyc_p2p_destroy(pyc_p2p *p2p);
+
+void pyc_p2p_request_init(pyc_p2p_request *request, const pyc_p2p_op *op, bool is_background);
+/* Takes over the request, and frees it if it fails. It may be done on return. */
+pyc_status pyc_p2p_post(pyc_p2p *p2p, pyc_p2p_request *request);
+bool pyc_p2p_try(pyc_p2p *p2p, pyc_work *work);
+bool pyc_p2p_wait(pyc_p2p *p2p, pyc_work *work, pyc_wait *wait, int64_t until_ns);
+void pyc_p2p_cancel(pyc_p2p *p2p, const pyc_error *error);
+void pyc_p2p_stop_receiving(pyc_p2p *p2p);
+
+/* ---- With the lock: progress.c and watchdog.c, which make up the protocol ---- */
+
+pyc_progress pyc_p2p_progress(pyc_worker *worker);
+void pyc_p2p_check(pyc_worker *worker, const pyc_waiter *waiter, int64_t since_ns, int64_t now_ns);
+/* Before a transfer in a troubled group. */
+pyc_status pyc_p2p_admit(pyc_p2p *p2p, const pyc_p2p_request *request);
+
+/* ---- With the lock: matching.c ---- */
+
+/* As errors word it. Its sequence number is that of the group's next collective. */
+pyc_signature pyc_p2p_signature(const pyc_p2p *p2p, const pyc_p2p_request *request);
+/* Matches or queues a new send or receive. */
+void pyc_p2p_match(pyc_p2p *p2p, pyc_p2p_request *request);
+/* Acts on the peer's whole `arriving` header, and sets `filling` or `is_held` if need be. */
+void pyc_p2p_take_header(pyc_p2p *p2p, int32_t rank);
+void pyc_p2p_was_filled(pyc_p2p *p2p, pyc_p2p_request *request);
+void pyc_p2p_was_written(pyc_p2p *p2p, pyc_p2p_request *request);
+/* Ends the transfers with that rank, or the receives from PYC_ANY_RANK. What has arrived stays. */
+void pyc_p2p_fail_peer(pyc_p2p *p2p, int32_t rank, const pyc_error *error);
+/* Ends all transfers for good. */
+void pyc_p2p_fail_all(pyc_p2p *p2p, const pyc_error *error);
+/* The same with the group's failure, which is the thread's last error if it has none yet. */
+void pyc_p2p_break_group(pyc_p2p *p2p);
+/* Cancels the receives that no send has matched, and declines the sends that wait for one. */
+void pyc_p2p_decline_all(pyc_p2p *p2p);
 
 #endif

@@ -1,147 +1,84 @@
-/* Moves envelopes and elements over the mailbox's links, and never waits. */
-#include "api/group.h"
-#include "base/error.h"
+/* Moves headers and elements over the links, a bounded amount on each, and never waits. */
+#include "p2p/p2p.h"
 
-void pyc_mail_list_route(pyc_mailbox *mailbox, int32_t rank) {
-    if (!mailbox->routes[rank].is_listed)
-        mailbox->listed[mailbox->listed_count++] = rank;
-    mailbox->routes[rank].is_listed = true;
+/* Whether the stream moved. */
+static bool account(pyc_p2p *p2p, pyc_progress progress) {
+    if (progress == PYC_FAILED)
+        pyc_p2p_break_group(p2p);
+    return progress == PYC_MOVED || progress == PYC_DONE;
 }
 
-/* Senders dial, so a receiver finds its links parked. */
-static bool claim_links(pyc_group *group) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    uint64_t connections = atomic_load(&mailbox->connections);
-    if (connections == mailbox->connections_seen)
-        return false;
-    mailbox->connections_seen = connections;
-    for (bool has_claimed = false;; has_claimed = true) {
-        int32_t peer;
-        pyc_context_lock(group->node);
-        int fd = pyc_connection_claim_any(group->node, group->id, PYC_CHANNEL_MAIL,
-                                          group->rank_of_peer, &peer);
-        pyc_context_unlock(group->node);
-        if (fd < 0)
-            return has_claimed;
-        int32_t rank = group->rank_of_peer[peer];
-        pyc_mail_list_route(mailbox, rank);
-        if (pyc_group_open_link(group, rank, fd, &mailbox->routes[rank].link) != PYC_OK)
-            pyc_mail_break_group(group, pyc_last_error());
+static bool write_some(pyc_p2p *p2p, pyc_p2p_peer *peer, pyc_endpoint *endpoint) {
+    pyc_p2p_request *request = PYC_CONTAINER_OF(peer->outgoing.next, pyc_p2p_request, queue);
+    pyc_p2p_header *header = &request->header;
+    if (!endpoint->outgoing.left_bytes) {
+        endpoint->outgoing = pyc_frame_of(peer->outgoing_parts, header, sizeof *header);
+        if (header->kind == PYC_P2P_EAGER || header->kind == PYC_P2P_DATA)
+            pyc_frame_add(&endpoint->outgoing, request->data, pyc_p2p_bytes(header));
     }
+    uint64_t left_bytes = endpoint->outgoing.left_bytes;
+    pyc_progress progress = pyc_stream_send(endpoint);
+    request->moved_bytes += left_bytes - endpoint->outgoing.left_bytes;
+    if (progress == PYC_DONE)
+        pyc_p2p_was_written(p2p, request);
+    return account(p2p, progress);
 }
 
-static uint64_t element_bytes(const pyc_letter *letter) {
-    return letter->envelope.count * pyc_dtype_bytes((pyc_dtype)letter->envelope.dtype);
-}
-
-/* Turns a link's result into the number of bytes moved. */
-static uint64_t moved_by(pyc_group *group, ssize_t result, bool *is_closed) {
-    if (result == PYC_LINK_FAILED)
-        pyc_mail_break_group(group, pyc_last_error());
-    else if (result == PYC_LINK_CLOSED)
-        *is_closed = true;
-    return result > 0 ? (uint64_t)result : 0;
-}
-
-static bool wants_to_send(const pyc_mail_route *route) {
-    return route->link && route->outgoing.first && !route->cannot_send;
-}
-
-static bool wants_to_receive(const pyc_mailbox *mailbox, const pyc_mail_route *route) {
-    return route->link && !route->cannot_receive &&
-           (route->pending || mailbox->pending_from_any || mailbox->is_leaving);
-}
-
-static bool write_some(pyc_group *group, pyc_mail_route *route) {
-    pyc_letter *letter = route->outgoing.first;
-    uint32_t kind = letter->envelope.kind;
-    uint64_t head = sizeof letter->envelope, done = route->sent_bytes;
-    uint64_t total =
-        head +
-        (kind == PYC_ENVELOPE_EAGER || kind == PYC_ENVELOPE_DATA ? element_bytes(letter) : 0);
-    struct iovec parts[2];
-    int part_count = 0;
-    if (done < head)
-        parts[part_count++] = (struct iovec){(char *)&letter->envelope + done, head - done};
-    if (total > (done = PYC_MAX(done, head)))
-        parts[part_count++] = (struct iovec){letter->data + (done - head), total - done};
-    uint64_t moved = moved_by(group, route->link->methods->send(route->link, parts, part_count),
-                              &route->cannot_send);
-    if (!moved)
-        return false;
-    letter->moved_bytes += moved;
-    if ((route->sent_bytes += moved) == total) {
-        route->sent_bytes = 0;
-        pyc_letters_remove(&route->outgoing, letter);
-        pyc_mail_was_written(group, letter);
+static bool read_elements(pyc_p2p *p2p, pyc_p2p_peer *peer, pyc_endpoint *endpoint) {
+    pyc_p2p_request *request = peer->filling;
+    uint64_t left_bytes = endpoint->incoming.left_bytes;
+    pyc_progress progress = left_bytes ? pyc_stream_receive(endpoint) : PYC_DONE;
+    request->moved_bytes += left_bytes - endpoint->incoming.left_bytes;
+    if (progress == PYC_DONE) {
+        peer->filling = NULL;
+        pyc_p2p_was_filled(p2p, request);
     }
-    return true;
+    return account(p2p, progress);
 }
 
-static uint64_t read_into(pyc_group *group, pyc_mail_route *route, void *place, uint64_t bytes) {
-    ssize_t result = route->link->methods->receive(route->link, &(struct iovec){place, bytes}, 1);
-    uint64_t moved = moved_by(group, result, &route->cannot_receive);
-    route->received_bytes += moved;
-    return moved;
+static bool read_some(pyc_p2p *p2p, int32_t rank, pyc_endpoint *endpoint) {
+    pyc_p2p_peer *peer = &p2p->peers[rank];
+    if (peer->filling)
+        return read_elements(p2p, peer, endpoint);
+    bool was_held = peer->is_held;
+    if (!was_held) {
+        if (!endpoint->incoming.left_bytes)
+            endpoint->incoming =
+                pyc_frame_of(&peer->incoming_part, &peer->arriving, sizeof peer->arriving);
+        pyc_progress progress = pyc_stream_receive(endpoint);
+        if (progress != PYC_DONE)
+            return account(p2p, progress);
+    }
+    pyc_p2p_take_header(p2p, rank);
+    if (peer->filling) {
+        endpoint->incoming = pyc_frame_of(&peer->incoming_part, peer->filling->data,
+                                          pyc_p2p_bytes(&peer->filling->header));
+        read_elements(p2p, peer, endpoint);
+    }
+    return !was_held || !peer->is_held;
 }
 
-static bool read_some(pyc_group *group, int32_t rank) {
-    pyc_mail_route *route = &group->mailbox.routes[rank];
-    uint64_t head = sizeof route->arriving, done = route->received_bytes;
-    bool has_moved =
-        done < head && read_into(group, route, (char *)&route->arriving + done, head - done);
-    if (route->received_bytes < head)
-        return has_moved;
-    if (!route->filling) {
-        pyc_mail_take_envelope(group, rank);
-        if (route->is_held)
-            return has_moved;
-        has_moved = true;
+pyc_progress pyc_p2p_progress(pyc_worker *worker) {
+    pyc_p2p *p2p = pyc_p2p_of(worker);
+    pyc_endpoint_table *table = &worker->table;
+    if (p2p->is_stopped)
+        return PYC_BLOCKED;
+    /* Senders dial, so a receiver finds its links parked. */
+    if (pyc_endpoints_have_news(table) && pyc_endpoints_claim(table) != PYC_OK)
+        pyc_p2p_break_group(p2p);
+    bool has_moved = false;
+    for (int32_t i = 0; i < table->active_count; i++) {
+        int32_t rank = table->active[i];
+        pyc_p2p_peer *peer = &p2p->peers[rank];
+        pyc_endpoint *endpoint = &table->endpoints[rank];
+        if (!pyc_list_is_empty(&peer->outgoing))
+            has_moved |= write_some(p2p, peer, endpoint);
+        endpoint->is_paused = !peer->pending && !p2p->pending_from_any && !p2p->is_leaving;
+        if (!endpoint->is_paused)
+            has_moved |= read_some(p2p, rank, endpoint);
     }
-    pyc_letter *letter = route->filling;
-    done = route->received_bytes - head;
-    uint64_t left = letter ? element_bytes(letter) - done : 0;
-    if (left) {
-        uint64_t moved = read_into(group, route, letter->data + done, left);
-        if (!moved)
-            return has_moved;
-        letter->moved_bytes += moved;
-        if (moved < left)
-            return true;
-    }
-    route->received_bytes = 0;
-    route->filling = NULL;
-    if (letter)
-        pyc_mail_was_filled(group, letter);
-    return true;
-}
-
-bool pyc_mail_pump(pyc_group *group) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    if (mailbox->is_stopped || !mailbox->tables)
-        return false;
-    bool has_moved = claim_links(group);
-    for (int32_t i = 0; i < mailbox->listed_count; i++) {
-        pyc_mail_route *route = &mailbox->routes[mailbox->listed[i]];
-        if (wants_to_send(route))
-            has_moved |= write_some(group, route);
-        if (wants_to_receive(mailbox, route))
-            has_moved |= read_some(group, mailbox->listed[i]);
-        has_moved |= pyc_link_needs_rearming(route->link); /* a move wakes the poller */
-    }
-    return has_moved;
-}
-
-size_t pyc_mail_arm(pyc_group *group) {
-    pyc_mailbox *mailbox = &group->mailbox;
-    size_t count = 0;
-    mailbox->events[count++] = (struct pollfd){.fd = mailbox->wake_fd, .events = POLLIN};
-    for (int32_t i = 0; i < mailbox->listed_count; i++) {
-        pyc_mail_route *route = &mailbox->routes[mailbox->listed[i]];
-        short wanted = (wants_to_send(route) ? POLLOUT : 0) |
-                       (wants_to_receive(mailbox, route) && !route->is_held ? POLLIN : 0);
-        if (wanted && !route->link->methods->arm(route->link, wanted, &mailbox->events[count++]))
-            return 0;
-    }
-    return count;
+    if (has_moved)
+        return PYC_MOVED;
+    worker->need.is_imminent = true;
+    return PYC_BLOCKED;
 }

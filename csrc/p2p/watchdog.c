@@ -1,174 +1,139 @@
-#include "p2p/watchdog.h"
-
-#include "base/descriptor.h"
+/* Decides whether a group's transfers can still succeed, and ends those that cannot. */
 #include "base/error.h"
-#include "fault/describe.h"
-#include "fault/membership.h"
+#include "p2p/p2p.h"
 
 /* How long a receive waits behind a full backlog for another thread to make room. */
 #define BACKLOG_NS (1 * PYC_SECOND)
 
-static pyc_signature signature_of(const pyc_group *group, const pyc_letter *letter) {
-    pyc_signature call = {.collective = PYC_SIGNATURE_TRANSFERS};
-    if (letter)
-        call = pyc_transfer_signature(letter->role == PYC_LETTER_SEND, letter->work.peer,
-                                      &letter->envelope);
-    call.sequence = pyc_recorder_calls(&group->recorder);
-    return call;
-}
-
-pyc_status pyc_mail_admit(pyc_group *group, const pyc_letter *letter) {
-    int32_t rank = letter->work.peer;
-    bool is_send = letter->role == PYC_LETTER_SEND,
-         is_remote = rank != PYC_ANY_RANK && rank != group->rank;
-    bool needs_link = is_remote && !group->mailbox.routes[rank].link;
-    if (!needs_link && !atomic_load_explicit(&group->is_troubled, memory_order_relaxed))
-        return PYC_OK;
-
-    pyc_context_lock(group->node);
-    if (needs_link) {
-        pyc_mail_list_route(&group->mailbox, rank);
-        pyc_connection_want_control(group->node, group->members[rank].peer);
-        if (is_send)
-            pyc_connection_want(group->node,
-                                (pyc_route){group->id, group->members[rank].peer, PYC_CHANNEL_MAIL},
-                                pyc_group_shares_memory_with(group, rank));
-    }
+pyc_status pyc_p2p_admit(pyc_p2p *p2p, const pyc_p2p_request *request) {
+    pyc_membership *membership = p2p->membership;
+    int32_t rank = request->work.peer;
+    pyc_membership_lock(membership);
     /* A receive may still get what a rank sent before it went. */
-    if (is_send && (group->health.dead_rank != PYC_NOBODY || group->members[rank].farewell)) {
-        pyc_signature call = signature_of(group, letter);
-        pyc_watch_fail_for_loss(group, &call, rank, PYC_LOSS_LEFT);
+    if (request->role == PYC_P2P_SEND &&
+        (membership->dead_rank != PYC_NOBODY || membership->members[rank].farewell)) {
+        pyc_signature call = pyc_p2p_signature(p2p, request);
+        pyc_watchdog_fail_for_loss(membership, &call, rank, PYC_LOSS_LEFT);
     }
-    pyc_status status = group->health.has_failed ? pyc_health_report(group) : PYC_OK;
-    pyc_context_unlock(group->node);
+    pyc_status status = membership->has_failed ? pyc_membership_conclude(membership) : PYC_OK;
+    pyc_membership_unlock(membership);
     return status;
 }
 
-/* Whether nothing more can come from the rank, and how it went. With both locks. */
-static bool is_lost(pyc_group *group, int32_t rank, int64_t now_ns, pyc_loss *loss) {
-    pyc_mail_route *route = &group->mailbox.routes[rank];
-    const pyc_member *member = &group->members[rank];
-    bool has_gone = member->farewell || group->node->peers[member->peer].gone_ns;
-    if (route->link ? !route->cannot_receive && !(route->cannot_send && route->is_held)
-                    : !has_gone) {
-        route->lost_ns = 0;
+/* Whether nothing more can come from the rank, and how it went. */
+static bool is_lost(pyc_p2p *p2p, int32_t rank, int64_t now_ns, pyc_loss *loss) {
+    pyc_p2p_peer *peer = &p2p->peers[rank];
+    const pyc_endpoint *endpoint = &p2p->worker.table.endpoints[rank];
+    bool has_left = p2p->membership->members[rank].farewell;
+    if (endpoint->link ? !endpoint->cannot_receive && !(endpoint->cannot_send && peer->is_held)
+                       : !has_left && !pyc_team_remote(p2p->worker.team, rank)->gone_ns) {
+        peer->lost_ns = 0;
         return false;
     }
-    if (!route->lost_ns)
-        route->lost_ns = now_ns;
-    *loss = member->farewell ? PYC_LOSS_LEFT
-            : route->link    ? PYC_LOSS_LINK_CLOSED
-                             : PYC_LOSS_UNREACHABLE;
+    if (!peer->lost_ns)
+        peer->lost_ns = now_ns;
+    *loss = has_left ? PYC_LOSS_LEFT : endpoint->link ? PYC_LOSS_LINK_CLOSED : PYC_LOSS_UNREACHABLE;
     /* Otherwise its link, or the news of its death, may be under way. */
-    return (member->farewell && route->link) || now_ns - route->lost_ns >= PYC_GRACE_NS;
+    return (has_left && endpoint->link) || now_ns - peer->lost_ns >= PYC_GRACE_NS;
+}
+
+/* Of the requests with that peer, or with `is_watched` of those in completion queues. */
+static pyc_p2p_request *oldest_request(pyc_p2p *p2p, int32_t peer, bool is_watched) {
+    PYC_LIST_FOR_EACH (node, &p2p->requests) {
+        pyc_p2p_request *request = PYC_CONTAINER_OF(node, pyc_p2p_request, all);
+        if (is_watched ? request->work.completion_queue != NULL : request->work.peer == peer)
+            return request;
+    }
+    return NULL;
 }
 
 /* Finds a rank, or PYC_ANY_RANK, whose transfers cannot succeed. A rank that has left breaks the
  * group only for a waiter: a receive that is posted just in case harms nobody. */
-static bool find_hopeless(pyc_mail_watch *watch, int64_t idle_ns, int64_t now_ns, int32_t *hopeless,
-                          pyc_error *error) {
-    pyc_group *group = watch->watch.group;
-    pyc_mailbox *mailbox = &group->mailbox;
-    int32_t lost = 0, last_lost = PYC_NOBODY;
+static bool find_hopeless(pyc_p2p *p2p, pyc_p2p_request *waited, int64_t idle_ns, int64_t now_ns,
+                          int32_t *hopeless, pyc_error *error) {
+    const pyc_team *team = p2p->worker.team;
     pyc_loss loss = PYC_LOSS_LEFT;
-    for (int32_t rank = 0; rank < group->size; rank++) {
-        bool is_needed = mailbox->routes[rank].pending > 0;
-        if (rank == group->rank || !(is_needed || mailbox->pending_from_any))
+    for (int32_t rank = 0, lost = 0; rank < team->size; rank++) {
+        bool is_needed = p2p->peers[rank].pending > 0;
+        if (rank == team->rank || !(is_needed || p2p->pending_from_any))
             continue;
         if (idle_ns >= PYC_FIRST_PROBE_NS)
-            pyc_connection_want_control(group->node, group->members[rank].peer);
-        if (!is_lost(group, rank, now_ns, &loss))
-            continue;
-        last_lost = rank;
-        if (!is_needed && ++lost < group->size - 1)
+            pyc_connection_want_control(team->context, team->peers[rank]);
+        if (!is_lost(p2p, rank, now_ns, &loss) || (!is_needed && ++lost < team->size - 1))
             continue;
         *hopeless = is_needed ? rank : PYC_ANY_RANK;
-        bool is_waited = watch->letter && watch->letter->work.peer == *hopeless;
-        pyc_signature call = signature_of(group, is_waited ? watch->letter : NULL);
-        if (is_waited || loss != PYC_LOSS_LEFT || group->health.dead_rank != PYC_NOBODY)
-            pyc_watch_fail_for_loss(group, &call, last_lost, loss);
-        *error = pyc_describe_loss(group, &call, last_lost, loss);
+        bool is_waited = waited && waited->work.peer == *hopeless;
+        pyc_signature call =
+            pyc_p2p_signature(p2p, is_waited ? waited : oldest_request(p2p, *hopeless, false));
+        if (is_waited || loss != PYC_LOSS_LEFT || p2p->membership->dead_rank != PYC_NOBODY)
+            pyc_watchdog_fail_for_loss(p2p->membership, &call, rank, loss);
+        *error = pyc_describe_loss(p2p->membership, &call, rank, loss);
         return true;
     }
     return false;
 }
 
-static int32_t awaited_rank(const pyc_mail_watch *watch) {
-    const pyc_group *group = watch->watch.group;
-    for (int32_t rank = 0; !watch->letter && rank < group->size; rank++) {
-        if (group->mailbox.routes[rank].pending)
-            return rank;
-    }
-    return watch->letter ? watch->letter->work.peer : PYC_ANY_RANK;
+/* Other traffic does not put off a waiter's deadline. */
+static void check_deadline(pyc_p2p *p2p, const pyc_waiter *waiter, pyc_p2p_request *request,
+                           int64_t since_ns, int64_t now_ns) {
+    pyc_p2p_deadline *deadline = waiter->work ? &request->deadline : &p2p->thread_deadline;
+    if (waiter->work && request->moved_bytes != deadline->moved_bytes)
+        deadline->stalled_ns = now_ns;
+    deadline->moved_bytes = request->moved_bytes;
+    since_ns = PYC_MAX(deadline->stalled_ns, waiter->work ? waiter->wait->start_ns : since_ns);
+    int64_t timeout_ns =
+        waiter->wait->timeout_ns ? waiter->wait->timeout_ns : p2p->worker.team->timeout_ns;
+    pyc_signature call = pyc_p2p_signature(p2p, request);
+    pyc_watchdog_check_deadline(&(pyc_inspection){&deadline->watchdog, p2p->membership, &call,
+                                                  since_ns, now_ns, since_ns + timeout_ns,
+                                                  timeout_ns},
+                                request->work.peer);
 }
 
-/* With both locks. */
-static void check_stall(pyc_mail_watch *watch, int64_t since_ns, int64_t now_ns) {
-    pyc_group *group = watch->watch.group;
-    const pyc_letter *letter = watch->letter;
-    pyc_signature call = signature_of(group, letter);
-    int32_t rank = awaited_rank(watch);
-    if (letter && rank != PYC_ANY_RANK) {
-        group->health.awaited_rank = rank;
-        group->health.awaited_ns = now_ns;
-    }
-    if (group->health.dead_rank != PYC_NOBODY &&
-        now_ns - PYC_MAX(since_ns, group->health.death_ns) >= PYC_GRACE_NS)
-        pyc_watch_fail_for_loss(group, &call, group->health.dead_rank, PYC_LOSS_DIED);
+static void check_stall(pyc_p2p *p2p, const pyc_waiter *waiter, int64_t since_ns, int64_t now_ns) {
+    pyc_membership *membership = p2p->membership;
+    pyc_p2p_request *awaited = waiter->work                ? (pyc_p2p_request *)waiter->work
+                               : p2p->worker.watched_count ? oldest_request(p2p, 0, true)
+                                                           : NULL;
+    pyc_p2p_request *named =
+        awaited ? awaited : PYC_CONTAINER_OF(p2p->requests.next, pyc_p2p_request, all);
+    pyc_signature call = pyc_p2p_signature(p2p, named);
+    int32_t rank = named->work.peer;
+    if (membership->dead_rank != PYC_NOBODY &&
+        now_ns - PYC_MAX(since_ns, membership->death_ns) >= PYC_GRACE_NS)
+        pyc_watchdog_fail_for_loss(membership, &call, membership->dead_rank, PYC_LOSS_DIED);
 
-    if (letter && letter->role == PYC_LETTER_RECEIVE && rank != PYC_ANY_RANK &&
-        group->mailbox.routes[rank].is_held && now_ns - since_ns >= BACKLOG_NS) {
-        pyc_error error = pyc_describe_backlog(group, &call, rank);
-        pyc_health_fail(group, call.sequence, &error);
+    if (waiter->work && named->role == PYC_P2P_RECEIVE && rank != PYC_ANY_RANK &&
+        p2p->peers[rank].is_held && now_ns - since_ns >= BACKLOG_NS) {
+        pyc_error error =
+            pyc_describe_backlog(membership->team, &call, rank, PYC_UNEXPECTED_MAX_BYTES);
+        pyc_membership_fail(membership, call.sequence, &error);
     }
-
-    /* Other traffic does not put off a waiter's deadline. A transfer that nobody awaits has none.
-     */
-    if (letter ? letter->moved_bytes != watch->moved_bytes
-               : atomic_load(&group->mailbox.watched) <= 0)
-        watch->stalled_ns = now_ns;
-    watch->moved_bytes = letter ? letter->moved_bytes : 0;
-    watch->watch.signature = &call;
-    pyc_watch_check_deadline(&watch->watch, rank,
-                             letter ? watch->stalled_ns : PYC_MAX(watch->stalled_ns, since_ns),
-                             now_ns);
-    watch->watch.signature = NULL;
+    if (awaited)
+        check_deadline(p2p, waiter, awaited, since_ns, now_ns);
+    else /* a transfer that nobody awaits has no deadline */
+        p2p->thread_deadline.stalled_ns = now_ns;
 }
 
-pyc_status pyc_mail_judge(void *context, const pyc_need *need, int64_t since_ns, int64_t now_ns) {
-    (void)need;
-    pyc_mail_watch *watch = context;
-    pyc_group *group = watch->watch.group;
-    pyc_mailbox *mailbox = &group->mailbox;
-    bool is_interrupted =
-        watch->letter && pyc_watch_is_interrupted(&watch->watch, since_ns, now_ns);
-    if (group->fork_generation != pyc_fork_generation)
-        return pyc_fail_with(&pyc_interrupted_error);
-
-    pthread_mutex_lock(&mailbox->lock);
-    bool is_pending =
-        watch->letter ? !pyc_work_is_done(&watch->letter->work) : mailbox->pending > 0;
-    if (is_pending) {
-        pyc_error error;
-        int32_t hopeless;
-        pyc_context_lock(group->node);
-        bool has_loss = find_hopeless(watch, now_ns - since_ns, now_ns, &hopeless, &error);
-        if (!has_loss)
-            check_stall(watch, since_ns, now_ns);
-        const pyc_health *health = &group->health;
-        bool is_over = health->has_failed && (health->was_reported || has_loss ||
-                                              now_ns - since_ns >= PYC_SHORT_GRACE_NS);
-        if (is_over && watch->letter)
-            pyc_health_report(group);
-        if (is_over)
-            error = health->failure.error;
-        pyc_context_unlock(group->node);
-        if (is_over)
-            pyc_mail_fail_all(group, &error);
-        else if (has_loss)
-            pyc_mail_fail_peer(group, hopeless, &error);
-    }
-    pthread_mutex_unlock(&mailbox->lock);
-    pyc_watch_report_stall(&watch->watch);
-    return is_interrupted ? pyc_fail_with(&pyc_interrupted_error) : PYC_OK;
+void pyc_p2p_check(pyc_worker *worker, const pyc_waiter *waiter, int64_t since_ns, int64_t now_ns) {
+    pyc_p2p *p2p = pyc_p2p_of(worker);
+    pyc_membership *membership = p2p->membership;
+    pyc_error error;
+    int32_t hopeless;
+    pyc_membership_lock(membership);
+    bool has_loss = find_hopeless(p2p, (pyc_p2p_request *)waiter->work, now_ns - since_ns, now_ns,
+                                  &hopeless, &error);
+    if (!has_loss)
+        check_stall(p2p, waiter, since_ns, now_ns);
+    bool is_over = membership->has_failed &&
+                   (membership->is_final || has_loss || now_ns - since_ns >= PYC_SHORT_GRACE_NS);
+    if (is_over && waiter->work)
+        pyc_membership_conclude(membership);
+    if (is_over)
+        error = membership->failure.error;
+    pyc_membership_unlock(membership);
+    if (is_over)
+        pyc_p2p_fail_all(p2p, &error);
+    else if (has_loss)
+        pyc_p2p_fail_peer(p2p, hopeless, &error);
 }

@@ -140,16 +140,16 @@ INLINE bool has_double_lanes(pyc_dtype dtype) {
     return dtype == PYC_DTYPE_FLOAT64 || dtype == PYC_DTYPE_COMPLEX128;
 }
 
-INLINE lanes settle(pyc_dtype dtype, const pyc_fold *fold, lanes value) {
-    bool rounds = pyc_dtype_is_half(dtype) && fold->round_each_step;
+INLINE lanes settle(pyc_dtype dtype, const pyc_reduce_args *args, lanes value) {
+    bool rounds = pyc_dtype_is_half(dtype) && args->round_each_step;
     return rounds ? widen(dtype, narrow(dtype, value)) : value;
 }
 
-INLINE lanes scale(pyc_dtype dtype, const pyc_fold *fold, lanes value) {
+INLINE lanes scale(pyc_dtype dtype, const pyc_reduce_args *args, lanes value) {
     if (has_double_lanes(dtype))
-        return (lanes)((f64s)value * fold->factor);
-    f32s factor = (f32s)settle(dtype, fold, (lanes)(((f32s){0} + 1) * (float)fold->factor));
-    return settle(dtype, fold, (lanes)((f32s)value * factor));
+        return (lanes)((f64s)value * args->factor);
+    f32s factor = (f32s)settle(dtype, args, (lanes)(((f32s){0} + 1) * (float)args->factor));
+    return settle(dtype, args, (lanes)((f32s)value * factor));
 }
 
 INLINE lanes divide(pyc_dtype dtype, lanes value, int32_t divisor) {
@@ -158,25 +158,25 @@ INLINE lanes divide(pyc_dtype dtype, lanes value, int32_t divisor) {
     return (lanes)((f32s)value / (float)divisor);
 }
 
-INLINE void fold_vector(pyc_dtype dtype, pyc_op op, const pyc_fold *fold, size_t offset,
-                        size_t bytes) {
+INLINE void reduce_vector(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *args, size_t offset,
+                          size_t bytes) {
     bool may_scale = op == PYC_OP_SUM;
-    lanes result = load(dtype, fold->sources[0], offset, bytes);
-    if (may_scale && fold->scale_first)
-        result = scale(dtype, fold, result);
-    for (int32_t i = 1; i < fold->source_count; i++) {
-        lanes next = load(dtype, fold->sources[i], offset, bytes);
-        if (may_scale && fold->scale_rest)
-            next = scale(dtype, fold, next);
-        result = settle(dtype, fold, combine(dtype, op, result, next));
+    lanes result = load(dtype, args->sources[0], offset, bytes);
+    if (may_scale && args->scale_first)
+        result = scale(dtype, args, result);
+    for (int32_t i = 1; i < args->source_count; i++) {
+        lanes next = load(dtype, args->sources[i], offset, bytes);
+        if (may_scale && args->scale_rest)
+            next = scale(dtype, args, next);
+        result = settle(dtype, args, combine(dtype, op, result, next));
     }
-    if (may_scale && fold->divisor)
-        result = divide(dtype, result, fold->divisor);
-    for (int32_t i = 0; i < fold->target_count; i++)
-        store(dtype, fold->targets[i], offset, bytes, result);
+    if (may_scale && args->divisor)
+        result = divide(dtype, result, args->divisor);
+    for (int32_t i = 0; i < args->target_count; i++)
+        store(dtype, args->targets[i], offset, bytes, result);
 }
 
-INLINE u32s fold_upper_halves(pyc_op op, const pyc_fold *pair, u32s left, u32s right) {
+INLINE u32s reduce_upper_halves(pyc_op op, const pyc_reduce_args *pair, u32s left, u32s right) {
     lanes result = combine(PYC_DTYPE_BFLOAT16, op, (lanes)left, (lanes)right);
     if (op == PYC_OP_SUM && pair->divisor)
         result = divide(PYC_DTYPE_BFLOAT16, result, pair->divisor);
@@ -184,28 +184,28 @@ INLINE u32s fold_upper_halves(pyc_op op, const pyc_fold *pair, u32s left, u32s r
 }
 
 /* A whole vector of them, the even and the odd ones apart, so that none changes its lane. */
-INLINE void fold_bfloat16_pair(pyc_op op, const pyc_fold *pair, size_t offset) {
+INLINE void reduce_bfloat16_pair(pyc_op op, const pyc_reduce_args *pair, size_t offset) {
     const uint32_t upper = 0xffff0000;
     u32s left = (u32s)load(PYC_DTYPE_UINT32, pair->sources[0], offset, sizeof(lanes));
     u32s right = (u32s)load(PYC_DTYPE_UINT32, pair->sources[1], offset, sizeof(lanes));
-    u32s result = fold_upper_halves(op, pair, left << 16, right << 16) >> 16 |
-                  (fold_upper_halves(op, pair, left & upper, right & upper) & upper);
+    u32s result = reduce_upper_halves(op, pair, left << 16, right << 16) >> 16 |
+                  (reduce_upper_halves(op, pair, left & upper, right & upper) & upper);
     for (int32_t i = 0; i < pair->target_count; i++)
         store(PYC_DTYPE_UINT32, pair->targets[i], offset, sizeof(lanes), (lanes)result);
 }
 
 /* The commonest shape gets a loop with its pointers in registers. A lone target is stored twice,
  * which costs less than a second copy of every kernel. Returns the bytes that it has done. */
-INLINE size_t fold_pair(pyc_dtype dtype, pyc_op op, const pyc_fold *fold, size_t bytes) {
-    const void *sources[] = {fold->sources[0], fold->sources[1]};
-    void *targets[] = {fold->targets[0], fold->targets[fold->target_count - 1]};
-    pyc_fold pair = {.sources = sources,
-                     .targets = targets,
-                     .source_count = 2,
-                     .target_count = 2,
-                     .divisor = fold->divisor};
+INLINE size_t reduce_pair(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *args, size_t bytes) {
+    const void *sources[] = {args->sources[0], args->sources[1]};
+    void *targets[] = {args->targets[0], args->targets[args->target_count - 1]};
+    pyc_reduce_args pair = {.sources = sources,
+                            .targets = targets,
+                            .source_count = 2,
+                            .target_count = 2,
+                            .divisor = args->divisor};
     /* Never beyond the end, where the lines are another rank's to write. */
-    const char *distant = fold->sources[fold->second_is_distant];
+    const char *distant = args->sources[args->second_is_distant];
     for (size_t at = 0; at < PYC_MIN(PYC_PREFETCH_BYTES, bytes); at += PYC_CACHE_LINE_BYTES)
         __builtin_prefetch(distant + at);
     size_t step = dtype == PYC_DTYPE_BFLOAT16 ? sizeof(lanes) : stride_bytes(dtype), offset = 0;
@@ -213,24 +213,24 @@ INLINE size_t fold_pair(pyc_dtype dtype, pyc_op op, const pyc_fold *fold, size_t
         if (offset + PYC_PREFETCH_BYTES < bytes)
             __builtin_prefetch(distant + offset + PYC_PREFETCH_BYTES);
         if (dtype == PYC_DTYPE_BFLOAT16)
-            fold_bfloat16_pair(op, &pair, offset);
+            reduce_bfloat16_pair(op, &pair, offset);
         else
-            fold_vector(dtype, op, &pair, offset, step);
+            reduce_vector(dtype, op, &pair, offset, step);
     }
     return offset;
 }
 
-INLINE void fold_all(pyc_dtype dtype, pyc_op op, const pyc_fold *given) {
+INLINE void reduce_all(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *given) {
     /* A copy, so that the compiler knows that no store can change it. */
-    const pyc_fold fold = *given;
-    size_t bytes = fold.count * pyc_dtype_bytes(dtype), offset = 0;
-    bool is_plain = !fold.scale_first && !fold.scale_rest && !fold.round_each_step;
-    if (is_plain && fold.source_count == 2 && fold.target_count <= 2)
-        offset = fold_pair(dtype, op, &fold, bytes);
+    const pyc_reduce_args args = *given;
+    size_t bytes = args.count * pyc_dtype_bytes(dtype), offset = 0;
+    bool is_plain = !args.scale_first && !args.scale_rest && !args.round_each_step;
+    if (is_plain && args.source_count == 2 && args.target_count <= 2)
+        offset = reduce_pair(dtype, op, &args, bytes);
     for (; offset + stride_bytes(dtype) <= bytes; offset += stride_bytes(dtype))
-        fold_vector(dtype, op, &fold, offset, stride_bytes(dtype));
+        reduce_vector(dtype, op, &args, offset, stride_bytes(dtype));
     if (offset < bytes)
-        fold_vector(dtype, op, &fold, offset, bytes - offset);
+        reduce_vector(dtype, op, &args, offset, bytes - offset);
 }
 
 static ISA_TARGET void copy(void *target, const void *source, size_t bytes) {
@@ -255,18 +255,18 @@ static ISA_TARGET void copy_non_temporal(void *target, const void *source, size_
 }
 
 #define DEFINE_KERNEL(op, dtype)                                                                   \
-    static ISA_TARGET void fold_##dtype##_##op(const pyc_fold *fold) {                             \
-        fold_all(PYC_DTYPE_##dtype, PYC_OP_##op, fold);                                            \
+    static ISA_TARGET void reduce_##dtype##_##op(const pyc_reduce_args *args) {                    \
+        reduce_all(PYC_DTYPE_##dtype, PYC_OP_##op, args);                                          \
     }
 #define DEFINE_KERNELS(dtype, name, bytes, family) PYC_##family##_KERNELS(DEFINE_KERNEL, dtype)
 PYC_DTYPES(DEFINE_KERNELS)
 
-#define LIST_KERNEL(op, dtype) [PYC_DTYPE_##dtype][PYC_OP_##op] = fold_##dtype##_##op,
+#define LIST_KERNEL(op, dtype) [PYC_DTYPE_##dtype][PYC_OP_##op] = reduce_##dtype##_##op,
 #define LIST_KERNELS(dtype, name, bytes, family) PYC_##family##_KERNELS(LIST_KERNEL, dtype)
 const pyc_kernels KERNELS = {
     .isa = ISA_NAME,
     .runs_here = runs_here,
     .copy = copy,
     .copy_non_temporal = copy_non_temporal,
-    .fold = {PYC_DTYPES(LIST_KERNELS)},
+    .reduce = {PYC_DTYPES(LIST_KERNELS)},
 };

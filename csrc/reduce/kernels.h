@@ -18,9 +18,9 @@ typedef struct {
     bool round_each_step;         /* half types are rounded after each operation, as NumPy does */
     double factor;
     int32_t divisor; /* of the result, unless it is 0 */
-} pyc_fold;
+} pyc_reduce_args;
 
-typedef void pyc_fold_kernel(const pyc_fold *fold);
+typedef void pyc_reduce_kernel(const pyc_reduce_args *args);
 
 typedef struct {
     const char *isa;
@@ -29,7 +29,7 @@ typedef struct {
     void (*copy)(void *target, const void *source, size_t bytes);
     /* Its stores are not ordered; see pyc_copy_non_temporal. */
     void (*copy_non_temporal)(void *target, const void *source, size_t bytes);
-    pyc_fold_kernel *fold[PYC_DTYPE_COUNT][PYC_OP_COUNT];
+    pyc_reduce_kernel *reduce[PYC_DTYPE_COUNT][PYC_OP_COUNT];
 } pyc_kernels;
 
 /* Those built for this architecture, the fastest first; ends with NULL. */

@@ -2,18 +2,18 @@
  * those ranks run recursive doubling, and the result goes back down the trees.
  *
  * Limits: partial sums are stored in the array's dtype.
- * Cost: 2 ceil(log2 L) rounds a segment, besides those of recursive doubling among H ranks; the
+ * Cost: 2 ceil(log2 L) rounds a chunk, besides those of recursive doubling among H ranks; the
  * ranks send 2(P-H)n elements within hosts, and between hosts what those H ranks would. */
-#include "schedule/routes.h"
+#include "schedule/patterns.h"
 
-static void collect(const pyc_plan *plan, pyc_tree_node node, int32_t index, pyc_range segment,
+static void collect(const pyc_plan *plan, pyc_tree_node node, int32_t index, pyc_range chunk,
                     pyc_round *round) {
     pyc_tree_child child = pyc_tree_child_of(plan, node, index);
-    round->receive = (pyc_transfer){child.rank, pyc_scratch_range(0, segment.count)};
-    round->fold = (pyc_fold_step){
-        .target = segment,
-        .own = segment,
-        .arrivals = 1,
+    round->receive = (pyc_transfer){child.rank, pyc_scratch_range(0, chunk.count)};
+    round->reduce = (pyc_reduce_step){
+        .target = chunk,
+        .own = chunk,
+        .received_count = 1,
         .stage = {.first_is_fresh = index == 0,
                   .rest_are_fresh = child.is_leaf,
                   .is_final = node.is_leader && index == node.near_children - 1 &&
@@ -21,33 +21,32 @@ static void collect(const pyc_plan *plan, pyc_tree_node node, int32_t index, pyc
     };
 }
 
-/* An allreduce's root is 0, so every leader has the first seat of its host. */
+/* An allreduce's root is 0, so every leader has the first local rank of its host. */
 static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     pyc_tree_node node = pyc_tree_node_of(plan);
     int32_t children = node.near_children;
     int32_t upper_rounds = node.is_leader ? pyc_doubling_rounds(plan->topology->host_count) : 2;
     int32_t rounds = 2 * children + upper_rounds;
-    uint64_t segment_index = index / (uint64_t)rounds;
-    if (segment_index >= pyc_piece_total(plan->count, plan->segment_count))
+    uint64_t chunk_index = index / (uint64_t)rounds;
+    if (chunk_index >= pyc_chunk_total(plan->count, plan->chunk_count))
         return false;
 
-    pyc_range segment =
-        pyc_piece(pyc_data_range(0, plan->count), plan->segment_count, segment_index);
+    pyc_range chunk = pyc_chunk(pyc_data_range(0, plan->count), plan->chunk_count, chunk_index);
     int32_t step = (int32_t)(index % (uint64_t)rounds);
     if (step < children) {
-        collect(plan, node, step, segment, round);
+        collect(plan, node, step, chunk, round);
     } else if (step >= children + upper_rounds) {
         int32_t child = pyc_tree_child_of(plan, node, rounds - 1 - step).rank;
-        round->send = (pyc_transfer){child, segment};
+        round->send = (pyc_transfer){child, chunk};
     } else if (node.is_leader) {
-        pyc_plan among_hosts = pyc_plan_among_hosts(plan, segment);
+        pyc_plan among_hosts = pyc_plan_among_hosts(plan, chunk);
         pyc_all_reduce_recursive_doubling.make_round(&among_hosts, (uint64_t)(step - children),
                                                      round);
-        pyc_lift_host_round(plan, 0, segment, round);
+        pyc_lift_host_round(plan, 0, chunk, round);
     } else if (step == children) {
-        round->send = (pyc_transfer){node.parent, segment};
+        round->send = (pyc_transfer){node.parent, chunk};
     } else {
-        round->receive = (pyc_transfer){node.parent, segment};
+        round->receive = (pyc_transfer){node.parent, chunk};
     }
     return true;
 }

@@ -1,56 +1,57 @@
 /* Hierarchical allreduce, for large arrays. The array is cut into as many lanes as the emptiest
  * host has ranks. On each host, the first ranks each collect one lane from all the others, join the
- * lane's ring across the hosts, and hand the result back. A piece is one segment a lane and host.
+ * lane's ring across the hosts, and hand the result back. A stripe is one chunk a lane and host.
  *
  * Limits: partial sums are stored in the array's dtype; each rank links to all owners on its host.
- * Cost: 2(L-1) rounds for each segment of a lane and 2(H-1) a piece; the ranks send 2(P-1)n
+ * Cost: 2(L-1) rounds for each chunk of a lane and 2(H-1) a stripe; the ranks send 2(P-1)n
  * elements in all, 2(H-1)n of them between hosts. */
-#include "schedule/routes.h"
+#include "schedule/patterns.h"
 
-/* One step of the exchange within a host, in which `to` and `from` are seats. */
+/* One step of the exchange within a host, in which `to` and `from` are local ranks. */
 typedef struct {
-    int32_t host, seat, to, from;
+    int32_t host, local_rank, to, from;
     bool is_first, is_last;
-    pyc_range piece;
-    uint64_t segment_index;
+    pyc_range stripe;
+    uint64_t chunk_index;
 } local_step;
 
-static local_step local_step_at(const pyc_plan *plan, pyc_range piece, uint64_t index) {
+static local_step local_step_at(const pyc_plan *plan, pyc_range stripe, uint64_t index) {
     const pyc_topology *topology = plan->topology;
-    int32_t host = topology->host_of[plan->rank], seat = pyc_seat_of(topology, plan->rank);
-    int32_t seats = pyc_intranode_size(topology, host);
-    int32_t distance = (int32_t)(index % (uint64_t)(seats - 1)) + 1;
+    int32_t host = topology->host_of[plan->rank],
+            local_rank = pyc_local_rank_of(topology, plan->rank);
+    int32_t local_ranks = pyc_host_size(topology, host);
+    int32_t distance = (int32_t)(index % (uint64_t)(local_ranks - 1)) + 1;
     return (local_step){.host = host,
-                        .seat = seat,
-                        .to = pyc_ring_step(seat, distance, seats),
-                        .from = pyc_ring_step(seat, -distance, seats),
+                        .local_rank = local_rank,
+                        .to = pyc_ring_step(local_rank, distance, local_ranks),
+                        .from = pyc_ring_step(local_rank, -distance, local_ranks),
                         .is_first = distance == 1,
-                        .is_last = distance == seats - 1,
-                        .piece = piece,
-                        .segment_index = index / (uint64_t)(seats - 1)};
+                        .is_last = distance == local_ranks - 1,
+                        .stripe = stripe,
+                        .chunk_index = index / (uint64_t)(local_ranks - 1)};
 }
 
-static pyc_transfer lane_transfer(const pyc_plan *plan, const local_step *step, int32_t peer_seat,
-                                  int32_t lane) {
+static pyc_transfer lane_transfer(const pyc_plan *plan, const local_step *step,
+                                  int32_t peer_local_rank, int32_t lane) {
     if (lane >= plan->topology->lanes)
         return (pyc_transfer){.peer = PYC_NOBODY};
-    pyc_range whole = pyc_slice(step->piece, plan->topology->lanes, lane);
-    return (pyc_transfer){pyc_rank_in_seat(plan->topology, step->host, peer_seat),
-                          pyc_piece(whole, plan->segment_count, step->segment_index)};
+    pyc_range whole = pyc_slice(step->stripe, plan->topology->lanes, lane);
+    return (pyc_transfer){pyc_rank_on_host(plan->topology, step->host, peer_local_rank),
+                          pyc_chunk(whole, plan->chunk_count, step->chunk_index)};
 }
 
-/* Each arrival is folded at once, so that the scratch space does not limit a host's ranks. */
+/* Each operand is reduced at once, so that the scratch space does not limit a host's ranks. */
 static void collect(const pyc_plan *plan, local_step step, pyc_round *round) {
     round->send = lane_transfer(plan, &step, step.to, step.to);
-    round->receive = lane_transfer(plan, &step, step.from, step.seat);
+    round->receive = lane_transfer(plan, &step, step.from, step.local_rank);
     if (round->receive.peer == PYC_NOBODY)
         return;
     pyc_range own = round->receive.range;
     round->receive.range = pyc_scratch_range(0, own.count);
-    round->fold = (pyc_fold_step){
+    round->reduce = (pyc_reduce_step){
         .target = own,
         .own = own,
-        .arrivals = 1,
+        .received_count = 1,
         .stage = {.first_is_fresh = step.is_first,
                   .rest_are_fresh = true,
                   .is_final = step.is_last && plan->topology->host_count == 1},
@@ -58,36 +59,36 @@ static void collect(const pyc_plan *plan, local_step step, pyc_round *round) {
 }
 
 static void hand_back(const pyc_plan *plan, local_step step, pyc_round *round) {
-    round->send = lane_transfer(plan, &step, step.to, step.seat);
+    round->send = lane_transfer(plan, &step, step.to, step.local_rank);
     round->receive = lane_transfer(plan, &step, step.from, step.from);
 }
 
 static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     const pyc_topology *topology = plan->topology;
-    int32_t seat = pyc_seat_of(topology, plan->rank), lanes = topology->lanes;
+    int32_t local_rank = pyc_local_rank_of(topology, plan->rank), lanes = topology->lanes;
     uint64_t hosts = (uint64_t)topology->host_count;
-    uint64_t neighbours = (uint64_t)pyc_intranode_size(topology, topology->host_of[plan->rank]) - 1;
-    uint64_t ring_rounds = seat < lanes ? 2 * (hosts - 1) : 0;
-    uint64_t piece_count = plan->segment_count * hosts * (uint64_t)lanes;
-    uint64_t full_piece_rounds = 2 * neighbours * hosts + ring_rounds;
-    if (index / full_piece_rounds >= pyc_piece_total(plan->count, piece_count))
+    uint64_t neighbours = (uint64_t)pyc_host_size(topology, topology->host_of[plan->rank]) - 1;
+    uint64_t ring_rounds = local_rank < lanes ? 2 * (hosts - 1) : 0;
+    uint64_t stripe_count = plan->chunk_count * hosts * (uint64_t)lanes;
+    uint64_t full_stripe_rounds = 2 * neighbours * hosts + ring_rounds;
+    if (index / full_stripe_rounds >= pyc_chunk_total(plan->count, stripe_count))
         return false;
 
-    pyc_range piece =
-        pyc_piece(pyc_data_range(0, plan->count), piece_count, index / full_piece_rounds);
-    uint64_t longest_lane = pyc_slice(piece, lanes, 0).count, step = index % full_piece_rounds;
-    uint64_t local_rounds = neighbours * pyc_piece_total(longest_lane, plan->segment_count);
+    pyc_range stripe =
+        pyc_chunk(pyc_data_range(0, plan->count), stripe_count, index / full_stripe_rounds);
+    uint64_t longest_lane = pyc_slice(stripe, lanes, 0).count, step = index % full_stripe_rounds;
+    uint64_t local_rounds = neighbours * pyc_chunk_total(longest_lane, plan->chunk_count);
     if (step < local_rounds) {
-        collect(plan, local_step_at(plan, piece, step), round);
+        collect(plan, local_step_at(plan, stripe, step), round);
     } else if (step < local_rounds + ring_rounds) {
-        pyc_range lane = pyc_slice(piece, lanes, seat);
+        pyc_range lane = pyc_slice(stripe, lanes, local_rank);
         pyc_plan among_hosts = pyc_plan_among_hosts(plan, lane);
         pyc_plain_ring_round(&among_hosts, step - local_rounds, round);
-        pyc_lift_host_round(plan, seat, lane, round);
+        pyc_lift_host_round(plan, local_rank, lane, round);
     } else if (step < 2 * local_rounds + ring_rounds) {
-        hand_back(plan, local_step_at(plan, piece, step - local_rounds - ring_rounds), round);
+        hand_back(plan, local_step_at(plan, stripe, step - local_rounds - ring_rounds), round);
     } else {
-        return false; /* a short piece is the last */
+        return false; /* a short stripe is the last */
     }
     return true;
 }

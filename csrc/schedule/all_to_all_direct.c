@@ -1,9 +1,9 @@
 /* Pairwise all-to-all. In round k each rank sends to the one k further on, so no rank is the target
- * of two at once. A piece is one frame, even if it is empty, because that frame's length is all
+ * of two at once. A block is one frame, even if it is empty, because that frame's length is all
  * that compares the two ranks' counts.
  *
  * Limits: every rank has a link to every other.
- * Cost: P-1 rounds; each piece but a rank's own is sent once. */
+ * Cost: P-1 rounds; each block but a rank's own is sent once. */
 #include "schedule/schedule.h"
 
 static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
@@ -13,11 +13,11 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
 
     int64_t distance = (int64_t)index + 1;
     int32_t to = pyc_ring_step(rank, distance, size), from = pyc_ring_step(rank, -distance, size);
-    round->send = (pyc_transfer){to, pyc_piece_of(plan, PYC_SPACE_INPUT, to)};
-    round->receive = (pyc_transfer){from, pyc_piece_of(plan, PYC_SPACE_DATA, from)};
+    round->send = (pyc_transfer){to, pyc_block_of(plan, PYC_SPACE_INPUT, to)};
+    round->receive = (pyc_transfer){from, pyc_block_of(plan, PYC_SPACE_DATA, from)};
     if (index == 0)
-        round->copy = (pyc_copy_step){.target = pyc_piece_of(plan, PYC_SPACE_DATA, rank),
-                                      .source = pyc_piece_of(plan, PYC_SPACE_INPUT, rank)};
+        round->copy = (pyc_copy_step){.target = pyc_block_of(plan, PYC_SPACE_DATA, rank),
+                                      .source = pyc_block_of(plan, PYC_SPACE_INPUT, rank)};
     return true;
 }
 

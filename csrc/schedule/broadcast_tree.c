@@ -3,7 +3,7 @@
  *
  * Cost: ceil(log2 H) + ceil(log2 L) rounds; the ranks send (P-1)n elements in all, (H-1)n of them
  * between hosts, and the root n in each of its rounds. */
-#include "schedule/routes.h"
+#include "schedule/patterns.h"
 
 static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     pyc_tree_node node = pyc_tree_node_of(plan);

@@ -1,8 +1,8 @@
-/* Direct gather. Each rank sends its piece to the root as one frame, even if it is empty, because
+/* Direct gather. Each rank sends its block to the root as one frame, even if it is empty, because
  * that frame's length is all that compares the two ranks' counts.
  *
  * Limits: the root has a link to every rank.
- * Cost: P-1 rounds at the root; each piece but the root's is sent once. */
+ * Cost: P-1 rounds at the root; each block but the root's is sent once. */
 #include "schedule/schedule.h"
 
 static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
@@ -15,9 +15,9 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
         return false;
 
     int32_t from = pyc_ring_step(plan->rank, (int64_t)index + 1, plan->size);
-    round->receive = (pyc_transfer){from, pyc_piece_of(plan, PYC_SPACE_DATA, from)};
+    round->receive = (pyc_transfer){from, pyc_block_of(plan, PYC_SPACE_DATA, from)};
     if (index == 0)
-        round->copy = (pyc_copy_step){.target = pyc_piece_of(plan, PYC_SPACE_DATA, plan->rank),
+        round->copy = (pyc_copy_step){.target = pyc_block_of(plan, PYC_SPACE_DATA, plan->rank),
                                       .source = input};
     return true;
 }

@@ -1,25 +1,25 @@
-/* Direct reduce-scatter. Each rank collects a slice of its piece from every rank and folds them in
- * rank order in one pass, so half types round once, and the bits do not depend on the cuts.
+/* Direct reduce-scatter. Each rank collects a slice of its block from every rank and reduces them
+ * in rank order in one pass, so half types round once, and the bits do not depend on the cuts.
  *
  * Limits: every rank has a link to every other.
- * Cost: P-1 rounds for each slice of the longest piece; the ranks send (P-1)n elements in all, for
- * pieces of n together. */
-#include "schedule/routes.h"
+ * Cost: P-1 rounds for each slice of the longest block; the ranks send (P-1)n elements in all, for
+ * blocks of n together. */
+#include "schedule/patterns.h"
 
 static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     int32_t rank = plan->rank, size = plan->size, others = size - 1;
     uint64_t slice_count = pyc_direct_slice_count(plan), slice_index = index / (uint64_t)others;
-    if (slice_index >= pyc_piece_total(plan->largest_count, slice_count))
+    if (slice_index >= pyc_chunk_total(plan->largest_count, slice_count))
         return false;
 
     int32_t distance = (int32_t)(index % (uint64_t)others) + 1;
     int32_t to = pyc_ring_step(rank, distance, size), from = pyc_ring_step(rank, -distance, size);
-    pyc_range own = pyc_piece(pyc_piece_of(plan, PYC_SPACE_INPUT, rank), slice_count, slice_index);
-    pyc_range theirs = pyc_piece(pyc_piece_of(plan, PYC_SPACE_INPUT, to), slice_count, slice_index);
+    pyc_range own = pyc_chunk(pyc_block_of(plan, PYC_SPACE_INPUT, rank), slice_count, slice_index);
+    pyc_range theirs = pyc_chunk(pyc_block_of(plan, PYC_SPACE_INPUT, to), slice_count, slice_index);
     round->send = (pyc_transfer){to, theirs};
-    round->receive = pyc_arrival_from(plan, from, own.count);
+    round->receive = pyc_operand_from(plan, from, own.count);
     if (distance == others)
-        round->fold = pyc_fold_in_rank_order(plan, pyc_data_range(own.offset, own.count), own);
+        round->reduce = pyc_reduce_in_rank_order(plan, pyc_data_range(own.offset, own.count), own);
     return true;
 }
 

@@ -1,8 +1,8 @@
-/* Direct scatter. The root sends each rank its piece as one frame, even if it is empty, because
+/* Direct scatter. The root sends each rank its block as one frame, even if it is empty, because
  * that frame's length is all that compares the two ranks' counts.
  *
  * Limits: the root has a link to every rank.
- * Cost: P-1 rounds at the root; each piece but the root's is sent once. */
+ * Cost: P-1 rounds at the root; each block but the root's is sent once. */
 #include "schedule/schedule.h"
 
 static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
@@ -15,10 +15,10 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
         return false;
 
     int32_t to = pyc_ring_step(plan->rank, (int64_t)index + 1, plan->size);
-    round->send = (pyc_transfer){to, pyc_piece_of(plan, PYC_SPACE_INPUT, to)};
+    round->send = (pyc_transfer){to, pyc_block_of(plan, PYC_SPACE_INPUT, to)};
     if (index == (uint64_t)plan->size - 2) /* last, so that nobody waits for it */
         round->copy = (pyc_copy_step){.target = data,
-                                      .source = pyc_piece_of(plan, PYC_SPACE_INPUT, plan->rank)};
+                                      .source = pyc_block_of(plan, PYC_SPACE_INPUT, plan->rank)};
     return true;
 }
 

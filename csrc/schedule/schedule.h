@@ -13,23 +13,23 @@ enum { PYC_NOBODY = -1 };
 typedef struct {
     int32_t rank, size, root;
     const pyc_topology *topology;
-    /* As in pyc_call: the length of a lone piece, and of each piece of a side without a table. */
+    /* As in pyc_call: the length of a lone block, and of each block of a side without a table. */
     uint64_t count;
     const pyc_part *input_parts, *data_parts; /* a schedule reads only their counts */
-    /* For all_gather and reduce_scatter, where all ranks know all pieces: their sum and maximum. */
+    /* For all_gather and reduce_scatter, where all ranks know all blocks: their sum and maximum. */
     uint64_t total_count, largest_count;
-    uint64_t segment_count; /* the most that one round should fold or pass on in a pipeline */
-    uint64_t scratch_count; /* at least 4 segments, and at least 4 elements a rank */
+    uint64_t chunk_count;   /* the most that one round should reduce or pass on in a pipeline */
+    uint64_t scratch_count; /* at least 4 chunks, and at least 4 elements a rank */
 } pyc_plan;
 
 typedef enum { PYC_SPACE_DATA, PYC_SPACE_INPUT, PYC_SPACE_SCRATCH } pyc_space;
 
-/* `count` elements from `offset` in piece number `piece`, which is 0 where there is only one. In a
- * transfer, a range of a side with a piece a rank may run on through the pieces after that one,
+/* `count` elements from `offset` in block number `block`, which is 0 where there is only one. In a
+ * transfer, a range of a side with a block a rank may run on through the blocks after that one,
  * and from the last to the first. */
 typedef struct {
     pyc_space space;
-    int32_t piece;
+    int32_t block;
     uint64_t offset, count;
 } pyc_range;
 
@@ -38,26 +38,27 @@ typedef struct {
     pyc_range range;
 } pyc_transfer;
 
-/* Folds `own` with the `arrivals` ranges of its length that lie side by side in the scratch space,
- * from `arrivals_offset` on. `own` is operand number `own_position`. The target may be an operand.
+/* Reduces `own` with the `received_count` ranges of its length that lie side by side in the scratch
+ * space, from `received_offset` on. `own` is operand number `own_position`. The target may be an
+ * operand.
  */
 typedef struct {
-    pyc_range target, own; /* an empty target means no fold */
-    uint64_t arrivals_offset;
-    int32_t arrivals, own_position;
-    pyc_fold_stage stage;
-} pyc_fold_step;
+    pyc_range target, own; /* an empty target means no reduction */
+    uint64_t received_offset;
+    int32_t received_count, own_position;
+    pyc_reduce_stage stage;
+} pyc_reduce_step;
 
 typedef struct {
     pyc_range target, source; /* of one length; empty for no copy */
 } pyc_copy_step;
 
-/* The send, the receive and the copy run side by side, and the fold after them. No schedule relies
- * on a send being buffered. A transfer is one frame, whose length the receiver checks. */
+/* The send, the receive and the copy run side by side, and the reduction after them. No schedule
+ * relies on a send being buffered. A transfer is one frame, whose length the receiver checks. */
 typedef struct {
     pyc_transfer send, receive;
     pyc_copy_step copy;
-    pyc_fold_step fold;
+    pyc_reduce_step reduce;
 } pyc_round;
 
 #define PYC_IDLE_ROUND ((pyc_round){.send.peer = PYC_NOBODY, .receive.peer = PYC_NOBODY})
@@ -65,10 +66,10 @@ typedef struct {
 typedef struct {
     /* Fills in an idle round, or returns false if the schedule has ended before `index`. */
     bool (*make_round)(const pyc_plan *plan, uint64_t index, pyc_round *round);
-    bool stores_partials; /* some fold is not final */
+    bool stores_partials; /* some reduction is not final */
 } pyc_schedule;
 
-extern const pyc_schedule pyc_alone_idle, pyc_alone_copy, pyc_alone_fold, pyc_alone_fold_input;
+extern const pyc_schedule pyc_alone_idle, pyc_alone_copy, pyc_alone_reduce, pyc_alone_reduce_input;
 extern const pyc_schedule pyc_all_reduce_ring, pyc_all_reduce_recursive_doubling,
     pyc_all_reduce_direct, pyc_all_reduce_hierarchical_ring, pyc_all_reduce_hierarchical_doubling;
 extern const pyc_schedule pyc_broadcast_ring, pyc_broadcast_tree, pyc_barrier_dissemination;
@@ -89,23 +90,23 @@ static inline pyc_range pyc_input_range(uint64_t offset, uint64_t count) {
     return (pyc_range){.space = PYC_SPACE_INPUT, .offset = offset, .count = count};
 }
 
-/* All of one rank's piece, on a side with a piece a rank. */
-static inline pyc_range pyc_piece_of(const pyc_plan *plan, pyc_space space, int32_t rank) {
+/* All of one rank's block, on a side with a block a rank. */
+static inline pyc_range pyc_block_of(const pyc_plan *plan, pyc_space space, int32_t rank) {
     const pyc_part *parts = space == PYC_SPACE_INPUT ? plan->input_parts : plan->data_parts;
     uint64_t count = parts ? parts[rank].count : plan->count;
-    return (pyc_range){.space = space, .piece = rank, .count = count};
+    return (pyc_range){.space = space, .block = rank, .count = count};
 }
 
-/* An empty range has one piece too, so that the signatures are still compared. */
-static inline uint64_t pyc_piece_total(uint64_t count, uint64_t piece_count) {
-    return count ? pyc_divide_up(count, piece_count) : 1;
+/* An empty range has one chunk too, so that the signatures are still compared. */
+static inline uint64_t pyc_chunk_total(uint64_t count, uint64_t chunk_count) {
+    return count ? pyc_divide_up(count, chunk_count) : 1;
 }
 
-/* Piece `index` of a range cut every `piece_count` elements; empty past the end. */
-static inline pyc_range pyc_piece(pyc_range whole, uint64_t piece_count, uint64_t index) {
-    uint64_t start = PYC_MIN(index * piece_count, whole.count);
+/* Chunk `index` of a range cut every `chunk_count` elements; empty past the end. */
+static inline pyc_range pyc_chunk(pyc_range whole, uint64_t chunk_count, uint64_t index) {
+    uint64_t start = PYC_MIN(index * chunk_count, whole.count);
     whole.offset += start;
-    whole.count = PYC_MIN(piece_count, whole.count - start);
+    whole.count = PYC_MIN(chunk_count, whole.count - start);
     return whole;
 }
 

@@ -19,13 +19,13 @@ static uint64_t bytes_of(const pyc_call *call, uint64_t count) {
 }
 
 /* Every algorithm but the direct one would round a half type at each hop. */
-static bool needs_single_fold(const pyc_call *call, const pyc_plan *plan) {
+static bool needs_single_reduction(const pyc_call *call, const pyc_plan *plan) {
     return pyc_dtype_is_half(call->dtype) && plan->size > 2;
 }
 
 static pyc_algorithm choose_all_reduce(const pyc_call *call, const pyc_plan *plan) {
     int32_t hosts = plan->topology->host_count;
-    if (needs_single_fold(call, plan))
+    if (needs_single_reduction(call, plan))
         return PYC_ALGORITHM_DIRECT;
     if (hosts > 1 && hosts < plan->size)
         return PYC_ALGORITHM_HIERARCHICAL;
@@ -40,7 +40,8 @@ static pyc_algorithm choose_tree_or_ring(const pyc_call *call, const pyc_plan *p
 }
 
 static pyc_algorithm choose_reduce(const pyc_call *call, const pyc_plan *plan) {
-    return needs_single_fold(call, plan) ? PYC_ALGORITHM_DIRECT : choose_tree_or_ring(call, plan);
+    return needs_single_reduction(call, plan) ? PYC_ALGORITHM_DIRECT
+                                              : choose_tree_or_ring(call, plan);
 }
 
 static pyc_algorithm choose_all_gather(const pyc_call *call, const pyc_plan *plan) {
@@ -50,7 +51,7 @@ static pyc_algorithm choose_all_gather(const pyc_call *call, const pyc_plan *pla
 
 /* The two take the same rounds, and the ring needs fewer links. */
 static pyc_algorithm choose_reduce_scatter(const pyc_call *call, const pyc_plan *plan) {
-    return needs_single_fold(call, plan) ? PYC_ALGORITHM_DIRECT : PYC_ALGORITHM_RING;
+    return needs_single_reduction(call, plan) ? PYC_ALGORITHM_DIRECT : PYC_ALGORITHM_RING;
 }
 
 typedef struct {
@@ -65,7 +66,7 @@ static const collective_entry COLLECTIVES[PYC_COLLECTIVE_COUNT] = {
     [PYC_COLLECTIVE_ALL_REDUCE] =
         {
             .name = "all_reduce",
-            .alone = &pyc_alone_fold,
+            .alone = &pyc_alone_reduce,
             .choose = choose_all_reduce,
             .schedules = {[PYC_ALGORITHM_RING] = &pyc_all_reduce_ring,
                           [PYC_ALGORITHM_RECURSIVE_DOUBLING] = &pyc_all_reduce_recursive_doubling,
@@ -90,7 +91,7 @@ static const collective_entry COLLECTIVES[PYC_COLLECTIVE_COUNT] = {
     [PYC_COLLECTIVE_REDUCE] =
         {
             .name = "reduce",
-            .alone = &pyc_alone_fold,
+            .alone = &pyc_alone_reduce,
             .choose = choose_reduce,
             .schedules = {[PYC_ALGORITHM_RING] = &pyc_reduce_ring,
                           [PYC_ALGORITHM_DIRECT] = &pyc_reduce_direct,
@@ -122,7 +123,7 @@ static const collective_entry COLLECTIVES[PYC_COLLECTIVE_COUNT] = {
     [PYC_COLLECTIVE_REDUCE_SCATTER] =
         {
             .name = "reduce_scatter",
-            .alone = &pyc_alone_fold_input,
+            .alone = &pyc_alone_reduce_input,
             .choose = choose_reduce_scatter,
             .schedules = {[PYC_ALGORITHM_RING] = &pyc_reduce_scatter_ring,
                           [PYC_ALGORITHM_DIRECT] = &pyc_reduce_scatter_direct,
@@ -151,7 +152,7 @@ bool pyc_collective_has_algorithm(pyc_collective collective, pyc_algorithm algor
     return algorithm == PYC_ALGORITHM_AUTO || COLLECTIVES[collective].schedules[algorithm];
 }
 
-static void measure_pieces(pyc_plan *plan, const pyc_part *parts) {
+static void measure_blocks(pyc_plan *plan, const pyc_part *parts) {
     if (!parts) {
         plan->total_count = plan->count * (uint64_t)plan->size;
         plan->largest_count = plan->count;
@@ -173,12 +174,12 @@ pyc_plan pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
                      .count = call->count,
                      .input_parts = call->input_parts,
                      .data_parts = call->data_parts,
-                     .segment_count = PYC_CHUNK_BYTES / element_bytes,
+                     .chunk_count = PYC_CHUNK_BYTES / element_bytes,
                      .scratch_count = PYC_SCRATCH_BYTES / element_bytes};
     if (call->collective == PYC_COLLECTIVE_ALL_GATHER)
-        measure_pieces(&plan, call->data_parts);
+        measure_blocks(&plan, call->data_parts);
     else if (call->collective == PYC_COLLECTIVE_REDUCE_SCATTER)
-        measure_pieces(&plan, call->input_parts);
+        measure_blocks(&plan, call->input_parts);
     return plan;
 }
 

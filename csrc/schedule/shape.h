@@ -4,7 +4,7 @@
 
 #include "include/pyc10d.h"
 
-typedef enum { PYC_NO_PIECE, PYC_ONE_PIECE, PYC_ALL_PIECES, PYC_ALL_PIECES_AT_ROOT } pyc_side;
+typedef enum { PYC_NO_BLOCK, PYC_ONE_BLOCK, PYC_ALL_BLOCKS, PYC_ALL_BLOCKS_AT_ROOT } pyc_side;
 
 typedef struct {
     pyc_side input, data;
@@ -14,23 +14,23 @@ typedef struct {
 
 static inline const pyc_shape *pyc_shape_of(pyc_collective collective) {
     static const pyc_shape shapes[PYC_COLLECTIVE_COUNT] = {
-        [PYC_COLLECTIVE_ALL_REDUCE] = {.data = PYC_ONE_PIECE, .reduces = true},
-        [PYC_COLLECTIVE_BROADCAST] = {.data = PYC_ONE_PIECE, .has_root = true},
-        [PYC_COLLECTIVE_REDUCE] = {.data = PYC_ONE_PIECE, .reduces = true, .has_root = true},
-        [PYC_COLLECTIVE_ALL_GATHER] = {.input = PYC_ONE_PIECE, .data = PYC_ALL_PIECES},
-        [PYC_COLLECTIVE_GATHER] = {.input = PYC_ONE_PIECE,
-                                   .data = PYC_ALL_PIECES_AT_ROOT,
+        [PYC_COLLECTIVE_ALL_REDUCE] = {.data = PYC_ONE_BLOCK, .reduces = true},
+        [PYC_COLLECTIVE_BROADCAST] = {.data = PYC_ONE_BLOCK, .has_root = true},
+        [PYC_COLLECTIVE_REDUCE] = {.data = PYC_ONE_BLOCK, .reduces = true, .has_root = true},
+        [PYC_COLLECTIVE_ALL_GATHER] = {.input = PYC_ONE_BLOCK, .data = PYC_ALL_BLOCKS},
+        [PYC_COLLECTIVE_GATHER] = {.input = PYC_ONE_BLOCK,
+                                   .data = PYC_ALL_BLOCKS_AT_ROOT,
                                    .has_root = true,
                                    .counts_by_pair = true},
-        [PYC_COLLECTIVE_SCATTER] = {.input = PYC_ALL_PIECES_AT_ROOT,
-                                    .data = PYC_ONE_PIECE,
+        [PYC_COLLECTIVE_SCATTER] = {.input = PYC_ALL_BLOCKS_AT_ROOT,
+                                    .data = PYC_ONE_BLOCK,
                                     .has_root = true,
                                     .counts_by_pair = true},
-        [PYC_COLLECTIVE_REDUCE_SCATTER] = {.input = PYC_ALL_PIECES,
-                                           .data = PYC_ONE_PIECE,
+        [PYC_COLLECTIVE_REDUCE_SCATTER] = {.input = PYC_ALL_BLOCKS,
+                                           .data = PYC_ONE_BLOCK,
                                            .reduces = true},
-        [PYC_COLLECTIVE_ALL_TO_ALL] = {.input = PYC_ALL_PIECES,
-                                       .data = PYC_ALL_PIECES,
+        [PYC_COLLECTIVE_ALL_TO_ALL] = {.input = PYC_ALL_BLOCKS,
+                                       .data = PYC_ALL_BLOCKS,
                                        .counts_by_pair = true},
     };
     return &shapes[collective];

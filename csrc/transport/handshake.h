@@ -20,7 +20,7 @@ typedef struct {
 
 /* What a connection is for. */
 typedef struct {
-    uint64_t from_id, to_id, group_id;
+    uint64_t from_id, to_id, scope;
     int32_t from_index;
     uint32_t channel;
 } pyc_purpose;

@@ -32,6 +32,8 @@ struct pyc_link {
     const pyc_link_methods *methods;
     /* A transfer has undone the latest `arm`, whose event may now never come. */
     bool is_disarmed;
+    /* It has closed by an error of the network, so the peer may be alive and bytes may be lost. */
+    bool was_reset;
 };
 
 /* For a thread that moves bytes while another may sleep on the link: true if it must wake that one,

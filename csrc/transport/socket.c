@@ -15,10 +15,10 @@
 
 enum { SOCKET_FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK };
 
-pyc_address pyc_unix_address(uint64_t node_id) {
+pyc_address pyc_unix_address(uint64_t context_id) {
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     int length =
-        snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "pyc10d/%016" PRIx64, node_id);
+        snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "pyc10d/%016" PRIx64, context_id);
     pyc_address address = {.bytes =
                                (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length)};
     memcpy(&address.storage, &name, sizeof name);
@@ -109,19 +109,19 @@ typedef struct {
     char byte;
     struct iovec part;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-} envelope;
+} fd_message;
 
-static struct msghdr message_in(envelope *envelope) {
-    envelope->part = (struct iovec){&envelope->byte, 1};
-    return (struct msghdr){.msg_iov = &envelope->part,
+static struct msghdr message_in(fd_message *storage) {
+    storage->part = (struct iovec){&storage->byte, 1};
+    return (struct msghdr){.msg_iov = &storage->part,
                            .msg_iovlen = 1,
-                           .msg_control = envelope->control,
+                           .msg_control = storage->control,
                            .msg_controllen = CMSG_LEN(sizeof(int))};
 }
 
 ssize_t pyc_socket_send_descriptor(int fd, int passed_fd) {
-    envelope envelope = {0};
-    struct msghdr message = message_in(&envelope);
+    fd_message storage = {0};
+    struct msghdr message = message_in(&storage);
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     header->cmsg_level = SOL_SOCKET;
     header->cmsg_type = SCM_RIGHTS;
@@ -133,8 +133,8 @@ ssize_t pyc_socket_send_descriptor(int fd, int passed_fd) {
 }
 
 ssize_t pyc_socket_receive_descriptor(int fd, int *passed_fd) {
-    envelope envelope = {0};
-    struct msghdr message = message_in(&envelope);
+    fd_message storage = {0};
+    struct msghdr message = message_in(&storage);
     int received_fd = -1;
     pyc_descriptor_begin_open();
     ssize_t result = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
@@ -149,4 +149,14 @@ ssize_t pyc_socket_receive_descriptor(int fd, int *passed_fd) {
 
 bool pyc_socket_would_block(ssize_t result) {
     return result < 0 && (errno == EAGAIN || errno == EINTR);
+}
+
+bool pyc_socket_is_shortage(int error_number) {
+    return error_number == EMFILE || error_number == ENFILE || error_number == ENOMEM ||
+           error_number == ENOBUFS;
+}
+
+bool pyc_socket_failed_locally(ssize_t result) {
+    return result < 0 && (pyc_socket_is_shortage(errno) || errno == EFAULT || errno == EINVAL ||
+                          errno == EBADF || errno == ENOTSOCK || errno == EMSGSIZE);
 }

@@ -14,7 +14,7 @@ typedef struct {
 } pyc_address;
 
 /* An abstract name: it needs no file, and only this network namespace can reach it. */
-pyc_address pyc_unix_address(uint64_t node_id);
+pyc_address pyc_unix_address(uint64_t context_id);
 /* False if `ip` is not a numeric address. */
 bool pyc_tcp_address(const char *ip, uint16_t port, pyc_address *address);
 
@@ -36,5 +36,9 @@ ssize_t pyc_socket_receive_descriptor(int fd, int *passed_fd);
 
 /* Whether a result of send or recv, with its errno, only means "not now". */
 bool pyc_socket_would_block(ssize_t result);
+/* Whether an errno says that this process or its host has run short of something. */
+bool pyc_socket_is_shortage(int error_number);
+/* Whether a result of send or recv, with its errno, is a failure that says nothing of the peer. */
+bool pyc_socket_failed_locally(ssize_t result);
 
 #endif

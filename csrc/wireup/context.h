@@ -1,14 +1,60 @@
 /* One process's end of a job: the peer table, the connections, and the service thread that makes
- * them and listens to the control links. That thread never enters Python.
+ * them and reads the control links. Wire-up knows nothing of what connections are for. Each belongs
+ * to a scope, a number that the layers above choose, and they hear of it through their listeners.
  *
- * `lock` guards everything here that changes after the start, and the health of every group. The
+ * `lock` guards everything here that changes after the start, and the listeners' own state. The
  * service thread holds it except while it sleeps; nobody blocks while holding it. */
-#ifndef PYC_ENGINE_NODE_H
-#define PYC_ENGINE_NODE_H
+#ifndef PYC_WIREUP_CONTEXT_H
+#define PYC_WIREUP_CONTEXT_H
 
-#include "fault/message.h"
+#include "base/list.h"
+#include "include/pyc10d.h"
 
 #include <pthread.h>
+
+/* The scope of what belongs to the process as a whole. Control links have the scope 0. */
+#define PYC_PROCESS_SCOPE UINT64_MAX
+
+typedef enum {
+    PYC_CONTROL_OPENED,  /* the dialer has the verdict, so from now on it will not go unannounced */
+    PYC_CONTROL_CLOSING, /* the end of the link that follows is no death */
+    /* The rest are for the listeners of a scope. */
+    PYC_CONTROL_NOTICE,
+    PYC_CONTROL_QUERY, /* is answered even if the scope has no listener, and then with zeros */
+    PYC_CONTROL_POLL,  /* a query that is repeated, and so may be dropped */
+    PYC_CONTROL_ANSWER,
+    PYC_CONTROL_KIND_COUNT,
+} pyc_control_kind;
+
+/* All messages have one size, so nothing is allocated by a length that a peer has chosen. */
+typedef struct {
+    uint32_t kind;
+    uint32_t topic; /* the listeners' own; an answer has its query's */
+    uint64_t scope;
+    _Alignas(uint64_t) uint8_t body[PYC_NOTE_BYTES];
+} pyc_control_message;
+
+typedef struct pyc_listener pyc_listener;
+
+/* All are called with the lock, and any may be NULL. */
+typedef struct {
+    /* A connection of the scope is ready to be claimed, or something else deserves a look. */
+    void (*on_news)(pyc_listener *listener);
+    /* A message of the scope. Fills in the body of any answer. False drops the link. */
+    bool (*on_message)(pyc_listener *listener, int32_t peer, const pyc_control_message *message,
+                       pyc_control_message *answer);
+    void (*on_peer_gone)(pyc_listener *listener, int32_t peer, bool has_died);
+    /* A control link was reset, and may have lost messages. */
+    void (*on_reconnected)(pyc_listener *listener, int32_t peer);
+    /* This process has run short of something, and cannot make its connections. */
+    void (*on_failure)(pyc_listener *listener, const pyc_error *error);
+} pyc_listener_methods;
+
+struct pyc_listener {
+    pyc_list node;
+    const pyc_listener_methods *methods;
+    uint64_t scope;
+};
 
 typedef struct pyc_connection pyc_connection;
 
@@ -20,19 +66,20 @@ typedef struct {
     int64_t gone_ns;      /* when its control link ended or it refused a connection; else 0 */
     int dial_errno;       /* why the last attempt to connect failed */
     bool has_surely_gone; /* its own host has said so, and no firewall could have */
-    int unanswered_probes;
+    int unanswered_polls;
     bool is_closing;
-    bool doubts_parcel_link; /* it has dialled for one while the courier has one */
-    bool was_reset;          /* its control link is being connected again */
-    bool will_announce;      /* an end of the control link without PYC_MESSAGE_CLOSING is a death */
+    bool was_reset;     /* its control link is being connected again */
+    bool will_announce; /* an end of the control link without PYC_CONTROL_CLOSING is a death */
 } pyc_remote;
 
-typedef enum { PYC_UNIX_LISTENER, PYC_TCP_LISTENER, PYC_LISTENER_COUNT } pyc_listener;
+typedef enum { PYC_UNIX_SOCKET, PYC_TCP_SOCKET, PYC_SOCKET_KIND_COUNT } pyc_socket_kind;
+
+enum { PYC_MOST_ABANDONED_SCOPES = 64 };
 
 struct pyc_context {
     uint64_t id;
     unsigned fork_generation;
-    int listeners[PYC_LISTENER_COUNT];
+    int listening_fds[PYC_SOCKET_KIND_COUNT];
     int32_t self, peer_count;
     pyc_transport transport;
     uint8_t key[PYC_KEY_BYTES];
@@ -40,36 +87,46 @@ struct pyc_context {
     int epoll_fd, wake_fd;
 
     pthread_mutex_t lock;
-    int references; /* the owner's and one a group */
+    int references; /* the owner's, and one for each thing that is built on it */
     bool is_serving, is_closed;
     int64_t accept_again_ns; /* while out of descriptors; else 0 */
     pyc_remote *peers;
     pyc_connection *connections;
-    pyc_group *groups;
-    /* For the courier: raised, and signalled, when a connection is parked or a peer has gone. */
-    _Atomic uint64_t news;
-    int news_fd;
+    pyc_list listeners; /* the oldest first */
+    /* The latest scopes that this process could not set up, and the notice for whoever asks about
+     * one. They are here because the cause is often a lack of memory. */
+    uint64_t abandoned_scopes[PYC_MOST_ABANDONED_SCOPES], abandoned_count;
+    pyc_control_message abandonment;
 };
 
-static inline void pyc_context_lock(pyc_context *node) {
-    pthread_mutex_lock(&node->lock);
+static inline void pyc_context_lock(pyc_context *context) {
+    pthread_mutex_lock(&context->lock);
 }
 
-static inline void pyc_context_unlock(pyc_context *node) {
-    pthread_mutex_unlock(&node->lock);
+static inline void pyc_context_unlock(pyc_context *context) {
+    pthread_mutex_unlock(&context->lock);
+}
+
+static inline bool pyc_context_is_on_this_host(const pyc_context *context, int32_t peer) {
+    return context->peers[peer].entry.host == context->peers[context->self].entry.host;
 }
 
 /* Whether the two may use Unix sockets and shared memory. */
-static inline bool pyc_context_is_local(const pyc_context *node, int32_t peer) {
-    return node->transport != PYC_TRANSPORT_TCP &&
-           node->peers[peer].entry.host == node->peers[node->self].entry.host;
+static inline bool pyc_context_is_local(const pyc_context *context, int32_t peer) {
+    return context->transport != PYC_TRANSPORT_TCP && pyc_context_is_on_this_host(context, peer);
 }
 
-/* Drops a reference. Without the lock. */
-void pyc_context_release(pyc_context *node);
+/* Without the lock. */
+void pyc_context_retain(pyc_context *context);
+void pyc_context_release(pyc_context *context);
 
-/* The service thread, in service.c. Without the lock. */
-pyc_status pyc_service_start(pyc_context *node);
-void pyc_service_stop(pyc_context *node);
+/* These tell the listeners. With the lock. */
+void pyc_context_report_news(pyc_context *context, uint64_t scope);
+bool pyc_context_report_message(pyc_context *context, int32_t peer,
+                                const pyc_control_message *message, pyc_control_message *answer);
+void pyc_context_report_peer_gone(pyc_context *context, int32_t peer, bool has_died);
+void pyc_context_report_reconnected(pyc_context *context, int32_t peer);
+/* For a system call that has just set errno. `action` completes "cannot ...". */
+void pyc_context_report_errno(pyc_context *context, const char *action);
 
 #endif

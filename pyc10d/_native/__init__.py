@@ -1,84 +1,84 @@
 """The C core, as Python objects. Nothing outside this package touches cffi."""
 
-import threading
-
 import numpy as np
 
-from pyc10d._native import _core as hot
+from pyc10d._native import _core
+from pyc10d.reduce_op import ReduceOp
+
+# The modules below use what this adds to the extension.
+if any(
+    getattr(_core.lib, f"pyc_python_install{part}")(id(_core))
+    for part in ("", "_active_messages", "_pytree")
+):
+    raise ImportError("out of memory while loading pyc10d's C core")
+
 from pyc10d._native.arrays import Array, Operand, dtypes_by_type_number, label_for
-from pyc10d._native.group import Board, Group, GroupOptions, Handle, Record, nanoseconds
-from pyc10d._native.node import KEY_BYTES, PROTOCOL_VERSION, TRANSPORTS, Node, Peer, isa_name
-from pyc10d._native.requests import (
-    ANY_RANK,
+from pyc10d._native.calls import (
+    ALGORITHMS,
+    CALLS,
     FOR_CUSTOM_OP,
     FOR_NEW_GROUP,
     FOR_OBJECTS,
-    NOTHING,
-    Call,
-    Mail,
-    PlainCall,
-    Side,
-    check_algorithm,
-    check_op,
-    common_element,
-    may_overlap,
+    Arguments,
+    assign_buckets,
 )
-from pyc10d._native.stalls import log_stalls_after
+from pyc10d._native.context import KEY_BYTES, PROTOCOL_VERSION, TRANSPORTS, Context, Peer, isa_name
+from pyc10d._native.entries import configure_entries, counted, entry, entry_for_any_call
+from pyc10d._native.group import Group, GroupOptions, Record
+from pyc10d._native.request import (
+    CompletionQueue,
+    Request,
+    log_stalls_after,
+    nanoseconds,
+    pending_requests,
+    set_work_type,
+)
 from pyc10d._native.status import failure_listeners, raise_last_error
-from pyc10d.reduce_op import ReduceOp
 
 __all__ = [
-    "ANY_RANK",
+    "ALGORITHMS",
+    "CALLS",
     "FOR_CUSTOM_OP",
     "FOR_NEW_GROUP",
     "FOR_OBJECTS",
     "KEY_BYTES",
-    "NOTHING",
     "PROTOCOL_VERSION",
     "TRANSPORTS",
+    "Arguments",
     "Array",
-    "Board",
-    "Call",
+    "CompletionQueue",
+    "Context",
     "Group",
     "GroupOptions",
-    "Handle",
-    "Mail",
-    "Node",
     "Operand",
     "Peer",
-    "PlainCall",
     "Record",
-    "Side",
+    "Request",
     "abort_job_on_failure",
-    "check_algorithm",
-    "check_op",
-    "common_element",
+    "assign_buckets",
+    "configure_entries",
+    "copy_leaves",
+    "counted",
+    "entry",
+    "entry_for_any_call",
     "fail_at_exit",
     "failure_listeners",
     "finalize_mpi_on_success",
-    "hot",
+    "flatten_pytree",
     "isa_name",
     "label_for",
     "log_stalls_after",
-    "may_overlap",
     "nanoseconds",
+    "pending_requests",
     "raise_last_error",
+    "set_work_type",
 ]
 
-abort_job_on_failure = hot.lib.pyc_python_abort_job_on_failure
-fail_at_exit = hot.lib.pyc_python_fail_at_exit
-finalize_mpi_on_success = hot.lib.pyc_python_finalize_mpi_on_success
+abort_job_on_failure = _core.lib.pyc_python_abort_job_on_failure
+fail_at_exit = _core.lib.pyc_python_fail_at_exit
+finalize_mpi_on_success = _core.lib.pyc_python_finalize_mpi_on_success
+copy_leaves, flatten_pytree = _core.copy_leaves, _core.flatten_pytree
 
-if any(
-    getattr(hot.lib, f"pyc_python_install{part}")(id(hot))
-    for part in ("", "_active_messages", "_pytree", "_shortcuts")
-):
-    raise ImportError("out of memory while loading pyc10d's C core")
-hot.configure(
-    np.ndarray,
-    dtypes_by_type_number(),
-    tuple(ReduceOp.__members__.values()),
-    "auto",
-    raise_last_error,
-    threading.main_thread().ident,
+_core.learn_numpy(
+    np.ndarray, np.asarray, dtypes_by_type_number(), tuple(ReduceOp.__members__.values()), "factor"
 )

@@ -3,7 +3,8 @@
 #include <Python.h>
 
 #include "active_messages.h"
-#include "include/pyc10d.h"
+#include "include/pyc10d_binding.h"
+#include "wait.h"
 
 #include <stdlib.h>
 
@@ -89,7 +90,7 @@ static bool wrap(PyObject *const *arguments, Py_ssize_t count, outgoing *sent) {
         return PyErr_BadArgument();
     sent->am = PyCapsule_GetPointer(arguments[0], NULL);
     sent->message = (pyc_am_message){.peer = (int32_t)PyLong_AsLong(arguments[1]),
-                                     .tray = (pyc_am_queue)PyLong_AsLong(arguments[2]),
+                                     .queue = (pyc_am_queue)PyLong_AsLong(arguments[2]),
                                      .kind = (uint32_t)PyLong_AsLong(arguments[3]),
                                      .id = PyLong_AsUnsignedLongLong(arguments[4])};
     sent->timeout_ns = PyLong_AsLongLong(arguments[6]);
@@ -115,34 +116,54 @@ static bool wrap(PyObject *const *arguments, Py_ssize_t count, outgoing *sent) {
 #define ENTRY(name)                                                                                \
     static PyObject *name(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
 
-/* Gives the status, negated if nothing was sent. */
-ENTRY(am_send) {
+/* Gives a call's reply, or else the status, negated if nothing was sent. What a signal handler
+ * raises passes through, and the list of parts is then empty just if nothing was sent. */
+static PyObject *send_or_call(PyObject *const *arguments, Py_ssize_t count, bool is_call) {
     outgoing sent;
     if (!wrap(arguments, count, &sent))
         return NULL;
-    bool was_sent;
-    pyc_status status = pyc_am_send(sent.am, &sent.message, 0, &was_sent);
-    if (status == PYC_ERROR_TIMEOUT) {
-        PyThreadState *thread = PyEval_SaveThread();
-        status = pyc_am_send(sent.am, &sent.message, sent.timeout_ns, &was_sent);
-        PyEval_RestoreThread(thread);
+    pyc_work *work;
+    pyc_am_message *reply = NULL;
+    bool was_sent = false, has_raised = false;
+    pyc_status status = (is_call ? pyc_am_start_call : pyc_am_start_send)(sent.am, &sent.message,
+                                                                          sent.timeout_ns, &work);
+    if (status == PYC_OK) {
+        has_raised = !pyc_work_is_done(work) && !pyc_python_wait(work, 0);
+        status = pyc_am_finish(work, &was_sent, &reply);
     }
     release(&sent);
-    return PyLong_FromLong(was_sent ? (long)status : -(long)status);
+    if (!has_raised)
+        return reply ? unwrap(reply) : PyLong_FromLong(was_sent ? (long)status : -(long)status);
+    pyc_am_message_free(reply);
+    if (!was_sent)
+        PyList_SetSlice(arguments[5], 0, PY_SSIZE_T_MAX, NULL);
+    return NULL;
 }
 
-/* Gives the reply, or else the status, negated if nothing was sent. */
+ENTRY(am_send) {
+    return send_or_call(arguments, count, false);
+}
+
 ENTRY(am_call) {
-    outgoing sent;
-    if (!wrap(arguments, count, &sent))
+    return send_or_call(arguments, count, true);
+}
+
+/* (am, timeout_ns). It closes even if a signal handler raises. */
+ENTRY(am_close) {
+    if (count != 2)
+        return PyErr_BadArgument(), NULL;
+    pyc_am *am = PyCapsule_GetPointer(arguments[0], NULL);
+    int64_t timeout_ns = PyLong_AsLongLong(arguments[1]);
+    if (PyErr_Occurred())
         return NULL;
-    bool was_sent;
-    pyc_am_message *reply;
-    PyThreadState *thread = PyEval_SaveThread();
-    pyc_status status = pyc_am_call(sent.am, &sent.message, sent.timeout_ns, &was_sent, &reply);
-    PyEval_RestoreThread(thread);
-    release(&sent);
-    return reply ? unwrap(reply) : PyLong_FromLong(was_sent ? (long)status : -(long)status);
+    pyc_work *flush;
+    bool has_raised = false;
+    if (pyc_am_start_flush(am, timeout_ns, &flush) == PYC_OK) {
+        has_raised = !pyc_python_wait(flush, 0);
+        pyc_work_free(flush);
+    }
+    pyc_am_close(am, 0);
+    return has_raised ? NULL : Py_NewRef(Py_None);
 }
 
 /* (am, queue, timeout_ns) gives a message, or else the status. */
@@ -192,6 +213,7 @@ int pyc_python_install_active_messages(uintptr_t module) {
     static PyMethodDef methods[] = {FAST(am_send),
                                     FAST(am_call),
                                     FAST(am_take),
+                                    FAST(am_close),
                                     {"am_hand_over", am_hand_over, METH_O, NULL},
                                     {"am_own", am_own, METH_O, NULL},
                                     {NULL, NULL, 0, NULL}};

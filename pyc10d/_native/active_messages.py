@@ -4,8 +4,7 @@ import functools
 
 from pyc10d._native import _core
 from pyc10d._native._core import ffi, lib
-from pyc10d._native.group import nanoseconds
-from pyc10d._native.node import Node
+from pyc10d._native.context import Context
 from pyc10d._native.status import check
 
 REQUESTS: int = lib.PYC_AM_REQUESTS
@@ -19,14 +18,13 @@ FIRST_KIND: int = lib.PYC_AM_FIRST_KIND
 PEER_LOST: int = lib.PYC_ERROR_PEER_LOST
 SYSTEM: int = lib.PYC_ERROR_SYSTEM
 TIMEOUT: int = lib.PYC_ERROR_TIMEOUT
-INTERRUPTED: int = lib.PYC_ERROR_INTERRUPTED
 FOREVER_NS = 1 << 61
 
 
 class ActiveMessages:
     """`send`, `call` and `take` are the entries of active_messages.c, with `_owner` bound."""
 
-    def __init__(self, context: Node, shares_memory: bool) -> None:
+    def __init__(self, context: Context, shares_memory: bool) -> None:
         created = ffi.new("pyc_am **")
         check(lib.pyc_am_create(context.pointer, shares_memory, created))
         self._pointer = created[0]
@@ -40,5 +38,4 @@ class ActiveMessages:
         lib.pyc_am_watch(self._pointer, peer)
 
     def close(self, timeout_s: float) -> None:
-        lib.pyc_am_close(self._pointer, nanoseconds(timeout_s))
-        _core.raise_interruption()
+        _core.am_close(self._owner, round(timeout_s * 1e9))

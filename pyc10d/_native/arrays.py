@@ -1,8 +1,9 @@
-"""From a caller's array to the contiguous memory that the core works on."""
+"""From a caller's array, of any library, to a description that the core can read."""
 
 import functools
 import sys
 import zlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ def _element(dtype: np.dtype[Any] | str) -> Element:
 
 
 @functools.cache
-def _teach_torch_to_the_hot_entries() -> None:
+def _teach_torch_to_the_entries() -> None:
     """All but complex tensors, which may be lazily conjugated."""
     torch = sys.modules["torch"]
     dtypes = {getattr(torch, n, None): code for n, code in _CODES.items() if "complex" not in n}
@@ -120,10 +121,42 @@ def _flip_signs(array: Array, conjugates: bool, negates: bool) -> None:
         np.negative(array, out=array)
 
 
-class Operand:
-    """An array's elements in index order and native byte order.
+def _swapped_bytes(dtype: np.dtype[Any], start: int) -> Iterator[tuple[int, int]]:
+    """The bytes of an element that trade places to be in this machine's order."""
+    if dtype.fields:
+        for field, offset, *_ in dtype.fields.values():
+            yield from _swapped_bytes(field, start + offset)
+    elif dtype.subdtype:
+        for offset in range(0, dtype.itemsize, dtype.base.itemsize):
+            yield from _swapped_bytes(dtype.base, start + offset)
+    elif not dtype.isnative:
+        width = {"U": 4, "c": dtype.itemsize // 2}.get(dtype.kind, dtype.itemsize)
+        for byte in range(dtype.itemsize):
+            yield start + byte, start + byte - byte % width + (width - 1 - byte % width)
 
-    A copy, where one is needed, is made by `load` and written back by `store`.
+
+@functools.lru_cache(maxsize=256)
+def _element_struct(
+    element: Element, stored: np.dtype[Any], conjugates: bool, negates: bool
+) -> tuple[Any, ...]:
+    """A pyc_element, and what it points to."""
+    byte_map = ffi.NULL
+    if (swaps := dict(_swapped_bytes(stored, 0))) or conjugates or negates:
+        sources = [swaps.get(byte, byte) for byte in range(stored.itemsize)]
+        if stored.kind == "c":
+            sources[stored.itemsize // 2 - 1] += lib.PYC_FLIP_SIGN * negates
+        sources[-1] += lib.PYC_FLIP_SIGN * (negates != (conjugates and stored.kind == "c"))
+        byte_map = ffi.new("uint32_t[]", sources)
+    name = ffi.new("char[]", element.name.encode())
+    return ffi.new("pyc_element *", (name, element.label, byte_map)), name, byte_map
+
+
+class Operand:
+    """An array of any library, seen as one of NumPy's.
+
+    The core reads `view` whatever its strides and byte order. For Python's own work on the
+    elements, `load` puts them in `plain`, in index order and native byte order, and `store` writes
+    them back.
     """
 
     __slots__ = (
@@ -141,7 +174,7 @@ class Operand:
         self._source, self._is_written, self._flips = tensor, is_written, (False, False)
         self.is_torch = not isinstance(tensor, np.ndarray) and _torch.is_tensor(tensor)
         if self.is_torch:
-            _teach_torch_to_the_hot_entries()
+            _teach_torch_to_the_entries()
             _check_dense(tensor)
             view = _torch.memory_of(tensor)
             self.element = _element(_torch.dtype_name(tensor))
@@ -154,33 +187,35 @@ class Operand:
         self.view: Array = view
         self.plain: Array = view
         self.needs_copy = not (view.flags.c_contiguous and view.dtype.isnative) or any(self._flips)
-        self._check()
-
-    def _check(self) -> None:
-        view = self.view
         if view.dtype.hasobject:
             raise TypeError(
                 f"arrays of dtype {view.dtype} hold pointers; use a numeric dtype, or the "
                 "*_object calls, such as all_gather_object"
             )
-        if self._is_written and not view.flags.writeable:
-            raise ValueError("the array is read-only, but the call writes to it; pass a copy")
-        steps = zip(view.strides, view.shape, strict=True)
-        if self._is_written and self.needs_copy and any(s == 0 and n > 1 for s, n in steps):
-            raise ValueError(
-                "the array repeats its elements, but the call writes to it; pass a copy"
-            )
         if any(self._flips) and view.dtype.kind not in "fc":
             raise TypeError("call resolve_conj() and resolve_neg() on the tensor first")
 
     @property
-    def count(self) -> int:
-        """In the core's units."""
-        return self.view.nbytes if self.element.is_opaque else self.view.size
+    def counts_changes(self) -> bool:
+        return self._is_written and hasattr(type(self._source), "_pyc10d_array")
 
-    @property
-    def address(self) -> int:
-        return int(self.plain.__array_interface__["data"][0])
+    def note_change(self) -> None:
+        """At the end of a call that wrote, since a graph may have saved the tensor meanwhile."""
+        if self.counts_changes:
+            self._source._pyc10d_array(True)
+
+    def describe(self, array: Any) -> object:
+        """Fills in a pyc_array. Returns what must live as long as that is used."""
+        view, axes = self.view, None
+        element = _element_struct(self.element, view.dtype, *self._flips)
+        array.data = ffi.cast("char *", view.__array_interface__["data"][0])
+        array.count, array.item_bytes, array.rows = view.size, view.itemsize, [*view.shape, 1][0]
+        array.dtype, array.element = self.element.code, element[0]
+        array.is_read_only = not view.flags.writeable
+        if not view.flags.c_contiguous:
+            axes = ffi.new("int64_t[]", view.shape + view.strides)
+            array.axes, array.shape, array.strides = view.ndim, axes, axes + view.ndim
+        return view, element, axes
 
     def load(self) -> None:
         if self.needs_copy:
@@ -194,6 +229,5 @@ class Operand:
         if self.needs_copy and self._is_written:
             _flip_signs(self.plain, *self._flips)
             self.view[...] = self.plain
-        if self._is_written and hasattr(type(self._source), "_pyc10d_array"):
-            self._source._pyc10d_array(True)  # a graph may have saved it while the call ran
         self.plain = self.view
+        self.note_change()

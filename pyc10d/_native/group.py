@@ -1,73 +1,19 @@
-"""A group of the core, and the work that it has in progress."""
+"""A group of the core, through cffi."""
 
-import functools
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pyc10d._native._core import ffi, lib
-from pyc10d._native.node import Node
-from pyc10d._native.requests import COLLECTIVES, Call, Mail
+from pyc10d._native._core import GroupHandle, ffi, lib
+from pyc10d._native.calls import COLLECTIVES, NO_COLLECTIVE, Arguments
+from pyc10d._native.context import Context
+from pyc10d._native.request import Request, address_of, nanoseconds
 from pyc10d._native.status import check, error_from, status_of
 from pyc10d.errors import DistError
 
-
-def nanoseconds(seconds: float | None) -> int:
-    return 0 if seconds is None else max(1, int(seconds * 1e9))
-
-
-def _address(pointer: Any) -> int:
-    return int(ffi.cast("uintptr_t", pointer))
-
-
-class Handle:
-    """Work of the core. Its owner keeps this, and the arrays, until it is done."""
-
-    def __init__(
-        self, group: "Group", start: Callable[[Any], int], request: Call | Mail | None
-    ) -> None:
-        # Starting is apart, so that not even Ctrl-C comes between it and keeping the arrays.
-        self._group, self.request, self._place = group, request, ffi.new("pyc_work **")
-        self._start = start
-
-    def start(self) -> None:
-        check(self._start(self._place))
-
-    @property
-    def has_started(self) -> bool:
-        return bool(self._place[0])
-
-    @property
-    def address(self) -> int:
-        return _address(self._place[0])
-
-    def is_done(self) -> bool:
-        return bool(lib.pyc_work_is_done(self._place[0]))
-
-    def wait(self, timeout_s: float | None) -> None:
-        check(lib.pyc_work_wait(self._place[0], nanoseconds(timeout_s)))
-
-    def peer(self) -> int:
-        return int(lib.pyc_work_peer(self._place[0]))
-
-    def __del__(self, free: Any = lib.pyc_work_free) -> None:
-        free(self._place[0])
-
-
-class Board:
-    """Tells one thread which watched works have ended."""
-
-    def __init__(self) -> None:
-        created = ffi.new("pyc_completion_queue **")
-        check(lib.pyc_completion_queue_create(created))
-        self._pointer = ffi.gc(created[0], lib.pyc_completion_queue_free)
-
-    def watch(self, handle: Handle) -> None:
-        lib.pyc_completion_queue_watch(self._pointer, handle._place[0])
-
-    def take(self, timeout_s: float) -> int:
-        """The address of a handle, or 0."""
-        return _address(lib.pyc_completion_queue_take(self._pointer, nanoseconds(timeout_s)))
+_INTERRUPTED = b"it was interrupted by a signal."
+_OUT_OF_MEMORY = b"it ran out of memory in a call."
 
 
 class Record(NamedTuple):
@@ -92,28 +38,56 @@ class MemberState(NamedTuple):
 
 class GroupOptions(NamedTuple):
     id: int
-    members: Sequence[int]  # indices of the node's peers
+    members: Sequence[int]  # indices of the context's peers
     names: Sequence[int]  # their ranks in the default group
     timeout_s: float
     creation_timeout_s: float | None
-    is_crowded: bool
+    is_oversubscribed: bool
     is_traced: bool
 
 
-class Group:
-    def __init__(self, node: Node, given: GroupOptions) -> None:
-        self.options = given
+class Group(GroupHandle):
+    """Making one is collective among its members.
+
+    Attributes:
+        names: By rank, its rank in the default group.
+    """
+
+    def __init__(self, context: Context, given: GroupOptions) -> None:
+        self.pointer: Any = None
+        try:
+            self._create(context, given)
+        except BaseException as error:
+            if self.pointer is not None:
+                if not isinstance(error, DistError):
+                    lib.pyc_group_abort(self.pointer, *self._cause(error))
+                lib.pyc_group_close(self.pointer)
+            elif not isinstance(error, DistError):
+                name = given.names[given.members.index(context.own_index)]
+                lib.pyc_context_abandon_group(context.pointer, given.id, name, *self._cause(error))
+            raise
+
+    def _create(self, context: Context, given: GroupOptions) -> None:
+        self.options, self._pid = given, os.getpid()
+        self.rank, self.size = given.members.index(context.own_index), len(given.members)
+        self.names = tuple(given.names)
+        self.ranks_by_name = {name: rank for rank, name in enumerate(given.names)}
         members, names = (ffi.new("int32_t[]", list(each)) for each in (given.members, given.names))
         options = ffi.new("pyc_group_options *")
         options.id, options.size = given.id, len(members)
         options.members, options.names = members, names
         options.timeout_ns = nanoseconds(given.timeout_s)
         options.creation_timeout_ns = nanoseconds(given.creation_timeout_s)
-        options.crowded, options.is_traced = given.is_crowded, given.is_traced
-        created = ffi.new("pyc_group **")
-        check(lib.pyc_group_create(node.pointer, options, created))
-        self.pointer = ffi.gc(created[0], lib.pyc_group_free)
-        self.address, self._pid = _address(self.pointer), os.getpid()
+        options.oversubscribed, options.is_traced = given.is_oversubscribed, given.is_traced
+        created, creation = ffi.new("pyc_group **"), Request(self)
+        try:
+            check(lib.pyc_group_start_create(context.pointer, options, created, creation._place))
+        finally:
+            if created[0]:
+                self.pointer = ffi.gc(created[0], lib.pyc_group_free)
+        self.address = address_of(self.pointer)
+        creation._block(0)
+        creation._raise_error()
         self.uses_shared_memory = bool(lib.pyc_group_uses_shared_memory(self.pointer))
 
     @property
@@ -126,11 +100,7 @@ class Group:
         return bool(lib.pyc_group_is_interrupted_here(self.pointer))
 
     def check_owner(self) -> None:
-        if not self.is_owned:
-            self.refuse("barrier")  # raises the core's own error
-
-    def hurry(self, waited_s: float | None) -> None:
-        lib.pyc_group_hurry(self.pointer, nanoseconds(waited_s))
+        check(lib.pyc_group_check_owner(self.pointer))
 
     def stop_receiving(self) -> None:
         lib.pyc_group_stop_receiving(self.pointer)
@@ -138,22 +108,77 @@ class Group:
     def close(self) -> None:
         check(lib.pyc_group_close(self.pointer))
 
+    # ---- Calls that fail ----
+
     def abort(self, kind: type[DistError], reason: str) -> None:
+        """Breaks the group on all ranks, and ends its calls."""
         lib.pyc_group_abort(self.pointer, status_of(kind), reason.encode(errors="replace"))
 
     def refuse(self, collective: str) -> None:
-        """Counts a call that failed its checks, so that ranks which went ahead with it are told."""
-        check(lib.pyc_group_refuse(self.pointer, COLLECTIVES[collective]))
+        """Counts a call that this rank will not make, so that ranks which do are told."""
+        lib.pyc_group_refuse(self.pointer, COLLECTIVES[collective])
 
-    def run(self, call: Call) -> None:
-        call.load()
-        check(lib.pyc_group_call(self.pointer, call.struct))
-        call.store()
+    @staticmethod
+    def _cause(error: BaseException) -> tuple[int, bytes]:
+        if isinstance(error, MemoryError):
+            return lib.PYC_ERROR_SYSTEM, _OUT_OF_MEMORY
+        return lib.PYC_ERROR_PEER_LOST, _INTERRUPTED
+
+    @contextlib.contextmanager
+    def counting(self, collective: str = "") -> Iterator[None]:
+        """If the block fails before it has made a call, that counts as a refused `collective`.
+
+        A lack of memory or an interruption breaks the group instead, wherever it comes.
+        """
+        mark = lib.pyc_group_mark(self.pointer)
+        try:
+            yield
+        except BaseException as error:
+            status, reason = self._cause(error)
+            is_fatal = isinstance(error, MemoryError) or not isinstance(error, Exception)
+            counts_as = COLLECTIVES.get(collective, NO_COLLECTIVE)
+            lib.pyc_group_unwind(
+                self.pointer, mark, counts_as, status, reason if is_fatal else ffi.NULL
+            )
+            raise
+
+    # ---- Starting requests ----
+
+    def check_arguments(self, arguments: Arguments) -> None:
+        check(lib.pyc_group_check(self.pointer, arguments.struct))
+
+    def submit(self, request: Request, arguments: Arguments, reservation: Request | None) -> None:
+        request._held = arguments
+        if any(operand.counts_changes for operand in arguments.operands):
+            request._on_end = arguments.note_changes
+        if reservation is not None:
+            arguments.struct.reservation = reservation._place[0]
+        check(lib.pyc_group_submit(self.pointer, arguments.struct, request._place))
+
+    def reserve(self, request: Request) -> None:
+        check(lib.pyc_group_reserve(self.pointer, request._place))
+
+    @staticmethod
+    def pass_reservation(reservation: Request, thread: int) -> None:
+        lib.pyc_reservation_pass(reservation._place[0], thread)
+
+    @staticmethod
+    def release(reservation: Request, collective: str) -> None:
+        """If it has made no call, it counts as that collective, refused."""
+        if work := reservation._place[0]:
+            lib.pyc_reservation_release(work, COLLECTIVES[collective])
 
     def share_array(self, size_bytes: int, is_inherited: bool) -> Any:
         """A buffer that owns its memory, or None if the ranks cannot share any."""
-        created, free = ffi.new("pyc_shared_array **"), lib.pyc_shared_array_free
-        check(lib.pyc_group_share_array(self.pointer, size_bytes, created))
+        request, free = Request(self), lib.pyc_shared_array_free
+        request._held = created = ffi.new("pyc_shared_array **")
+        check(
+            lib.pyc_group_start_share_array(
+                self.pointer, size_bytes, ffi.NULL, created, request._place
+            )
+        )
+        request._block(0)
+        request._raise_error()
         if not (array := created[0]):
             return None
         if not is_inherited:
@@ -161,11 +186,7 @@ class Group:
         data = ffi.gc(lib.pyc_shared_array_data(array), lambda _: free(array), size_bytes)
         return ffi.buffer(data, size_bytes)
 
-    def transfer(self, mail: Mail) -> int:
-        peer = ffi.new("int32_t *")
-        check(lib.pyc_group_transfer(self.pointer, mail.struct, peer))
-        mail.store()
-        return int(peer[0])
+    # ---- Traces, and agreeing on who is left ----
 
     def records(self) -> list[Record]:
         records = ffi.new("pyc_record[]", lib.PYC_MAX_RECORDS)
@@ -202,16 +223,3 @@ class Group:
         lib.pyc_group_member_state(self.pointer, rank, state)
         note = ffi.buffer(state.note.bytes)[:]
         return MemberState(state.has_ended, state.is_unreachable, state.answered_ns / 1e9, note)
-
-    def handle_for(self, request: Call | Mail) -> Handle:
-        start = lib.pyc_group_start_transfer
-        if isinstance(request, Call):
-            start = lib.pyc_group_start_call
-            request.load()
-        return Handle(self, functools.partial(start, self.pointer, request.struct), request)
-
-    def finished_handle(self) -> Handle:
-        """Holds a place on a board for something that ended in Python."""
-        handle = Handle(self, lib.pyc_work_create_done, None)
-        handle.start()
-        return handle

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from pyc10d import errors
-from pyc10d._native import _core
 from pyc10d._native._core import ffi, lib
 
 _ARGUMENT_ERRORS = {lib.PYC_ERROR_TYPE: TypeError, lib.PYC_ERROR_VALUE: ValueError}
@@ -21,23 +20,28 @@ _JOB_ERRORS = {
 failure_listeners: list[Callable[[errors.DistError], None]] = []
 
 
-def error_from(error: Any) -> Exception:
+def error_from(error: Any, of_group: bool = True) -> Exception:
     message = ffi.string(error.message).decode(errors="replace")
     if error.status in _ARGUMENT_ERRORS:
         return _ARGUMENT_ERRORS[error.status](message)
-    ranks = sorted(error.ranks[0 : error.rank_count])
-    return _JOB_ERRORS.get(error.status, errors.DistError)(message, ranks)
+    return _JOB_ERRORS.get(error.status, errors.DistError)(
+        message,
+        sorted(error.ranks[0 : error.rank_count]),
+        group_survived=not of_group or error.status == lib.PYC_ERROR_DEADLOCK,
+    )
 
 
-def raise_last_error() -> NoReturn:
+def last_error(of_group: bool = True) -> Exception:
     last = ffi.new("pyc_error *", lib.pyc_last_error()[0])
-    if last.status == lib.PYC_ERROR_INTERRUPTED:
-        _core.raise_interruption()
-    error = error_from(last)
+    error = error_from(last, of_group)
     if isinstance(error, errors.DistError) and last.status in _JOB_ERRORS:
         for listener in failure_listeners:
             listener(error)
-    raise error
+    return error
+
+
+def raise_last_error(of_group: bool = True) -> NoReturn:
+    raise last_error(of_group)
 
 
 def check(status: int) -> None:

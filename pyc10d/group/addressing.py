@@ -1,17 +1,22 @@
 """How the module's functions find their group and their peer."""
 
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
-from pyc10d.group import arguments, world
-from pyc10d.group.process_group import ProcessGroup
+from pyc10d._native import CALLS
+from pyc10d.group import arguments, dispatch, world
+from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.group.subgroups import group_rank_of
+from pyc10d.group.work import Work
 
 
-def joined(group: object) -> ProcessGroup | None:
+def joined(group: object, stacklevel: int = 3) -> ProcessGroup | None:
     """As in torch, a call on a group that this rank is not in warns and does nothing."""
     if not world.is_outside(group):
         return world.resolve(group)
-    warnings.warn("this rank is not a member of the group, so the call does nothing", stacklevel=3)
+    message = "this rank is not a member of the group, so the call does nothing"
+    warnings.warn(message, stacklevel=stacklevel)
     return None
 
 
@@ -35,15 +40,26 @@ def source(group: ProcessGroup, src: object, group_src: object) -> int | None:
     return None if src is None and group_src is None else peer(group, "src", src, group_src)
 
 
-def root(
-    group: ProcessGroup, collective: str, name: str, global_rank: object, group_rank: object
-) -> int:
-    return group._checked(collective, peer, group, name, global_rank, group_rank)
+def root_or_zero(group: ProcessGroup, name: str, global_rank: object, group_rank: object) -> int:
+    return peer(group, name, 0 if global_rank is group_rank is None else global_rank, group_rank)
 
 
-def root_or_zero(
-    group: ProcessGroup, collective: str, name: str, global_rank: object, group_rank: object
-) -> int:
-    if global_rank is None and group_rank is None:
-        global_rank = 0
-    return root(group, collective, name, global_rank, group_rank)
+def _ranks_in_group(group: ProcessGroup, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    spec = CALLS[name]
+    if not spec.peer:
+        return {}
+    twins = given[spec.peer], given[f"group_{spec.peer}"]
+    if spec.is_receive:
+        return {spec.peer: source(group, *twins)}
+    find = root_or_zero if spec.peer_defaults_to_zero else peer
+    return {spec.peer: find(group, spec.peer, *twins)}
+
+
+def call(name: str, given: Mapping[str, Any]) -> Work | None:
+    """The body of a function of the call table, whose parameters are `given` by their names."""
+    if (group := joined(given["group"], stacklevel=4)) is None:
+        return None
+    work: Work | None = dispatch.call(
+        communicator_of(group), name, {**given, **_ranks_in_group(group, name, given)}
+    )
+    return work

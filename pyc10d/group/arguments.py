@@ -52,11 +52,13 @@ def array_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]
 
 
 def sequence(name: str, value: object, size: int | None = None) -> Sequence[Any]:
-    """With a size, it must have an entry a rank."""
+    """With a size, it must have an entry per rank."""
     if not isinstance(value, list | tuple):
         raise TypeError(f"{name} must be a list, not {type(value).__name__}")
     if size is not None and len(value) != size:
-        raise ValueError(f"{name} must have one entry a rank, {size} in all, but has {len(value)}")
+        raise ValueError(
+            f"{name} must have one entry per rank, {size} in all, but has {len(value)}"
+        )
     return value
 
 

@@ -1,21 +1,21 @@
 """torch.distributed's collectives. Each acts on `group`, or else on the default group.
 
 `src` and `dst` are ranks of the default group, and `group_src` and `group_dst` ranks of `group`.
+An entry makes most calls in C, so the bodies here run only for what it leaves to Python.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pyc10d._native import Array, hot
+from pyc10d._native import Array, counted, entry
 from pyc10d._timeouts import Timeout
-from pyc10d.group.addressing import joined, member_of, root, root_or_zero
+from pyc10d.group.addressing import call, joined, member_of, root_or_zero
 from pyc10d.group.process_group import ProcessGroup
-from pyc10d.group.shortcuts import shortcut
 from pyc10d.group.work import Work
 from pyc10d.reduce_op import ReduceOp
 
 
-@shortcut(hot.all_reduce, 1)
+@entry
 def all_reduce(
     tensor: object,
     op: ReduceOp = ReduceOp.SUM,
@@ -25,8 +25,7 @@ def all_reduce(
     algorithm: str = "auto",
 ) -> Work | None:
     """Replaces the tensor, on every rank, with the reduction of all ranks' tensors."""
-    group = joined(group)
-    return group and group.all_reduce(tensor, op, async_op, algorithm=algorithm)
+    return call("all_reduce", locals())
 
 
 def plan_all_reduce(
@@ -49,6 +48,7 @@ def shared_empty(
     return member_of(group).shared_empty(shape, dtype)
 
 
+@entry
 def all_reduce_coalesced(
     tensors: Sequence[object],
     op: ReduceOp = ReduceOp.SUM,
@@ -60,7 +60,7 @@ def all_reduce_coalesced(
     return group and group.all_reduce_coalesced(tensors, op, async_op)
 
 
-@shortcut(hot.reduce, 2)
+@entry
 def reduce(
     tensor: object,
     dst: int | None = None,
@@ -72,13 +72,10 @@ def reduce(
     algorithm: str = "auto",
 ) -> Work | None:
     """Replaces rank `dst`'s tensor with the reduction of all ranks'. The others' are unchanged."""
-    group = joined(group)
-    return group and group.reduce(
-        tensor, root(group, "reduce", "dst", dst, group_dst), op, async_op, algorithm=algorithm
-    )
+    return call("reduce", locals())
 
 
-@shortcut(hot.reduce_scatter_list, 2)
+@entry
 def reduce_scatter(
     output: object,
     input_list: Sequence[object],
@@ -88,12 +85,11 @@ def reduce_scatter(
     *,
     algorithm: str = "auto",
 ) -> Work | None:
-    """Gives rank r the reduction of all ranks' `input_list[r]`. The pieces may be uneven."""
-    group = joined(group)
-    return group and group.reduce_scatter(output, input_list, op, async_op, algorithm=algorithm)
+    """Gives rank r the reduction of all ranks' `input_list[r]`. The blocks may be uneven."""
+    return call("reduce_scatter", locals())
 
 
-@shortcut(hot.reduce_scatter, 2)
+@entry
 def reduce_scatter_tensor(
     output: object,
     input: object,
@@ -103,12 +99,11 @@ def reduce_scatter_tensor(
     *,
     algorithm: str = "auto",
 ) -> Work | None:
-    """Gives rank r the r-th equal piece of the reduction of all ranks' inputs."""
-    group = joined(group)
-    return group and group.reduce_scatter_tensor(output, input, op, async_op, algorithm=algorithm)
+    """Gives rank r the r-th equal block of the reduction of all ranks' inputs."""
+    return call("reduce_scatter_tensor", locals())
 
 
-@shortcut(hot.broadcast, 2)
+@entry
 def broadcast(
     tensor: object,
     src: int | None = None,
@@ -119,13 +114,10 @@ def broadcast(
     algorithm: str = "auto",
 ) -> Work | None:
     """Copies rank `src`'s tensor into the tensor of every other rank."""
-    group = joined(group)
-    return group and group.broadcast(
-        tensor, root(group, "broadcast", "src", src, group_src), async_op, algorithm=algorithm
-    )
+    return call("broadcast", locals())
 
 
-@shortcut(hot.all_gather_list, 2)
+@entry
 def all_gather(
     tensor_list: Sequence[object],
     tensor: object,
@@ -134,12 +126,11 @@ def all_gather(
     *,
     algorithm: str = "auto",
 ) -> Work | None:
-    """Copies rank r's tensor into `tensor_list[r]` on every rank. The pieces may be uneven."""
-    group = joined(group)
-    return group and group.all_gather(tensor_list, tensor, async_op, algorithm=algorithm)
+    """Copies rank r's tensor into `tensor_list[r]` on every rank. The blocks may be uneven."""
+    return call("all_gather", locals())
 
 
-@shortcut(hot.all_gather, 2)
+@entry
 def all_gather_into_tensor(
     output_tensor: object,
     input_tensor: object,
@@ -149,12 +140,10 @@ def all_gather_into_tensor(
     algorithm: str = "auto",
 ) -> Work | None:
     """Fills the output with all ranks' inputs, one after another."""
-    group = joined(group)
-    return group and group.all_gather_into_tensor(
-        output_tensor, input_tensor, async_op, algorithm=algorithm
-    )
+    return call("all_gather_into_tensor", locals())
 
 
+@counted("all_gather")
 def all_gather_coalesced(
     output_tensor_lists: Sequence[Sequence[object]],
     input_tensor_list: Sequence[object],
@@ -166,7 +155,7 @@ def all_gather_coalesced(
     return group and group.all_gather_coalesced(output_tensor_lists, input_tensor_list, async_op)
 
 
-@shortcut(hot.gather, 3)
+@entry
 def gather(
     tensor: object,
     gather_list: Sequence[object] | None = None,
@@ -175,14 +164,11 @@ def gather(
     async_op: bool = False,
     group_dst: int | None = None,
 ) -> Work | None:
-    """Copies rank r's tensor into `gather_list[r]` on rank `dst`. The pieces may be uneven."""
-    group = joined(group)
-    return group and group.gather(
-        tensor, gather_list, root_or_zero(group, "gather", "dst", dst, group_dst), async_op
-    )
+    """Copies rank r's tensor into `gather_list[r]` on rank `dst`. The blocks may be uneven."""
+    return call("gather", locals())
 
 
-@shortcut(hot.scatter, 3)
+@entry
 def scatter(
     tensor: object,
     scatter_list: Sequence[object] | None = None,
@@ -191,14 +177,11 @@ def scatter(
     async_op: bool = False,
     group_src: int | None = None,
 ) -> Work | None:
-    """Copies rank `src`'s `scatter_list[r]` into the tensor of rank r. The pieces may be uneven."""
-    group = joined(group)
-    return group and group.scatter(
-        tensor, scatter_list, root_or_zero(group, "scatter", "src", src, group_src), async_op
-    )
+    """Copies rank `src`'s `scatter_list[r]` into the tensor of rank r. The blocks may be uneven."""
+    return call("scatter", locals())
 
 
-@shortcut(hot.all_to_all_list, 2)
+@entry
 def all_to_all(
     output_tensor_list: Sequence[object],
     input_tensor_list: Sequence[object],
@@ -206,11 +189,10 @@ def all_to_all(
     async_op: bool = False,
 ) -> Work | None:
     """Copies rank r's `input_tensor_list[s]` into `output_tensor_list[r]` on rank s."""
-    group = joined(group)
-    return group and group.all_to_all(output_tensor_list, input_tensor_list, async_op)
+    return call("all_to_all", locals())
 
 
-@shortcut(hot.all_to_all, 2)
+@entry
 def all_to_all_single(
     output: object,
     input: object,
@@ -220,13 +202,10 @@ def all_to_all_single(
     async_op: bool = False,
 ) -> Work | None:
     """`all_to_all` on two tensors that are cut along their first axes, evenly by default."""
-    group = joined(group)
-    return group and group.all_to_all_single(
-        output, input, output_split_sizes, input_split_sizes, async_op
-    )
+    return call("all_to_all_single", locals())
 
 
-@shortcut(hot.barrier, 0)
+@entry
 def barrier(
     group: ProcessGroup | None = None,
     async_op: bool = False,
@@ -234,10 +213,10 @@ def barrier(
     timeout: Timeout | None = None,
 ) -> Work | None:
     """Returns once every rank has called it. `timeout` replaces the group's."""
-    group = joined(group)
-    return group and group.barrier(async_op, timeout)
+    return call("barrier", locals())
 
 
+@counted("barrier")
 def monitored_barrier(
     group: ProcessGroup | None = None, timeout: Timeout | None = None, wait_all_ranks: bool = False
 ) -> None:
@@ -249,6 +228,7 @@ def monitored_barrier(
 all_gather_single, reduce_scatter_single = all_gather_into_tensor, reduce_scatter_tensor
 
 
+@counted("all_gather")
 def all_gather_object(
     object_list: list[Any], obj: object, group: ProcessGroup | None = None
 ) -> None:
@@ -257,6 +237,7 @@ def all_gather_object(
         group.all_gather_object(object_list, obj)
 
 
+@counted("gather")
 def gather_object(
     obj: object,
     object_gather_list: list[Any] | None = None,
@@ -266,11 +247,10 @@ def gather_object(
 ) -> None:
     """Puts a copy of rank r's object in `object_gather_list[r]` on rank `dst`."""
     if group := joined(group):
-        group.gather_object(
-            obj, object_gather_list, root_or_zero(group, "gather", "dst", dst, group_dst)
-        )
+        group.gather_object(obj, object_gather_list, root_or_zero(group, "dst", dst, group_dst))
 
 
+@counted("broadcast")
 def broadcast_object_list(
     object_list: list[Any],
     src: int | None = None,
@@ -280,11 +260,10 @@ def broadcast_object_list(
 ) -> None:
     """Fills the list, on every other rank, with copies of rank `src`'s objects."""
     if group := joined(group):
-        group.broadcast_object_list(
-            object_list, root_or_zero(group, "broadcast", "src", src, group_src)
-        )
+        group.broadcast_object_list(object_list, root_or_zero(group, "src", src, group_src))
 
 
+@counted("scatter")
 def scatter_object_list(
     scatter_object_output_list: list[Any],
     scatter_object_input_list: Sequence[object] | None = None,
@@ -297,5 +276,5 @@ def scatter_object_list(
         group.scatter_object_list(
             scatter_object_output_list,
             scatter_object_input_list,
-            root_or_zero(group, "scatter", "src", src, group_src),
+            root_or_zero(group, "src", src, group_src),
         )

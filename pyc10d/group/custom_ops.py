@@ -1,97 +1,110 @@
 """Reductions with a Python function, made of the core's other calls.
 
-A data-parallel op is folded slice by slice, each rank taking one. Any other is folded whole, on one
-rank. Either way each element is computed once, in rank order, so all ranks get the same bits.
+A data-parallel op is reduced slice by slice, each rank taking one. Any other is reduced whole, on
+one rank. Either way each element is computed once, in rank order, so all ranks get the same bits.
 """
 
-import hashlib
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from pyc10d import _torch
-from pyc10d._native import FOR_CUSTOM_OP, Array, Group, Mail, Operand, Side, common_element
-from pyc10d.errors import DistError, MismatchError
-from pyc10d.group import calls
-from pyc10d.group.calls import Seat
+from pyc10d._native import CALLS, FOR_CUSTOM_OP, Array, Operand
+from pyc10d.errors import DistError
+from pyc10d.group import descriptions
+from pyc10d.group.communicator import Caller, Communicator
+from pyc10d.group.work import Work
 from pyc10d.reduce_op import ReduceOp
 
 _TAG = -2
 _CHUNK_BYTES = 2 << 20
-_DESCRIPTION_BYTES, _FAILURE_BYTES = 256, 4096
+_FAILURE_BYTES = 4096
+_REMEDY = "Every rank of a group must make the same calls, in the same order."
 
 
-def _padded(text: str, length: int) -> Array:
-    return np.frombuffer(bytearray(text.encode(errors="replace")[:length].ljust(length)), np.uint8)
-
-
-def _text(padded: Array) -> str:
-    return padded.tobytes().decode(errors="replace").rstrip()
-
-
-class CustomReduction:
-    """One call. Its arguments have been checked, and `run` is its routine."""
-
-    def __init__(
-        self, core: Group, seat: Seat, ranks: Sequence[int], op: ReduceOp, own: Operand
-    ) -> None:
+def reduce(
+    communicator: Communicator,
+    name: str,
+    output: Any,
+    source: Any,
+    root: int,
+    op: ReduceOp,
+    async_op: bool,
+) -> Work | None:
+    """Any reducing row of the call table, whose arguments have been checked."""
+    spec = CALLS[name]
+    sources = source if spec.input_is_list else [source] * bool(spec.input)
+    inputs = [Operand(tensor, False) for tensor in sources]
+    is_written = spec.writes(root == communicator.rank)
+    outputs = [Operand(each, is_written) for each in (output if spec.output_is_list else [output])]
+    for own in outputs:
         if own.element.is_opaque:
             raise TypeError(
                 f"{op!r} is not defined for {own.element.name}. Convert to a numeric dtype."
             )
-        self._core, self._seat, self._ranks, self._op, self._own = core, seat, ranks, op, own
+
+    def routine(call: Caller) -> None:
+        for own in outputs:
+            reduction = _Reduction(communicator, call, op, own)
+            if inputs:
+                reduction.reduce_scatter(inputs, is_stacked=not spec.input_is_list)
+            else:
+                reduction.reduce(root if spec.peer else None)
+
+    if async_op:
+        return communicator.start(spec.collective, routine, output, FOR_CUSTOM_OP)
+    return communicator.run(spec.collective, routine, FOR_CUSTOM_OP)
+
+
+class _Reduction:
+    def __init__(
+        self, communicator: Communicator, call: Caller, op: ReduceOp, own: Operand
+    ) -> None:
+        self._communicator, self._call, self._op, self._own = communicator, call, op, own
+        self._rank, self._size = communicator.rank, communicator.size
         self._failure: Exception | None = None
 
-    def reduce(self, root: int | None) -> Callable[[], None]:
+    def reduce(self, root: int | None) -> None:
         """To the root, or with none to all ranks."""
-        name = "all_reduce(" if root is None else f"reduce(root={self._ranks[root]}, "
+        name = "all_reduce(" if root is None else f"reduce(root={self._communicator.names[root]}, "
+        self._begin(name, [self._own])
         move = self._reduce_slices if self._op.is_data_parallel else self._reduce_whole
-        return lambda: self._run(name, [self._own], lambda: move(self._own.plain, root))
+        move(self._own.plain, root)
+        self._end()
 
-    def reduce_scatter(self, pieces: Side) -> Callable[[], None]:
-        common_element([self._own, *pieces.operands])
-        return lambda: self._run("reduce_scatter(", pieces.operands, lambda: self._scatter(pieces))
+    def reduce_scatter(self, inputs: Sequence[Operand], is_stacked: bool) -> None:
+        self._begin("reduce_scatter(", inputs)
+        self._scatter([operand.plain for operand in inputs], is_stacked)
+        self._end()
 
-    def _run(self, name: str, inputs: Sequence[Operand], move: Callable[[], None]) -> None:
+    def _begin(self, name: str, inputs: Sequence[Operand]) -> None:
+        """The agreement also waits for the calls ahead, which may write to the arrays."""
         shapes = [x.view.size if self._op.is_data_parallel else x.view.shape for x in inputs]
         extent = "count" if self._op.is_data_parallel else "shape"
         elements = f"dtype={self._own.element.name}, {extent}={', '.join(map(str, shapes))}"
-        self._agree(f"{name}op={self._op!r}, {elements})")
+        descriptions.agree(
+            self._communicator,
+            self._call,
+            f"{name}op={self._op!r}, {elements})",
+            descriptions.as_different_calls(self._communicator, _REMEDY),
+        )
         for operand in {self._own, *inputs}:
             operand.load()
-        move()
-        self._share_failure()
-        self._own.store()
 
-    def _agree(self, description: str) -> None:
-        if len(description.encode()) > _DESCRIPTION_BYTES:
-            description = f"{hashlib.sha256(description.encode()).hexdigest()[:16]} {description}"
-        heard = np.empty((self._seat.size, _DESCRIPTION_BYTES), np.uint8)
-        call = calls.all_gather_single(self._seat, heard, _padded(description, _DESCRIPTION_BYTES))
-        call.struct.intent = FOR_CUSTOM_OP
-        self._core.run(call)
-        if odd := np.flatnonzero((heard != heard[0]).any(axis=1)).tolist():
-            shown = "".join(f"  rank {self._ranks[r]}: {_text(heard[r])}\n" for r in (0, odd[0]))
-            raise MismatchError(
-                f"the ranks made different calls:\n{shown}"
-                "Every rank of a group must make the same calls, in the same order.",
-                sorted(self._ranks[rank] for rank in (0, odd[0])),
-            )
-
-    def _share_failure(self) -> None:
-        rank, size = self._seat
-        first = np.array([size if self._failure is None else rank])
-        self._core.run(calls.in_place("all_reduce", first, True, op=ReduceOp.MIN))
-        if (guilty := int(first[0])) == size:
+    def _end(self) -> None:
+        first = np.array([self._size if self._failure is None else self._rank])
+        self._call("all_reduce", first, op=ReduceOp.MIN)
+        if (guilty := int(first[0])) == self._size:
+            self._own.store()
             return
         report = "".join(traceback.format_exception_only(self._failure)) if self._failure else ""
-        heard = _padded(report, _FAILURE_BYTES)
-        self._core.run(calls.broadcast(self._seat, heard, guilty))
+        heard = bytearray(report.encode(errors="replace")[:_FAILURE_BYTES].ljust(_FAILURE_BYTES))
+        self._call("broadcast", heard, peer=guilty)
+        name = self._communicator.names[guilty]
         raise DistError(
-            f"{self._op!r} failed on rank {self._ranks[guilty]}: {_text(heard)}",
-            [self._ranks[guilty]],
+            f"{self._op!r} failed on rank {name}: {heard.decode(errors='replace').rstrip()}", [name]
         ) from self._failure
 
     def _combine(self, left: Array, right: Array) -> None:
@@ -117,70 +130,68 @@ class CustomReduction:
     def _as_given(self, array: Array) -> Any:
         return _torch.tensor_of(array, self._own.element.name) if self._own.is_torch else array
 
-    def _fold_pieces(self, pieces: Sequence[Array]) -> Array:
-        """Sends piece r to rank r, and returns the fold of those that came here."""
-        own = pieces[self._seat.rank]
-        arrivals = [np.empty_like(own) for _ in pieces]
-        self._core.run(calls.all_to_all(self._seat, arrivals, list(pieces)))
-        for arrival in arrivals[1:]:
-            self._combine(arrivals[0], arrival)
-        return arrivals[0]
+    def _reduce_blocks(self, blocks: Sequence[Array]) -> Array:
+        """Sends block r to rank r, and returns the reduction of those that came here."""
+        own = blocks[self._rank]
+        received = [np.empty_like(own) for _ in blocks]
+        self._call("all_to_all", received, list(blocks))
+        for incoming in received[1:]:
+            self._combine(received[0], incoming)
+        return received[0]
 
     def _chunks(self, count: int, itemsize: int, shares: int) -> Iterator[slice]:
-        step = max(_CHUNK_BYTES // itemsize // shares, self._seat.size)
+        step = max(_CHUNK_BYTES // itemsize // shares, self._size)
         return (slice(start, start + step) for start in range(0, count, step))
 
     def _reduce_slices(self, array: Array, root: int | None) -> None:
         for chunk in self._chunks(array.size, array.itemsize, 1):
-            slices = np.array_split(array.reshape(-1)[chunk], self._seat.size)
-            folded = self._fold_pieces(slices)
+            slices = np.array_split(array.reshape(-1)[chunk], self._size)
+            reduced = self._reduce_blocks(slices)
             if root is None:
-                self._core.run(calls.all_gather(self._seat, slices, folded))
+                self._call("all_gather", slices, reduced)
             else:
-                targets = slices if root == self._seat.rank else None
-                self._core.run(calls.gather(self._seat, folded, targets, root))
+                targets = slices if root == self._rank else None
+                self._call("gather", targets, reduced, root)
 
-    def _fold_whole(self, array: Array, root: int) -> Array | None:
-        rank, size = self._seat
+    def _reduce_at(self, array: Array, root: int) -> Array | None:
+        rank, size = self._rank, self._size
         if rank != root:
-            self._core.transfer(Mail(array, True, root, _TAG))
+            self._call("send", None, array, root, tag=_TAG)
             return None
-        total, arrival = np.empty_like(array), np.empty_like(array)
+        total, incoming = np.empty_like(array), np.empty_like(array)
         for source in range(size):
-            target = arrival if source else total
+            target = incoming if source else total
             if source == rank:
                 target[...] = array
             else:
-                self._core.transfer(Mail(target, False, source, _TAG))
+                self._call("recv", target, None, source, tag=_TAG)
             if source:
-                self._combine(total, arrival)
+                self._combine(total, incoming)
         return total
 
     def _reduce_whole(self, array: Array, root: int | None) -> None:
-        if (total := self._fold_whole(array, root or 0)) is not None:
+        if (total := self._reduce_at(array, root or 0)) is not None:
             array[...] = total
         if root is None:
-            self._core.run(calls.broadcast(self._seat, array, 0))
+            self._call("broadcast", array)
 
-    def _scatter(self, side: Side) -> None:
-        own, size = self._own.plain, self._seat.size
-        arrays = [operand.plain for operand in side.operands]
+    def _scatter(self, arrays: list[Array], is_stacked: bool) -> None:
+        own, size = self._own.plain, self._size
         if self._op.is_data_parallel:
-            is_stacked = side.counts is None
             flat = (
                 list(arrays[0].reshape(size, own.size))
                 if is_stacked
                 else [x.reshape(-1) for x in arrays]
             )
-            overlaps = any(np.may_share_memory(own, piece) for piece in flat)
+            overlaps = any(np.may_share_memory(own, block) for block in flat)
             target = np.empty(own.size, own.dtype) if overlaps else own.reshape(-1)
             for chunk in self._chunks(max(x.size for x in flat), own.itemsize, size):
-                target[chunk] = self._fold_pieces([piece[chunk] for piece in flat])
+                target[chunk] = self._reduce_blocks([block[chunk] for block in flat])
             if overlaps:
                 own[...] = target.reshape(own.shape)
-        elif side.counts is None:
-            total = self._fold_whole(arrays[0], 0)
-            pieces = None if total is None else list(total.reshape(size, own.size))
-            self._core.run(calls.scatter(self._seat, own, pieces, 0))
+        elif is_stacked:
+            total = self._reduce_at(arrays[0], 0)
+            blocks = None if total is None else list(total.reshape(size, own.size))
+            self._call("scatter", own, blocks)
         else:
-            own[...] = self._fold_pieces(arrays).reshape(own.shape)
+            own[...] = self._reduce_blocks(arrays).reshape(own.shape)

@@ -1,14 +1,17 @@
 """torch.distributed's calls between two ranks. Ranks are given as for the collectives."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pyc10d._native import counted, entry
 from pyc10d.group import arguments, world
-from pyc10d.group.addressing import joined, peer, source
-from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group.addressing import call, joined, peer, source
+from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.group.work import Work
 
 
+@entry
 def send(
     tensor: object,
     dst: int | None = None,
@@ -17,10 +20,10 @@ def send(
     group_dst: int | None = None,
 ) -> None:
     """Sends to rank `dst`. Above 64 KiB this waits for the matching receive."""
-    if group := joined(group):
-        group.send(tensor, peer(group, "dst", dst, group_dst), tag)
+    call("send", locals())
 
 
+@entry
 def recv(
     tensor: object,
     src: int | None = None,
@@ -29,10 +32,12 @@ def recv(
     group_src: int | None = None,
 ) -> int:
     """Receives the oldest send with that tag from `src`, or from anybody. Returns the sender."""
-    group = joined(group)
-    return group._ranks[group.recv(tensor, source(group, src, group_src), tag)] if group else -1
+    if group := joined(group):
+        return communicator_of(group).names[group.recv(tensor, source(group, src, group_src), tag)]
+    return -1
 
 
+@entry
 def isend(
     tensor: object,
     dst: int | None = None,
@@ -41,10 +46,10 @@ def isend(
     group_dst: int | None = None,
 ) -> Work | None:
     """`send` in the background."""
-    group = joined(group)
-    return group and group.isend(tensor, peer(group, "dst", dst, group_dst), tag)
+    return call("isend", locals())
 
 
+@entry
 def irecv(
     tensor: object,
     src: int | None = None,
@@ -53,10 +58,10 @@ def irecv(
     group_src: int | None = None,
 ) -> Work | None:
     """`recv` in the background."""
-    group = joined(group)
-    return group and group.irecv(tensor, source(group, src, group_src), tag)
+    return call("irecv", locals())
 
 
+@counted()
 def send_object_list(
     object_list: Sequence[object],
     dst: int | None = None,
@@ -70,6 +75,7 @@ def send_object_list(
         group.send_object_list(object_list, peer(group, "dst", dst, group_dst))
 
 
+@counted()
 def recv_object_list(
     object_list: list[Any],
     src: int | None = None,
@@ -80,7 +86,8 @@ def recv_object_list(
 ) -> int:
     """Fills the list from `src`'s `send_object_list`, or anybody's. Returns the sender."""
     if group := joined(group):
-        return group._ranks[group.recv_object_list(object_list, source(group, src, group_src))]
+        sender = group.recv_object_list(object_list, source(group, src, group_src))
+        return communicator_of(group).names[sender]
     return -1
 
 
@@ -103,7 +110,7 @@ class P2POp:
             raise ValueError(f"op must be pyc10d.isend or pyc10d.irecv, not {op!r}")
         self.op, self.tensor, self.group, self.tag = op, tensor, world.resolve(group), tag
         self.group_peer = _find_peer(self.group, "peer", peer, group_peer)
-        self.peer = self.group._ranks[self.group_peer]
+        self.peer = communicator_of(self.group).names[self.group_peer]
 
     def __repr__(self) -> str:
         return f"P2POp({self.op.__name__}, peer={self.peer}, tag={self.tag})"
@@ -115,7 +122,11 @@ def batch_isend_irecv(p2p_op_list: Sequence[P2POp]) -> list[Work]:
     for each in arguments.sequence("p2p_op_list", p2p_op_list):
         if not isinstance(each, P2POp):
             raise TypeError(f"p2p_op_list must hold P2POp objects, not {type(each).__name__}")
-        prepare = each.group._outgoing if each.op is isend else each.group._incoming
-        outputs = [] if each.op is isend else [each.tensor]
-        checked.append((each.group, prepare(each.tensor, each.group_peer, each.tag), outputs))
-    return [group._sequencer.start(mail, outputs) for group, mail, outputs in checked]
+        name, is_send = each.op.__name__, each.op is isend
+        output, input = (None, each.tensor) if is_send else (each.tensor, None)
+        communicator, tag = communicator_of(each.group), arguments.tag(each.tag)
+        communicator.check(name, output, input, each.group_peer)
+        checked.append(
+            functools.partial(communicator.call, name, output, input, each.group_peer, tag=tag)
+        )
+    return [start() for start in checked]

@@ -4,10 +4,11 @@ import contextlib
 import time
 from collections.abc import Iterable
 
+from pyc10d._timeouts import backoff
 from pyc10d.errors import DistError, DistTimeoutError, PeerLostError
 from pyc10d.group import arguments, world
 from pyc10d.group.agreement import MAX_RANKS, Agreement, Note, Verdict, ranks_in
-from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group.process_group import ProcessGroup, communicator_of
 
 # The service thread of a live rank answers whatever its Python is doing.
 _SHORTEST_SILENCE_S, _LONGEST_SILENCE_S = 1.0, 5.0
@@ -19,11 +20,13 @@ class _Survivor:
     """Carries an Agreement's notes over the old group's control links, and finds who is lost."""
 
     def __init__(self, group: ProcessGroup, excluded: int) -> None:
-        self._group, self._core = group, group._core
+        self._communicator = communicator = communicator_of(group)
         self._agreement = Agreement(group.rank(), group.size())
         self._agreement.give_up(excluded)
-        self.silence_s = min(max(group._timeout_s, _SHORTEST_SILENCE_S), _LONGEST_SILENCE_S)
-        cause = self._core.retire()
+        self.silence_s = min(
+            max(communicator.options.timeout_s, _SHORTEST_SILENCE_S), _LONGEST_SILENCE_S
+        )
+        cause = self._communicator.retire()
         # These have had their timeout already.
         self._overdue = set(cause.ranks) if isinstance(cause, DistTimeoutError) else set()
         self._others = [rank for rank in range(group.size()) if rank != group.rank()]
@@ -33,8 +36,12 @@ class _Survivor:
         agreement = self._agreement
         agreement.give_up(has_failed=has_failed)
         start = polled = time.monotonic()
-        pause_s, pinged = _FIRST_PAUSE_S, start - _PING_S
+        pinged, pauses = (
+            start - _PING_S,
+            backoff(first_s=_FIRST_PAUSE_S, longest_s=_LONGEST_PAUSE_S),
+        )
         while True:
+            next(pauses)
             now = time.monotonic()
             if now - polled > self.silence_s / 2:
                 start = now  # this process was frozen, so the silence is its own
@@ -49,15 +56,13 @@ class _Survivor:
             self._tell()
             if verdict is not None:
                 return verdict
-            time.sleep(pause_s)
-            pause_s = min(1.5 * pause_s, _LONGEST_PAUSE_S)
 
     def _ping(self, since: float) -> None:
         """A note is repeated, in case of a reset, only to those who read: the others need room."""
         for rank in self._others:
-            if self._core.member_state(rank).answered_at > since:
+            if self._communicator.member_state(rank).answered_at > since:
                 self._told.pop(rank, None)
-            self._core.ping(rank)
+            self._communicator.ping(rank)
 
     def _tell(self) -> None:
         note = self._agreement.note
@@ -66,12 +71,12 @@ class _Survivor:
         for rank in ranks_in(note.view.lost) if note.has_voted else ():
             is_news[rank] = rank not in self._told
         untold = [rank for rank in self._others if is_news[rank]]
-        self._core.post_note(untold, note.encode())
+        self._communicator.post_note(untold, note.encode())
         self._told |= dict.fromkeys(untold, note)
 
     def _listen(self, start: float, now: float) -> None:
         agreement = self._agreement
-        states = {rank: self._core.member_state(rank) for rank in self._others}
+        states = {rank: self._communicator.member_state(rank) for rank in self._others}
         notes = {rank: Note.decode(state.note) for rank, state in states.items()}
         for rank, note in notes.items():
             agreement.hear(rank, note)
@@ -86,18 +91,18 @@ class _Survivor:
     def _patience_s(self, rank: int) -> float:
         if self._agreement.note.round > 1:
             return 3 * self.silence_s  # it may be waiting for the new group's creation to time out
-        if self._group._ranks[rank] in self._overdue:
+        if self._communicator.names[rank] in self._overdue:
             return self.silence_s
-        return max(self._group._timeout_s, self.silence_s) + self.silence_s
+        return max(self._communicator.options.timeout_s, self.silence_s) + self.silence_s
 
     def _give_in(self, message: str, ranks: list[int]) -> None:
         """For good: the others may go on, finish and be gone by a second try."""
-        self._group._exclusion = PeerLostError(message, ranks)
-        raise self._group._exclusion
+        self._communicator.exclusion = PeerLostError(message, ranks, group_survived=False)
+        raise self._communicator.exclusion
 
     def _check_hope(self, waited_s: float) -> None:
-        agreement, names = self._agreement, self._group._ranks
-        own = names[self._group.rank()]
+        agreement, names = self._agreement, self._communicator.names
+        own = names[self._communicator.rank]
         if agreement.excluded_by is not None:
             self._give_in(
                 f"rank {own} has been excluded: rank {names[agreement.excluded_by]} and others "
@@ -153,11 +158,11 @@ def shrink_group(
     """
     old = world.resolve(group)
     home = world.world_of(old)
-    if old._exclusion is not None:
-        raise old._exclusion
+    if (exclusion := communicator_of(old).exclusion) is not None:
+        raise exclusion
     survivor = _Survivor(old, _excluded(old, ranks_to_exclude))
     for subgroup in home.groups[1:] if old is home.groups[0] else ():
-        subgroup._core.retire()  # or a rank that waits in one would never come
+        communicator_of(subgroup).retire()  # or a rank that waits in one would never come
     new, verdict, attempt = None, survivor.agree(has_failed=False), 0
     try:
         while True:
@@ -172,7 +177,10 @@ def shrink_group(
             _discard(new)
             new = None
             if attempt > 2 * old.size():
-                raise DistError("the survivors answer, but cannot connect; check the network")
+                raise DistError(
+                    "the survivors answer, but cannot connect; check the network",
+                    group_survived=False,
+                )
     except BaseException:
         _discard(new)
         raise
@@ -183,5 +191,5 @@ def shrink_group(
 def _discard(group: ProcessGroup | None) -> None:
     if group is not None:
         with contextlib.suppress(DistError):
-            group._core.retire()  # so that nobody takes the farewell for this rank's end
-            group._sequencer.close()
+            communicator_of(group).retire()  # so that nobody takes the farewell for this rank's end
+            communicator_of(group).close()

@@ -1,17 +1,18 @@
 """Groups of some of the ranks, and the translation of ranks between groups."""
 
-import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
-
-import numpy as np
 
 from pyc10d._native import FOR_NEW_GROUP
 from pyc10d._timeouts import Timeout, to_seconds
-from pyc10d.errors import MismatchError
-from pyc10d.group import arguments, calls, world
-from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group import arguments, descriptions, world
+from pyc10d.group.communicator import Communicator
+from pyc10d.group.process_group import ProcessGroup, communicator_of
 
+_REMEDY = (
+    "Every rank must create every group, in the same order. For only the members to call, pass "
+    "use_local_synchronization=True."
+)
 _RANKS_SHOWN = 12
 
 
@@ -37,29 +38,45 @@ def _members(ranks: Any, size: int, sort_ranks: bool) -> list[int]:
     return sorted(members) if sort_ranks else members
 
 
-def _agree(parent: ProcessGroup, members: list[int]) -> None:
+def _describe(members: list[int]) -> str:
+    listed = ", ".join(map(str, members[:_RANKS_SHOWN]))
+    return f"new_group([{listed}{f', ... {len(members)} in all' * (len(members) > _RANKS_SHOWN)}])"
+
+
+def _agree(root: Communicator, members: list[int]) -> None:
     """Otherwise ranks that disagree would each wait for a group that the others never join."""
-    own = np.full(2 + _RANKS_SHOWN, -1)
-    own[:2] = zlib.crc32(repr(members).encode()), len(members)
-    own[2 : 2 + len(members)] = members[:_RANKS_SHOWN]
-    heard = np.empty((parent.size(), own.size), own.dtype)
-    call = calls.all_gather_single(parent._seat, heard, own)
-    call.struct.intent = FOR_NEW_GROUP
-    parent._sequencer.issue(call, [], async_op=False)
-    if not (odd := np.flatnonzero((heard != heard[0]).any(axis=1)).tolist()):
-        return
-    lines = ""
-    for rank in (0, odd[0]):
-        count, shown = int(heard[rank, 1]), heard[rank, 2:]
-        listed = ", ".join(map(str, shown[:count])) + (
-            f", ... {count} in all" * (count > len(shown))
-        )
-        lines += f"  rank {rank}: new_group([{listed}])\n"
-    raise MismatchError(
-        f"the ranks made different calls:\n{lines}Every rank must create every group, in the same "
-        "order. For only the members to call, pass use_local_synchronization=True.",
-        [0, odd[0]],
+    as_calls = descriptions.as_different_calls(root, _REMEDY)
+    root.run(
+        "all_gather",
+        lambda call: descriptions.agree(
+            root, call, members, lambda lists, odd: as_calls(list(map(_describe, lists)), odd)
+        ),
+        FOR_NEW_GROUP,
     )
+
+
+def _create(
+    home: world.World,
+    ranks: Iterable[int] | None,
+    timeout: Timeout | None,
+    backend: str | None,
+    group_desc: str | None,
+    is_local: bool = False,
+    sort_ranks: bool = True,
+) -> Any:
+    """`ranks` count in the world's first group."""
+    root = communicator_of(home.groups[0])
+    with root.counting("" if is_local else "all_gather"):
+        world.backend_name(backend)
+        members = _members(ranks, root.size, sort_ranks)
+        timeout_s = to_seconds(timeout, home.timeout_s)
+        if not is_local:
+            _agree(root, members)
+        if root.rank not in members:
+            return GroupMember.NON_GROUP_MEMBER
+        group = home.create_group(members, timeout_s, names=[root.names[rank] for rank in members])
+    group.group_desc = group_desc or ""
+    return group
 
 
 def new_group(
@@ -77,34 +94,36 @@ def new_group(
     Every rank calls this with the same ranks; with `use_local_synchronization` only the members
     need to. The timeout is the default group's unless given.
     """
-    parent = world.resolve(None)
-    home = world.world_of(parent)
-
-    def check() -> tuple[list[int], float]:
-        world.backend_name(backend)
-        return _members(ranks, parent.size(), sort_ranks), to_seconds(timeout, home.timeout_s)
-
-    members, timeout_s = (
-        check() if use_local_synchronization else parent._checked("all_gather", check)
-    )
-    if not use_local_synchronization:
-        _agree(parent, members)
-    if parent.rank() not in members:
-        return GroupMember.NON_GROUP_MEMBER
-    group = home.create_group(members, timeout_s)
-    group.group_desc = group_desc or ""
-    return group
+    home = world.world_of(world.resolve(None))
+    return _create(home, ranks, timeout, backend, group_desc, use_local_synchronization, sort_ranks)
 
 
 def _create_disjoint(
-    lists: Iterable[Iterable[int]], **options: Any
+    parent: ProcessGroup,
+    lists: Iterable[Iterable[int]],
+    timeout: Timeout | None,
+    backend: str | None,
+    group_desc: str | None,
+    *,
+    sort_ranks: bool = True,
 ) -> tuple[ProcessGroup | None, list[Any]]:
-    size = world.resolve(None).size()
-    checked = [_members(ranks, size, options.get("sort_ranks", True)) for ranks in lists]
-    everybody = [rank for ranks in checked for rank in ranks]
-    if not checked or len(set(everybody)) < len(everybody):
-        raise ValueError(f"expected one or more lists of ranks that share none, not {checked}")
-    groups = [new_group(ranks, **options) for ranks in checked]
+    """The lists hold ranks of the parent, whose members all call this.
+
+    If going through them raises, that is counted as a refused call.
+    """
+    home, communicator = world.world_of(parent), communicator_of(parent)
+    is_local = parent is not home.groups[0]
+    with communicator.counting("" if is_local else "all_gather"):
+        checked = [_members(ranks, parent.size(), False) for ranks in lists]
+        everybody = [rank for ranks in checked for rank in ranks]
+        if not checked or len(set(everybody)) < len(everybody):
+            raise ValueError(f"expected one or more lists of ranks that share none, not {checked}")
+    in_root = communicator_of(home.groups[0]).ranks_by_name
+    in_world = [[in_root[communicator.names[rank]] for rank in ranks] for ranks in checked]
+    groups = [
+        _create(home, ranks, timeout, backend, group_desc, is_local, sort_ranks)
+        for ranks in in_world
+    ]
     return next((group for group in groups if not world.is_outside(group)), None), groups
 
 
@@ -117,7 +136,7 @@ def new_subgroups_by_enumeration(
 ) -> tuple[ProcessGroup | None, list[Any]]:
     """Creates disjoint groups. Returns this rank's, or None, and what `new_group` gave for each."""
     return _create_disjoint(
-        ranks_per_subgroup_list, timeout=timeout, backend=backend, group_desc=group_desc
+        world.resolve(None), ranks_per_subgroup_list, timeout, backend, group_desc
     )
 
 
@@ -134,22 +153,20 @@ def new_subgroups(
     All its members call this. Returns this rank's subgroup, and what `new_group` gave for each.
     """
     parent = world.resolve(group)
-    ranks, lists = parent._ranks, dict[int, list[int]]()
-    if group_size is not None:
-        expectation = f"group_size must be a divisor of {len(ranks)}"
-        if arguments.integer(group_size, expectation) < 1 or len(ranks) % group_size:
-            raise ValueError(f"{expectation}, not {group_size}")
-    home = world.world_of(parent)
-    for index, rank in enumerate(ranks):
-        lists.setdefault(index // group_size if group_size else home.host_of(rank), []).append(rank)
-    is_local = parent is not world.default
-    return _create_disjoint(
-        lists.values(),
-        timeout=timeout,
-        backend=backend,
-        group_desc=group_desc,
-        use_local_synchronization=is_local,
-    )
+    home, communicator = world.world_of(parent), communicator_of(parent)
+
+    def runs() -> Iterator[list[int]]:
+        if group_size is not None:
+            expectation = f"group_size must be a divisor of {parent.size()}"
+            if arguments.integer(group_size, expectation) < 1 or parent.size() % group_size:
+                raise ValueError(f"{expectation}, not {group_size}")
+        lists: dict[int, list[int]] = {}
+        for rank, peer in enumerate(communicator.options.members):
+            key = rank // group_size if group_size else home.job.peers[peer].host
+            lists.setdefault(key, []).append(rank)
+        yield from lists.values()
+
+    return _create_disjoint(parent, runs(), timeout, backend, group_desc)
 
 
 def split_group(
@@ -161,29 +178,23 @@ def split_group(
     backend: str | None = None,
 ) -> ProcessGroup | None:
     """Creates disjoint groups from ranks of the parent. Returns this rank's, or None."""
+
+    def lists() -> Iterator[Sequence[int]]:
+        yield from arguments.sequence("split_ranks", split_ranks)
+
     parent = world.resolve(parent_pg)
-    lists = [
-        [get_global_rank(parent, rank) for rank in ranks]
-        for ranks in arguments.sequence("split_ranks", split_ranks)
-    ]
-    is_local = parent is not world.default
-    return _create_disjoint(
-        lists,
-        timeout=timeout,
-        backend=backend,
-        group_desc=group_desc,
-        use_local_synchronization=is_local,
-        sort_ranks=False,
-    )[0]
+    return _create_disjoint(parent, lists(), timeout, backend, group_desc, sort_ranks=False)[0]
 
 
 def group_rank_of(group: ProcessGroup, name: str, global_rank: object) -> int:
     if group is world.default:
         return arguments.rank(name, global_rank, group.size())
+    communicator = communicator_of(group)
     number = arguments.integer(global_rank, f"{name} must be a rank")
-    if number not in group._group_ranks:
-        raise ValueError(f"{name} must be one of the group's ranks, {group._ranks}, not {number}")
-    return group._group_ranks[number]
+    if number not in communicator.ranks_by_name:
+        names = list(communicator.names)
+        raise ValueError(f"{name} must be one of the group's ranks, {names}, not {number}")
+    return communicator.ranks_by_name[number]
 
 
 def get_group_rank(group: ProcessGroup | None, global_rank: int) -> int:
@@ -194,9 +205,9 @@ def get_group_rank(group: ProcessGroup | None, global_rank: int) -> int:
 def get_global_rank(group: ProcessGroup | None, group_rank: int) -> int:
     """The rank in the default group of a rank of `group`."""
     group = world.resolve(group)
-    return group._ranks[arguments.rank("group_rank", group_rank, group.size())]
+    return communicator_of(group).names[arguments.rank("group_rank", group_rank, group.size())]
 
 
 def get_process_group_ranks(group: ProcessGroup | None) -> list[int]:
     """The members, as ranks of the default group, in the order of their ranks in `group`."""
-    return list(world.resolve(group)._ranks)
+    return list(communicator_of(world.resolve(group)).names)

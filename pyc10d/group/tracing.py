@@ -58,14 +58,14 @@ def is_on() -> bool:
 
 def follow(job: Job, group: Group) -> None:
     if _folder is not None:
-        groups = _traces.setdefault(job.node.id, _Trace(job, _folder)).groups
+        groups = _traces.setdefault(job.context.id, _Trace(job, _folder)).groups
         groups.append(group)
         if len(groups) > _MOST_GROUPS:
             del groups[1]  # the first is the default group, which outlives its subgroups
 
 
 def finish(job: Job) -> None:
-    if trace := _traces.pop(job.node.id, None):
+    if trace := _traces.pop(job.context.id, None):
         _write(trace)
 
 

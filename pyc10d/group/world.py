@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pyc10d._native import Group, GroupOptions, fail_at_exit, log_stalls_after
+from pyc10d._native import GroupOptions, configure_entries, fail_at_exit, log_stalls_after
 from pyc10d._net import settings
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistError
 from pyc10d.group import tracing
-from pyc10d.group.process_group import ProcessGroup
-from pyc10d.group.work import RoutineWork, Work
+from pyc10d.group.communicator import Communicator
+from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.rendezvous import connect
 from pyc10d.rendezvous.join import Job
 
@@ -28,7 +28,7 @@ BACKENDS = ("pyc10d", "gloo", "mpi")
 
 @dataclass(eq=False)
 class World:
-    """The groups on one node. The first holds all its ranks."""
+    """The groups on one context. The first holds all its ranks."""
 
     job: Job
     timeout_s: float
@@ -56,12 +56,12 @@ class World:
             names,
             timeout_s,
             creation_timeout_s,
-            self.job.is_crowded,
+            self.job.is_oversubscribed,
             tracing.is_on(),
         )
-        core = Group(self.job.node, options)
-        tracing.follow(self.job, core)
-        return ProcessGroup(core, members.index(self.job.rank))
+        communicator = Communicator(self.job.context, options)
+        tracing.follow(self.job, communicator)
+        return ProcessGroup(communicator, communicator.rank)
 
     def create_group(
         self,
@@ -72,7 +72,7 @@ class World:
     ) -> ProcessGroup:
         """Collective among those ranks alone, who agree on the id by counting."""
         self._creations[tuple(ranks)] += 1
-        parent_id = self.groups[0]._core.options.id if self.groups else 0
+        parent_id = communicator_of(self.groups[0]).options.id if self.groups else 0
         identity = (parent_id, list(ranks), self._creations[tuple(ranks)])
         members = [self.members[rank] for rank in ranks]
         self.groups.append(
@@ -84,7 +84,7 @@ class World:
         self, old: ProcessGroup, kept: list[int], attempt: int, creation_timeout_s: float
     ) -> ProcessGroup:
         """It is not yet among the groups."""
-        was = old._core.options
+        was = communicator_of(old).options
         names = range(len(kept)) if old is self.groups[0] else [was.names[rank] for rank in kept]
         members = [was.members[rank] for rank in kept]
         new = self._create((was.id, attempt), members, names, was.timeout_s, creation_timeout_s)
@@ -94,32 +94,32 @@ class World:
     def replace(self, old: ProcessGroup, new: ProcessGroup) -> None:
         if old is self.groups[0]:
             retired, self.groups = self.groups, [new]
-            self.members = list(new._core.options.members)
+            self.members = list(communicator_of(new).options.members)
             self._creations.clear()
         else:
             retired, self.groups = [old], [new if group is old else group for group in self.groups]
         for group in retired:
             with contextlib.suppress(DistError):  # the shrink is the answer to it
-                group._sequencer.close()
+                communicator_of(group).close()
 
     def close(
         self, groups: Sequence[ProcessGroup], finishes_work: bool, patience_s: float | None
     ) -> None:
         with contextlib.ExitStack() as closing:
             if self.groups[0] in groups:
-                closing.callback(self.job.node.close)
+                closing.callback(self.job.context.close)
             self.groups = [group for group in self.groups if group not in groups]
             for group in groups:
-                closing.callback(group._sequencer.close)
+                closing.callback(communicator_of(group).close)
             if not finishes_work:
                 return
             for group in groups:
-                group._sequencer.finish(RoutineWork, patience_s)  # these may still receive
+                communicator_of(group).finish(patience_s, only_routines=True)  # they may receive
             # Or two ranks, each with a send that the other will never take, would wait for ever.
             for group in groups:
-                group._core.stop_receiving()
+                communicator_of(group).stop_receiving()
             for group in groups:
-                group._sequencer.finish(Work, patience_s)
+                communicator_of(group).finish(patience_s)
 
 
 default: ProcessGroup | None = None
@@ -137,6 +137,16 @@ def resolve(group: object) -> ProcessGroup:
     if default is None:
         raise ValueError("there is no default process group yet; call init_process_group() first")
     return default
+
+
+def _find_communicator(group: object) -> Communicator | None:
+    group = default if group is None else group
+    if isinstance(group, ProcessGroup):
+        return communicator_of(group)
+    return group if isinstance(group, Communicator) else None
+
+
+configure_entries(ProcessGroup, globals(), _find_communicator)
 
 
 def is_outside(group: object) -> bool:
@@ -184,12 +194,16 @@ def found(
 ) -> ProcessGroup:
     """Makes a world, and returns its first group. `names` are what errors call the ranks."""
     _read_settings()
-    job = join()
+    try:
+        job = join()
+    except DistError as error:
+        error.group_survived = False
+        raise
     world = World(job, timeout_s, backend, list(range(len(job.peers))))
     try:
         group = world.create_group(range(len(job.peers)), timeout_s, names=names)
     except BaseException:
-        job.node.close()
+        job.context.close()
         raise
     _worlds.append(world)
     _say_goodbye_at_exit()
@@ -224,7 +238,7 @@ def init_process_group(
         transport: "auto", "shm" or "tcp". By default PYC10D_TRANSPORT, or else "auto".
     """
     global default
-    if default is not None and default._core.is_owned:
+    if default is not None and communicator_of(default).is_owned:
         raise ValueError("the default group exists already; call destroy_process_group() first")
     name, timeout_s = backend_name(backend), to_seconds(timeout)
     default = found(

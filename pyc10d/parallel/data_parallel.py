@@ -3,12 +3,14 @@
 import contextlib
 import numbers
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pyc10d._native import FOR_OBJECTS, counted
 from pyc10d.errors import MismatchError
-from pyc10d.group import world
-from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group import descriptions, objects, world
+from pyc10d.group.communicator import Communicator
+from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.parallel import layout, pytree, trees
 from pyc10d.parallel.reducer import Reducer
 from pyc10d.tensor import Tensor
@@ -60,22 +62,27 @@ def _describe(parameters: dict[str, Tensor]) -> dict[str, str]:
     }
 
 
-def _agree(group: ProcessGroup, own: dict[str, str]) -> list[str]:
+def _agree(group: Communicator, own: dict[str, str]) -> list[str]:
     """Raises on every rank if any differs, and else gives the keys in the first rank's order."""
-    everyone: list[Any] = [None] * group.size()
-    group.all_gather_object(everyone, own)
-    first, names = everyone[0], group._ranks
-    odd = [rank for rank, other in enumerate(everyone) if other != first]
-    if odd:
-        other = everyone[odd[0]]
+
+    def explain(everyone: Sequence[dict[str, str]], odd: list[int]) -> MismatchError:
+        first, other, names = everyone[0], everyone[odd[0]], group.names
         key = next(key for key in first | other if first.get(key) != other.get(key))
-        raise MismatchError(
+        return MismatchError(
             f"the ranks' models differ: {key} is {first.get(key, 'missing')} on rank {names[0]}, "
             f"but {other.get(key, 'missing')} on rank {names[odd[0]]}. Build the same model, with "
             "the same options, on every rank.",
             [names[rank] for rank in odd],
         )
-    return list(first)
+
+    in_any_order, order = dict(sorted(own.items())), [list(own)]
+    group.run(
+        "all_gather",
+        lambda call: descriptions.agree(group, call, in_any_order, explain),
+        FOR_OBJECTS,
+    )
+    objects.broadcast(group, order, 0)
+    return order[0]
 
 
 class DataParallel:
@@ -89,6 +96,7 @@ class DataParallel:
         compression: "float16" or "bfloat16" sends wider gradients in that dtype.
     """
 
+    @counted("all_gather")
     def __init__(
         self,
         parameters: Any,
@@ -98,16 +106,16 @@ class DataParallel:
         compression: str | None = None,
     ) -> None:
         group = world.resolve(group)
-        by_path = group._checked("all_gather", _by_path, parameters, bucket_cap_mb, compression)
+        by_path = _by_path(parameters, bucket_cap_mb, compression)
         options = {"bucket_cap_mb": str(float(bucket_cap_mb)), "compression": str(compression)}
-        order = _agree(group, _describe(by_path) | options)
+        order = _agree(communicator_of(group), _describe(by_path) | options)
         self._parameters = list(
             {id(by_path[k]): by_path[k] for k in order if k in by_path}.values()
         )
         trees.broadcast(self._parameters, group=group)
         _models_made[group] = number = _models_made.get(group, 0) + 1
         self._reducer: Reducer | None = Reducer(
-            group,
+            communicator_of(group),
             [parameter for parameter in self._parameters if parameter.requires_grad],
             f"model {number}",
             bucket_cap_mb * 2**20,

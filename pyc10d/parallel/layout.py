@@ -4,11 +4,12 @@ import base64
 import hashlib
 import importlib
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyc10d._native import assign_buckets
 from pyc10d._native.arrays import Element
 
 _COMPRESSIBLE = ("float32", "float64")
@@ -59,17 +60,10 @@ def digest(text: str) -> bytes:
 
 
 def runs(
-    slots: Sequence[Slot], order: Iterable[int], limit_bytes: float, is_compressed: bool
-) -> Iterator[list[int]]:
+    slots: Sequence[Slot], order: Sequence[int], limit_bytes: float, is_compressed: bool
+) -> list[list[int]]:
     """Sorts the indices into runs of one dtype, each of which ends on reaching the limit."""
-    filling: dict[tuple[str, bool], tuple[list[int], int]] = {}
-    for index in order:
-        slot = slots[index]
-        kind = slot.element.name, is_compressed and slot.is_compressible
-        run, used = filling.pop(kind, ([], 0))
-        run.append(index)
-        if (used := used + slot.nbytes) >= limit_bytes:
-            yield run
-        else:
-            filling[kind] = run, used
-    yield from (run for run, _ in filling.values())
+    ordered = [slots[index] for index in order]
+    kinds = [(slot.element.name, is_compressed and slot.is_compressible) for slot in ordered]
+    buckets = assign_buckets(kinds, [slot.nbytes for slot in ordered], limit_bytes)
+    return [[order[position] for position in bucket] for bucket in buckets]

@@ -63,6 +63,11 @@ class Leaf:
             operand = Operand(operand.view.copy(), True)
         elif operand.needs_copy or isinstance(value, Tensor):  # which counts the change
             operand = Operand(source, True)
+        if operand.needs_copy and any(
+            step == 0 and length > 1
+            for step, length in zip(operand.view.strides, operand.view.shape, strict=True)
+        ):
+            raise ValueError("the array repeats its elements, but is written to; pass a copy")
         operand.load()
         self._operand, self.element = operand, operand.element
         self.array: Array = operand.plain.view(storage_of(operand.plain.dtype))

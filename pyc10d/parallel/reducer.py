@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyc10d.errors import MismatchError
-from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group.communicator import Communicator
 from pyc10d.parallel import layout
 from pyc10d.parallel.buckets import Bucket, give_up
 from pyc10d.parallel.layout import Slot
@@ -27,7 +27,7 @@ class Reducer:
 
     def __init__(
         self,
-        group: ProcessGroup,
+        group: Communicator,
         parameters: Sequence[Tensor],
         name: str,
         bucket_bytes: float,
@@ -37,8 +37,8 @@ class Reducer:
         self._group = group
         slots = [Slot(element_of(p.dtype), p.dtype.newbyteorder("="), p.shape) for p in parameters]
         # The last layer's gradients come first.
-        order = reversed(range(len(slots)))
-        runs = list(layout.runs(slots, order, bucket_bytes, wire is not None))
+        order = range(len(slots))[::-1]
+        runs = layout.runs(slots, order, bucket_bytes, wire is not None)
         self._members = [[parameters[index] for index in run] for run in runs]
         self._buckets = [
             Bucket(
@@ -110,6 +110,7 @@ class Reducer:
                 f"{error}\nAll ranks must make the same backward passes outside no_sync(). One "
                 "whose loss depends on no parameter calls synchronize() instead.",
                 error.ranks,
+                group_survived=error.group_survived,
             ) from None
         finally:
             self._in_pass.release()

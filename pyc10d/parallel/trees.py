@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pyc10d._native import Array, hot
+from pyc10d._native import Array, counted, flatten_pytree
 from pyc10d.errors import MismatchError
 from pyc10d.group import addressing, world
-from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group.communicator import Communicator
+from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.parallel import buckets, layout, pytree
 from pyc10d.parallel.layout import Slot
 from pyc10d.parallel.leaves import Leaf, element_of, storage_of
@@ -37,9 +38,9 @@ class _GroupState:
     """All ranks agree on all of this, so they keep the same buckets and make the same ones anew."""
 
     def __init__(self, group: ProcessGroup) -> None:
-        core, peers = group._core, world.world_of(group).job.peers
+        core, peers = communicator_of(group), world.world_of(group).job.peers
         is_one_host = len({peers[member].host for member in core.options.members}) == 1
-        is_nearby = is_one_host and core.uses_shared_memory and not core.options.is_crowded
+        is_nearby = is_one_host and core.uses_shared_memory and not core.options.is_oversubscribed
         self.largest_packed = _LARGEST_PACKED_BYTES_NEARBY if is_nearby else _LARGEST_PACKED_BYTES
         self.buffers: dict[tuple[bytes, int | None], _Buffers] = {}
 
@@ -89,7 +90,7 @@ def _plan(structure: pytree.Structure, slots: tuple[Slot, ...], options: _Option
         return not is_converted and slots[index].nbytes > largest_packed_bytes
 
     small = [index for index in order if not is_alone(index)]
-    packed = list(layout.runs(slots, small, _BUCKET_BYTES, wire is not None))
+    packed = layout.runs(slots, small, _BUCKET_BYTES, wire is not None)
     return _Plan(slots, paths, label, wire, packed, list(filter(is_alone, order)))
 
 
@@ -100,7 +101,7 @@ def _prepare(tree: object, options: _Options) -> tuple[_Plan, list[Array], dict[
     """The plan, an array for each leaf, and by index the leaves that are not their own array."""
     if options.compression is not None:
         layout.wire_dtype(options.compression)
-    if (flattened := hot.flatten_pytree(tree, np.ndarray)) is not None:
+    if (flattened := flatten_pytree(tree, np.ndarray)) is not None:
         signature, arrays, odd_indices = flattened
     else:
         signature, arrays = b"", []
@@ -141,7 +142,7 @@ def _plain_slot(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Slot:
 
 
 def _exchange(
-    group: ProcessGroup, state: _GroupState, plan: _Plan, arrays: list[Array], root: int | None
+    group: Communicator, state: _GroupState, plan: _Plan, arrays: list[Array], root: int | None
 ) -> None:
     kept, key = state.buffers, (plan.label, root)
     buffers = kept.pop(key, None) or _Buffers(
@@ -154,7 +155,7 @@ def _exchange(
     # Only buckets carry the label, and a broadcast's root hears from nobody.
     if root is not None or not plan.packed:
         buffers.compare()
-    is_root = root is not None and root == group.rank()
+    is_root = root is not None and root == group.rank
     for bucket, run in zip(buffers.buckets, plan.packed, strict=True):
         if is_root or root is None:
             bucket.load(arrays, run)
@@ -163,7 +164,8 @@ def _exchange(
         if not is_root:
             bucket.store(arrays, run)
     for index in plan.alone:
-        buckets.exchange_in_place(group, arrays[index], plan.slots[index].element, root)
+        element = plan.slots[index].element
+        buckets.planned(group, arrays[index], element, element.label, root)()
     kept[key] = buffers
     if len(kept) > _LAYOUTS_KEPT:
         del kept[next(iter(kept))]
@@ -173,17 +175,18 @@ def _run(group: ProcessGroup, tree: Any, root: int | None, compression: str | No
     if (state := _states.get(group)) is None:
         state = _states[group] = _GroupState(group)
     options = _Options(root is None, compression, state.largest_packed)
-    plan, arrays, leaves = group._checked("all_reduce", _prepare, tree, options)
+    plan, arrays, leaves = _prepare(tree, options)
     try:
-        _exchange(group, state, plan, arrays, root)
+        _exchange(communicator_of(group), state, plan, arrays, root)
     except MismatchError as error:
         raise MismatchError(
             f"{error}\nAll ranks must pass trees of the same structure, keys, shapes and dtypes, "
             f"with the same options. This rank's is {plan.label.decode()}:\n{plan.describe()}",
             error.ranks,
+            group_survived=error.group_survived,
         ) from None
     except BaseException:
-        buckets.give_up(group)
+        buckets.give_up(communicator_of(group))
         raise
     if not leaves:
         return tree
@@ -193,6 +196,7 @@ def _run(group: ProcessGroup, tree: Any, root: int | None, compression: str | No
     return tree if is_in_place else pytree.rebuild(tree, iter(arrays))
 
 
+@counted("all_reduce")
 def average(
     tree: Tree, group: ProcessGroup | None = None, *, compression: str | None = None
 ) -> Tree:
@@ -207,6 +211,7 @@ def average(
     return result
 
 
+@counted("all_reduce")
 def broadcast(
     tree: Tree,
     src: int | None = None,
@@ -218,6 +223,6 @@ def broadcast(
     if (group := addressing.joined(group)) is None:
         return tree
     is_given = src is not None or group_src is not None
-    root = addressing.root(group, "broadcast", "src", src, group_src) if is_given else 0
+    root = addressing.peer(group, "src", src, group_src) if is_given else 0
     result: Tree = _run(group, tree, root, None)
     return result

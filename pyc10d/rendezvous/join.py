@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pyc10d._native import KEY_BYTES, TRANSPORTS, Node, Peer
+from pyc10d._native import KEY_BYTES, TRANSPORTS, Context, Peer
 from pyc10d._net import addresses, settings
 from pyc10d.errors import DistError, DistNetworkError
 from pyc10d.rendezvous import protocol
@@ -18,18 +18,10 @@ from pyc10d.rendezvous.protocol import Message, Rendezvous
 
 @dataclass(frozen=True)
 class Job:
-    context: Node
+    context: Context
     rank: int
     peers: list[Peer]
     is_oversubscribed: bool  # this host's ranks outnumber the CPUs that they may use
-
-    @property
-    def node(self) -> Node:
-        return self.context
-
-    @property
-    def is_crowded(self) -> bool:
-        return self.is_oversubscribed
 
 
 def choose_transport(argument: object) -> str:
@@ -56,13 +48,13 @@ def _host_hint() -> str:
 def _first_rank_of_host(hellos: list[Message], own: Message) -> int:
     for hello in hellos[: own["rank"]]:
         may_be_near = hello["hint"] == own["hint"] or not (hello["hint"] and own["hint"])
-        if may_be_near and Node.is_near(hello["id"]):
+        if may_be_near and Context.is_near(hello["id"]):
             return int(hello["rank"])
     return int(own["rank"])
 
 
 class _Joiner:
-    def __init__(self, context: Node, rank: int, size: int, transport: str) -> None:
+    def __init__(self, context: Context, rank: int, size: int, transport: str) -> None:
         self._context, self._transport = context, transport
         self._ports, self._chosen_ip = settings.port_range(), addresses.chosen_by_user()
         self._own: Message = protocol.hello(rank, size) | {
@@ -117,7 +109,7 @@ class _Joiner:
 
 
 def join(rank: int, size: int, transport: str, open_rendezvous: Callable[[], Rendezvous]) -> Job:
-    context = Node()
+    context = Context()
     try:
         joiner = _Joiner(context, rank, size, transport)
         if size == 1:

@@ -41,7 +41,7 @@ class Agent:
         self._workers = workers = Workers(job.rank, names, [peer.label for peer in job.peers])
         self.workers, self.name = workers.infos, workers.describe
         self.ranks = {name: rank for rank, name in enumerate(names)}
-        self._am = am = ActiveMessages(job.node, shares_memory)
+        self._am = am = ActiveMessages(job.context, shares_memory)
         wake: Any = functools.partial(am.send, self.rank, REPLIES, messages.WAKE, 0, [], 0)
         self.references = references = References(workers, wake)
         fork_of = operator.methodcaller("_live_fork", self)
@@ -103,7 +103,7 @@ class Agent:
             self._termination.end()
             self._am.close(_CLOSE_S)
         finally:
-            self._job.node.close()
+            self._job.context.close()
             self._replies.join(_CLOSE_S)
             self._client.abandon_all()
             for each, worker in itertools.product(list(self.extensions.values()), self.workers):

@@ -16,6 +16,7 @@ from pyc10d.futures import Future
 from pyc10d.rpc import messages
 from pyc10d.rpc.messages import Codec, Request, nanoseconds
 from pyc10d.rpc.pending import PendingCall, PendingCalls, RpcFuture
+from pyc10d.rpc.reference_counts import ForkData
 from pyc10d.rpc.references import References
 from pyc10d.rpc.workers import Workers
 
@@ -50,7 +51,12 @@ class Client:
             return self._workers.lost_error(peer)
         if status == core.TIMEOUT:
             return self._workers.timeout_error(peer, function, timeout_s)
-        raise_last_error()
+        raise_last_error(of_group=False)
+
+    def _withdraw_if_unsent(self, parts: list[Any], forks: list[ForkData]) -> None:
+        """After a signal handler has raised. The core empties `parts` if it had not sent them."""
+        if not parts:
+            self._references.withdraw(forks)
 
     def _result_of(self, peer: int, kind: int, _: int, parts: list[Any]) -> Any:
         handles = self._codec.take_references(peer, kind, parts) if kind & MARKED else []
@@ -67,7 +73,11 @@ class Client:
         try:
             self._callers[call_id] = get_ident()
             kind, parts, forks = self._codec.pack(peer, messages.CALL, request, [])
-            reply = self._am.call(peer, REQUESTS, kind, call_id, parts, nanoseconds(timeout_s))
+            try:
+                reply = self._am.call(peer, REQUESTS, kind, call_id, parts, nanoseconds(timeout_s))
+            except BaseException:
+                self._withdraw_if_unsent(parts, forks)
+                raise
             if isinstance(reply, tuple):
                 return self._result_of(*reply)
             if reply < 0:
@@ -87,11 +97,14 @@ class Client:
             kind, parts, forks = self._codec.pack(peer, kind, request, handles)
             deadline = time.monotonic() + timeout_s
             pending.calls[call_id] = PendingCall(future, peer, deadline, timeout_s, request[0])
-            status = self._am.send(peer, REQUESTS, kind, call_id, parts, nanoseconds(timeout_s))
+            try:
+                status = self._am.send(peer, REQUESTS, kind, call_id, parts, nanoseconds(timeout_s))
+            except BaseException:
+                self._withdraw_if_unsent(parts, forks)
+                raise
             if status < 0:
                 self._references.withdraw(forks)
-            if status < 0 or status == core.INTERRUPTED:
-                self.finish(call_id, self._error_for(abs(status), peer, request[0], timeout_s))
+                self.finish(call_id, self._error_for(-status, peer, request[0], timeout_s))
             pending.unsorted.append(call_id)
         except BaseException:
             pending.calls.pop(call_id, None)

@@ -9,6 +9,7 @@ from pyc10d._blocking import before_blocking
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistTimeoutError, MismatchError
 from pyc10d.group import arguments, world
+from pyc10d.group.process_group import communicator_of
 from pyc10d.rendezvous import connect
 from pyc10d.rendezvous.join import Job
 from pyc10d.rpc import current, invocation
@@ -29,7 +30,7 @@ def _introduce(job: Job, name: str, timeout_s: float) -> tuple[list[str], bool]:
     try:
         group.all_gather_object(names, name)
     finally:
-        group._sequencer.close()
+        communicator_of(group).close()
     first: dict[str, int] = {}
     for rank, each in enumerate(names):
         if first.setdefault(each, rank) != rank:
@@ -37,7 +38,7 @@ def _introduce(job: Job, name: str, timeout_s: float) -> tuple[list[str], bool]:
                 f"rank {first[each]} and rank {rank} are both named {each!r}; rename one",
                 [first[each], rank],
             )
-    return names, group._core.uses_shared_memory
+    return names, communicator_of(group).uses_shared_memory
 
 
 def init_rpc(
@@ -88,7 +89,7 @@ def init_rpc(
         names, shares_memory = _introduce(job, name, start_timeout_s)
         agent = Agent(job, shares_memory, names, timeout_s, threads, RRef._arrived)
     except BaseException:
-        job.node.close()
+        job.context.close()
         raise
     try:
         current.agent = agent

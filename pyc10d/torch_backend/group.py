@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 
 from pyc10d.errors import PeerLostError
-from pyc10d.group import world
-from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group import dispatch, world
+from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.torch_backend import options, sparse
 from pyc10d.torch_backend.untraced import untraced
 from pyc10d.torch_backend.work import TorchWork, await_earlier_hooks, is_for_join
@@ -44,6 +44,7 @@ class TorchGroup(dist.ProcessGroup):
     def __init__(self, inner: ProcessGroup, store: Any) -> None:
         super().__init__(inner.rank(), inner.size())  # type: ignore[call-arg]
         self.inner, self._store, self._name = inner, store, ""
+        self._communicator = communicator_of(inner)
 
     def __repr__(self) -> str:
         return f"<pyc10d group {self._name!r}: rank {self.rank()} of {self.size()}>"
@@ -69,7 +70,7 @@ class TorchGroup(dist.ProcessGroup):
             world.destroy_process_group(self.inner)
 
     def abort(self) -> None:
-        self.inner._core.abort(PeerLostError, "it aborted the group.")
+        self._communicator.abort(PeerLostError, "it aborted the group.")
 
     def set_timeout(self, timeout: timedelta) -> None:
         """torch's own would do nothing, in silence."""
@@ -82,17 +83,16 @@ class TorchGroup(dist.ProcessGroup):
     def allreduce(self, tensors: Any, *given: Any, **named: Any) -> Any:
         tensor, inner, how = _lone(tensors), self.inner, _begin(given, named, "op")
         if tensor.is_sparse:
-            arguments = (sparse.all_reduce, inner._core, tensor, how.op)
-            pending = inner._issue("all_gather", [], how.is_async, *arguments)
+            pending = sparse.all_reduce(self._communicator, tensor, how.op, how.is_async)
         else:
             pending = inner.all_reduce(tensor, how.op, how.is_async)
         work = TorchWork(pending, [tensor], how.timeout)
         return work.as_native() if pending and tensor.numel() == 1 and is_for_join() else work
 
     def allreduce_coalesced(self, tensors: Tensors, *given: Any, **named: Any) -> Any:
-        inner, how = self.inner, _begin(given, named, "op")
-        arguments = (inner._coalesced_reduction, tensors, how.op)
-        work = inner._issue("all_reduce", [], how.is_async, *arguments)
+        how = _begin(given, named, "op")
+        with self._communicator.counting("all_reduce"):
+            work = dispatch.all_reduce_coalesced(self._communicator, tensors, how.op, how.is_async)
         return TorchWork(work, tensors, how.timeout)
 
     def reduce(self, tensors: Any, *given: Any, **named: Any) -> Any:
@@ -133,8 +133,9 @@ class TorchGroup(dist.ProcessGroup):
     def allgather_coalesced(
         self, outputs: list[Tensors], inputs: Tensors, *given: Any, **named: Any
     ) -> Any:
-        arguments, how = (self.inner._coalesced_gather, outputs, inputs), _begin(given, named)
-        work = self.inner._issue("all_gather", [], how.is_async, *arguments)
+        how = _begin(given, named)
+        with self._communicator.counting("all_gather"):
+            work = dispatch.all_gather_coalesced(self._communicator, outputs, inputs, how.is_async)
         return TorchWork(work, [tensor for row in outputs for tensor in row], how.timeout)
 
     def all_gather_single(self, output: Any, input: Any, *given: Any, **named: Any) -> Any:

@@ -4,38 +4,49 @@ from typing import Any
 
 import torch
 
-from pyc10d._native import Group, label_for
-from pyc10d.group import calls
-from pyc10d.group.sequencer import Routine
+from pyc10d._native import label_for
+from pyc10d.group.communicator import Caller, Communicator
+from pyc10d.group.work import Work
 from pyc10d.reduce_op import ReduceOp
 
 
-def all_reduce(seat: calls.Seat, core: Group, tensor: torch.Tensor, given: object) -> Routine:
-    if (op := ReduceOp(given)) not in (ReduceOp.SUM, ReduceOp.AVG):
+def _check(tensor: torch.Tensor, op: ReduceOp) -> None:
+    if op not in (ReduceOp.SUM, ReduceOp.AVG):
         raise ValueError(f"sparse tensors can be reduced with SUM or AVG, not {op!r}")
     if not tensor.is_cpu:
         raise TypeError(f"the tensor is on {tensor.device}, not in CPU memory; pass tensor.cpu()")
     if op == ReduceOp.AVG and not (tensor.is_floating_point() or tensor.is_complex()):
         raise TypeError(f"{op!r} is not defined for {tensor.dtype}; use SUM, or convert first")
 
+
+def _sum(call: Caller, size: int, tensor: torch.Tensor, op: ReduceOp) -> None:
     def gather(own: torch.Tensor, counts: list[int], label: bytes = b"") -> Any:
         rows: Any = own.new_empty((sum(counts), *own.shape[1:]))
-        call = calls.all_gather(seat, list(rows.split(counts)), own.contiguous())
-        if label:
-            call.struct.type_label = label
-        core.run(call)
+        call("all_gather", list(rows.split(counts)), own.contiguous(), label=label)
         return rows
 
-    def run() -> None:
-        # Both modes belong to a thread, and this may not be the caller's.
-        with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-            own = tensor.coalesce()
-            layout = label_for(f"sparse {tuple(own.shape)} {own.sparse_dim()} {own.dtype}")
-            counts = gather(torch.tensor([own._nnz()]), [1] * seat.size, layout).tolist()
-            indices, values = gather(own.indices().T, counts), gather(own.values(), counts)
-            total = torch.sparse_coo_tensor(
-                indices.T, values, own.shape, check_invariants=False
-            ).coalesce()
-            tensor.copy_(total / seat.size if op == ReduceOp.AVG else total)
+    # Both modes belong to a thread, and this is not the caller's.
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        own = tensor.coalesce()
+        layout = label_for(f"sparse {tuple(own.shape)} {own.sparse_dim()} {own.dtype}")
+        counts = gather(torch.tensor([own._nnz()]), [1] * size, layout).tolist()
+        indices, values = gather(own.indices().T, counts), gather(own.values(), counts)
+        total = torch.sparse_coo_tensor(
+            indices.T, values, own.shape, check_invariants=False
+        ).coalesce()
+        tensor.copy_(total / size if op == ReduceOp.AVG else total)
 
-    return run
+
+def all_reduce(
+    communicator: Communicator, tensor: torch.Tensor, given: object, is_async: bool
+) -> Work | None:
+    """Always on the thread for routines, so that it reads the tensor after those ahead of it."""
+    with communicator.counting("all_gather"):
+        _check(tensor, op := ReduceOp(given))
+        work = communicator.start(
+            "all_gather", lambda call: _sum(call, communicator.size, tensor, op), []
+        )
+    if is_async:
+        return work
+    work.wait()
+    return None

@@ -5,7 +5,7 @@ target_link_libraries(test_reference PUBLIC m)
 add_library(test_job OBJECT job.c exercise.c)
 target_link_libraries(test_job PUBLIC pyc10d Threads::Threads)
 
-# For tests that run the engine with no other process.
+# For tests that run the core with no other process.
 add_library(test_offline OBJECT offline_group.c exercise.c)
 target_include_directories(test_offline PUBLIC . "${PROJECT_SOURCE_DIR}/csrc"
                                                "${PROJECT_SOURCE_DIR}/csrc/include")
@@ -33,10 +33,17 @@ function(pyc10d_test name)
     endif()
 endfunction()
 
-pyc10d_test(fold_kernels SINGLE_THREADED LINK pyc10d_core test_reference)
+# The target's calls of each function, from other files, go to its own __wrap_<function>.
+function(pyc10d_wrap target)
+    list(TRANSFORM ARGN PREPEND LINKER:--wrap=)
+    target_link_options(${target} PRIVATE ${ARGN})
+endfunction()
+
+pyc10d_test(reduce_kernels SINGLE_THREADED LINK pyc10d_core test_reference)
 pyc10d_test(half_conversion SINGLE_THREADED LINK pyc10d_core test_reference)
 pyc10d_test(copy_kernel SINGLE_THREADED LINK pyc10d_core)
 pyc10d_test(staging SINGLE_THREADED LINK pyc10d_core)
+pyc10d_test(match_table SINGLE_THREADED LINK pyc10d_core)
 pyc10d_test(hmac SINGLE_THREADED LINK pyc10d_core)
 pyc10d_test(handshake LINK pyc10d_core)
 pyc10d_test(links LINK pyc10d_core VARIANTS shm tcp)
@@ -59,14 +66,22 @@ pyc10d_test(group_sizes LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_reductions LINK test_job test_reference VARIANTS ${layouts})
 pyc10d_test(group_barrier LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_mismatch LINK test_job VARIANTS ${layouts})
-pyc10d_test(group_pieces LINK test_job VARIANTS ${layouts})
-pyc10d_test(group_piece_mismatch LINK test_job VARIANTS ${layouts})
+pyc10d_test(group_blocks LINK test_job VARIANTS ${layouts})
+pyc10d_test(group_block_mismatch LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_background LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_transfers LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_subgroups LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_shared_arrays LINK test_job VARIANTS ${layouts})
 pyc10d_test(group_killed_rank LINK test_job VARIANTS ${layouts})
-pyc10d_test(courier LINK test_job VARIANTS ${layouts})
+pyc10d_test(group_waits LINK test_job VARIANTS shm tcp)
+pyc10d_test(group_float_mode LINK test_job test_reference VARIANTS ${layouts})
+pyc10d_test(active_messages LINK test_job VARIANTS ${layouts})
+pyc10d_test(earlier_names LINK test_job)
+
+# It links the core's objects, so that it can make their calls fail.
+pyc10d_test(group_shortages LINK pyc10d_core test_offline VARIANTS shm tcp)
+target_sources(test_group_shortages PRIVATE job.c)
+pyc10d_wrap(test_group_shortages malloc calloc realloc mmap pthread_create sendmsg recvmsg)
 
 add_subdirectory(fuzz)
 add_subdirectory(simulator)

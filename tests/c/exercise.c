@@ -12,21 +12,21 @@ static bool works_on_one_array(const exercise *task) {
            is(task, PYC_COLLECTIVE_ALL_REDUCE, PYC_COLLECTIVE_REDUCE);
 }
 
-static bool input_has_pieces(const exercise *task) {
+static bool input_has_blocks(const exercise *task) {
     return task->collective == PYC_COLLECTIVE_ALL_TO_ALL ||
            is(task, PYC_COLLECTIVE_SCATTER, PYC_COLLECTIVE_REDUCE_SCATTER);
 }
 
-static bool data_has_pieces(const exercise *task) {
+static bool data_has_blocks(const exercise *task) {
     return task->collective == PYC_COLLECTIVE_ALL_TO_ALL ||
            is(task, PYC_COLLECTIVE_GATHER, PYC_COLLECTIVE_ALL_GATHER);
 }
 
-static uint64_t piece_count(const exercise *task, int32_t from, int32_t to) {
-    if (task->form != PIECES_UNEVEN || works_on_one_array(task))
+static uint64_t block_count(const exercise *task, int32_t from, int32_t to) {
+    if (task->form != BLOCKS_UNEVEN || works_on_one_array(task))
         return task->count;
     int32_t pair =
-        (data_has_pieces(task) ? from : 0) * JOB_MAX_RANKS + (input_has_pieces(task) ? to : 0);
+        (data_has_blocks(task) ? from : 0) * JOB_MAX_RANKS + (input_has_blocks(task) ? to : 0);
     uint64_t bits = noise(noise(task->seed) + (uint64_t)pair);
     return bits % 4 == 0 ? 0 : bits / 4 % (task->count + 1);
 }
@@ -43,28 +43,28 @@ static uint32_t total_weight(const exercise *task) {
     return total;
 }
 
-static uint64_t piece_seed(const exercise *task, int32_t piece) {
-    return noise(task->seed * JOB_MAX_RANKS + (uint64_t)piece);
+static uint64_t block_seed(const exercise *task, int32_t block) {
+    return noise(task->seed * JOB_MAX_RANKS + (uint64_t)block);
 }
 
-static void fill_part(const exercise *task, pyc_part part, int32_t piece) {
-    uint64_t seed = piece_seed(task, piece);
+static void fill_part(const exercise *task, pyc_part part, int32_t block) {
+    uint64_t seed = block_seed(task, block);
     uint32_t *elements = part.data, own_weight = weight(task->rank);
     for (uint64_t i = 0; i < part.count; i++)
         elements[i] = (uint32_t)noise(seed + i) * own_weight;
 }
 
-static void check_part(const exercise *task, pyc_part part, int32_t piece, uint32_t factor) {
-    uint64_t seed = piece_seed(task, piece);
+static void check_part(const exercise *task, pyc_part part, int32_t block, uint32_t factor) {
+    uint64_t seed = block_seed(task, block);
     const uint32_t *elements = part.data;
     for (uint64_t i = 0; i < part.count; i++)
         CHECK_THAT(elements[i] == (uint32_t)noise(seed + i) * factor, "element %ju is wrong",
                    (uintmax_t)i);
 }
 
-/* A block holds its length, the elements, and a guard on either side of them. */
-static uint32_t *allocate_guarded(uint64_t count, void **block) {
-    uint32_t *words = *block = malloc((count + 3) * sizeof *words);
+/* An allocation holds its length, the elements, and a guard on either side of them. */
+static uint32_t *allocate_guarded(uint64_t count, void **allocation) {
+    uint32_t *words = *allocation = malloc((count + 3) * sizeof *words);
     CHECK(words);
     memset(words, GUARD & 0xff, (count + 3) * sizeof *words);
     words[0] = (uint32_t)count;
@@ -77,28 +77,28 @@ static void free_guarded(uint32_t *words) {
 }
 
 static bool uses_tables(const exercise *task) {
-    return task->form == PIECES_UNEVEN || (task->form == PIECES_EVEN_IN_TABLES && task->rank % 2);
+    return task->form == BLOCKS_UNEVEN || (task->form == BLOCKS_EVEN_IN_TABLES && task->rank % 2);
 }
 
-static void make_lone_piece(const exercise *task, exercise_side *side) {
-    uint64_t count = piece_count(task, task->rank, task->rank);
+static void make_lone_block(const exercise *task, exercise_side *side) {
+    uint64_t count = block_count(task, task->rank, task->rank);
     side->part_count = 1;
-    side->parts[0] = (pyc_part){allocate_guarded(count, &side->blocks[0]), count};
+    side->parts[0] = (pyc_part){allocate_guarded(count, &side->allocations[0]), count};
 }
 
 /* Returns the table for the call, if it takes one. */
-static const pyc_part *make_pieces(const exercise *task, exercise_side *side) {
+static const pyc_part *make_blocks(const exercise *task, exercise_side *side) {
     side->part_count = task->size;
     if (!uses_tables(task)) {
-        uint32_t *all = allocate_guarded(task->count * (uint64_t)task->size, &side->blocks[0]);
+        uint32_t *all = allocate_guarded(task->count * (uint64_t)task->size, &side->allocations[0]);
         for (int32_t peer = 0; all && peer < task->size; peer++)
             side->parts[peer] = (pyc_part){all + (uint64_t)peer * task->count, task->count};
         return NULL;
     }
     for (int32_t peer = 0; peer < task->size; peer++) {
-        uint64_t count = side == &task->input ? piece_count(task, task->rank, peer)
-                                              : piece_count(task, peer, task->rank);
-        side->parts[peer] = (pyc_part){allocate_guarded(count, &side->blocks[peer]), count};
+        uint64_t count = side == &task->input ? block_count(task, task->rank, peer)
+                                              : block_count(task, peer, task->rank);
+        side->parts[peer] = (pyc_part){allocate_guarded(count, &side->allocations[peer]), count};
     }
     return side->parts;
 }
@@ -107,16 +107,16 @@ static void put_in_place(exercise *task) {
     pyc_part *input = task->input.parts, *data = task->data.parts;
     if (!task->input.part_count || !task->data.part_count)
         return;
-    if (!input_has_pieces(task))
+    if (!input_has_blocks(task))
         input[0] = data[task->rank];
-    else if (!data_has_pieces(task))
+    else if (!data_has_blocks(task))
         data[0] = input[task->rank];
     else if (uses_tables(task))
         data[task->rank] = input[task->rank];
 }
 
 static void name_case(const exercise *task) {
-    NAME_CASE("rank %d of %d: %s by %s, count %ju, piece_form %d%s, seed %ju", task->rank,
+    NAME_CASE("rank %d of %d: %s by %s, count %ju, block_form %d%s, seed %ju", task->rank,
               task->size, pyc_collective_name(task->collective),
               pyc_algorithm_name(task->algorithm), (uintmax_t)task->count, task->form,
               task->is_in_place ? ", in place" : "", (uintmax_t)task->seed);
@@ -137,30 +137,30 @@ void exercise_prepare(exercise *task) {
         call->root = exercise_root(task);
     bool is_root = task->rank == call->root;
 
-    if (!input_has_pieces(task) && !works_on_one_array(task))
-        make_lone_piece(task, &task->input);
-    else if (input_has_pieces(task) && (is_root || task->collective != PYC_COLLECTIVE_SCATTER))
-        call->input_parts = make_pieces(task, &task->input);
-    if (!data_has_pieces(task))
-        make_lone_piece(task, &task->data);
+    if (!input_has_blocks(task) && !works_on_one_array(task))
+        make_lone_block(task, &task->input);
+    else if (input_has_blocks(task) && (is_root || task->collective != PYC_COLLECTIVE_SCATTER))
+        call->input_parts = make_blocks(task, &task->input);
+    if (!data_has_blocks(task))
+        make_lone_block(task, &task->data);
     else if (is_root || task->collective != PYC_COLLECTIVE_GATHER)
-        call->data_parts = make_pieces(task, &task->data);
+        call->data_parts = make_blocks(task, &task->data);
     if (task->is_in_place)
         put_in_place(task);
 
     const exercise_side *source = works_on_one_array(task) ? &task->data : &task->input;
-    for (int32_t piece = 0; piece < source->part_count; piece++)
-        fill_part(task, source->parts[piece], piece);
+    for (int32_t block = 0; block < source->part_count; block++)
+        fill_part(task, source->parts[block], block);
     call->dtype = PYC_DTYPE_UINT32;
     call->count =
-        call->input_parts && call->data_parts ? 0 : piece_count(task, task->rank, task->rank);
+        call->input_parts && call->data_parts ? 0 : block_count(task, task->rank, task->rank);
     call->input = call->input_parts ? NULL : task->input.parts[0].data;
     call->data = call->data_parts ? NULL : task->data.parts[0].data;
 }
 
-static uint32_t result_weight(const exercise *task, int32_t piece) {
-    if (data_has_pieces(task))
-        return weight(piece);
+static uint32_t result_weight(const exercise *task, int32_t block) {
+    if (data_has_blocks(task))
+        return weight(block);
     if (is(task, PYC_COLLECTIVE_BROADCAST, PYC_COLLECTIVE_SCATTER))
         return weight(task->call.root);
     if (task->collective == PYC_COLLECTIVE_REDUCE && task->rank != task->call.root)
@@ -170,13 +170,13 @@ static uint32_t result_weight(const exercise *task, int32_t piece) {
 
 void exercise_check(const exercise *task) {
     name_case(task);
-    for (int32_t piece = 0; piece < task->data.part_count; piece++)
-        check_part(task, task->data.parts[piece], input_has_pieces(task) ? task->rank : 0,
-                   result_weight(task, piece));
+    for (int32_t block = 0; block < task->data.part_count; block++)
+        check_part(task, task->data.parts[block], input_has_blocks(task) ? task->rank : 0,
+                   result_weight(task, block));
     bool own_is_replaced = task->is_in_place && task->collective == PYC_COLLECTIVE_REDUCE_SCATTER;
-    for (int32_t piece = 0; piece < task->input.part_count; piece++) {
-        if (!own_is_replaced || piece != task->rank)
-            check_part(task, task->input.parts[piece], piece, weight(task->rank));
+    for (int32_t block = 0; block < task->input.part_count; block++) {
+        if (!own_is_replaced || block != task->rank)
+            check_part(task, task->input.parts[block], block, weight(task->rank));
     }
 }
 
@@ -186,9 +186,9 @@ void exercise_finish(exercise *task) {
 }
 
 void exercise_discard(exercise *task) {
-    for (int32_t piece = 0; piece < JOB_MAX_RANKS; piece++) {
-        free_guarded(task->input.blocks[piece]);
-        free_guarded(task->data.blocks[piece]);
+    for (int32_t block = 0; block < JOB_MAX_RANKS; block++) {
+        free_guarded(task->input.allocations[block]);
+        free_guarded(task->data.allocations[block]);
     }
 }
 
@@ -207,7 +207,7 @@ exercise exercise_from_seed(int32_t rank, int32_t size, uint64_t seed) {
         task.algorithm = (pyc_algorithm)(noise(state++) % PYC_ALGORITHM_COUNT);
     while (!pyc_collective_has_algorithm(task.collective, task.algorithm));
     task.count = counts[noise(state++) % LENGTH(counts)];
-    task.form = (piece_form)(noise(state++) % PIECE_FORM_COUNT);
+    task.form = (block_form)(noise(state++) % BLOCK_FORM_COUNT);
     task.is_in_place = noise(state) % 2;
     return task;
 }

@@ -5,16 +5,16 @@
 #include "job.h"
 
 typedef enum {
-    PIECES_SIDE_BY_SIDE,
-    PIECES_EVEN_IN_TABLES, /* on odd ranks only, since the ranks need not agree on that */
-    PIECES_UNEVEN,         /* of up to `count` elements, and some empty */
-    PIECE_FORM_COUNT,
-} piece_form;
+    BLOCKS_SIDE_BY_SIDE,
+    BLOCKS_EVEN_IN_TABLES, /* on odd ranks only, since the ranks need not agree on that */
+    BLOCKS_UNEVEN,         /* of up to `count` elements, and some empty */
+    BLOCK_FORM_COUNT,
+} block_form;
 
 typedef struct {
     pyc_part parts[JOB_MAX_RANKS];
     int32_t part_count;
-    void *blocks[JOB_MAX_RANKS]; /* to be freed */
+    void *allocations[JOB_MAX_RANKS]; /* to be freed */
 } exercise_side;
 
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
     pyc_algorithm algorithm;
     int32_t rank, size;
     uint64_t count, seed; /* the seed also picks the root */
-    piece_form form;
+    block_form form;
     bool is_in_place;
 
     pyc_call call;

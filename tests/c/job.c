@@ -1,6 +1,5 @@
 #include "job.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -42,29 +41,34 @@ void *job_shared_memory(size_t bytes) {
     return memory;
 }
 
-static rendezvous *open_rendezvous(int32_t size) {
-    rendezvous *meeting = job_shared_memory(sizeof *meeting);
+void job_barrier_init(pthread_barrier_t *barrier, int32_t size) {
     pthread_barrierattr_t shared;
     pthread_barrierattr_init(&shared);
     pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-    CHECK(pthread_barrier_init(&meeting->all_are_listed, &shared, (unsigned)size) == 0);
+    CHECK(pthread_barrier_init(barrier, &shared, (unsigned)size) == 0);
     pthread_barrierattr_destroy(&shared);
-    CHECK_EQUAL(getrandom(meeting->key, sizeof meeting->key, 0), sizeof meeting->key);
-    return meeting;
 }
 
-static pyc_context *start_node(const job_options *options, rendezvous *meeting, int32_t rank) {
-    pyc_context *node;
-    CHECK_OK(pyc_context_create(&node));
-    pyc_peer *entry = &meeting->peers[rank];
-    *entry = (pyc_peer){
-        .id = pyc_context_id(node), .host = rank % LAYOUTS[options->layout].hosts, .ip = LOOPBACK};
+static rendezvous *open_rendezvous(int32_t size) {
+    rendezvous *table = job_shared_memory(sizeof *table);
+    job_barrier_init(&table->all_are_listed, size);
+    CHECK_EQUAL(getrandom(table->key, sizeof table->key, 0), sizeof table->key);
+    return table;
+}
+
+static pyc_context *start_context(const job_options *options, rendezvous *table, int32_t rank) {
+    pyc_context *context;
+    CHECK_OK(pyc_context_create(&context));
+    pyc_peer *entry = &table->peers[rank];
+    *entry = (pyc_peer){.id = pyc_context_id(context),
+                        .host = rank % LAYOUTS[options->layout].hosts,
+                        .ip = LOOPBACK};
     snprintf(entry->label, sizeof entry->label, "pid %d", getpid());
-    CHECK_OK(pyc_context_listen(node, LOOPBACK, 0, 0, &entry->port));
-    pthread_barrier_wait(&meeting->all_are_listed);
-    CHECK_OK(pyc_context_start(node, meeting->peers, options->size, rank,
-                               LAYOUTS[options->layout].transport, meeting->key));
-    return node;
+    CHECK_OK(pyc_context_listen(context, LOOPBACK, 0, 0, &entry->port));
+    pthread_barrier_wait(&table->all_are_listed);
+    CHECK_OK(pyc_context_start(context, table->peers, options->size, rank,
+                               LAYOUTS[options->layout].transport, table->key));
+    return context;
 }
 
 pyc_group *job_create_group(const job_rank *self, uint64_t id, const int32_t *members,
@@ -75,9 +79,9 @@ pyc_group *job_create_group(const job_rank *self, uint64_t id, const int32_t *me
                                  .members = members,
                                  .size = size,
                                  .timeout_ns = JOB_TIMEOUT_NS,
-                                 .crowded = self->size > CPU_COUNT(&cpus)};
+                                 .oversubscribed = self->size > CPU_COUNT(&cpus)};
     pyc_group *group;
-    CHECK_OK(pyc_group_create(self->node, &options, &group));
+    CHECK_OK(pyc_group_create(self->context, &options, &group));
     return group;
 }
 
@@ -107,14 +111,14 @@ static pyc_group *create_world(const job_options *options, const job_rank *self)
     return group;
 }
 
-static void be_rank(const job_options *options, rendezvous *meeting, int32_t rank,
+static void be_rank(const job_options *options, rendezvous *table, int32_t rank,
                     void (*run_rank)(const job_rank *self)) {
     job_rank self = {.rank = rank, .size = options->size, .argument = options->argument};
-    self.node = start_node(options, meeting, rank);
+    self.context = start_context(options, table, rank);
     self.group = create_world(options, &self);
     run_rank(&self);
     job_end_group(self.group);
-    pyc_context_free(self.node);
+    pyc_context_free(self.context);
 }
 
 static void await_ranks(const job_options *options, const pid_t *pids) {
@@ -134,7 +138,7 @@ static void await_ranks(const job_options *options, const pid_t *pids) {
 
 void job_run(job_options options, void (*run_rank)(const job_rank *self)) {
     CHECK(options.size >= 1 && options.size <= JOB_MAX_RANKS);
-    rendezvous *meeting = open_rendezvous(options.size);
+    rendezvous *table = open_rendezvous(options.size);
     pid_t parent = getpid(), pids[JOB_MAX_RANKS];
     fflush(stdout);
     for (int32_t rank = 0; rank < options.size; rank++) {
@@ -143,10 +147,10 @@ void job_run(job_options options, void (*run_rank)(const job_rank *self)) {
         if (pids[rank] == 0) {
             /* A failed check ends the parent, and that must end the other ranks. */
             CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent);
-            be_rank(&options, meeting, rank, run_rank);
+            be_rank(&options, table, rank, run_rank);
             exit(EXIT_SUCCESS); /* not _exit, which would skip the leak check */
         }
     }
     await_ranks(&options, pids);
-    munmap(meeting, sizeof *meeting);
+    munmap(table, sizeof *table);
 }

@@ -4,6 +4,7 @@
 
 #include "check.h"
 
+#include <pthread.h>
 #include <pyc10d.h>
 #include <string.h>
 
@@ -27,7 +28,7 @@ typedef struct {
 typedef struct {
     int32_t rank, size;
     const void *argument;
-    pyc_context *node;
+    pyc_context *context;
     pyc_group *group; /* of all ranks; must close without an error */
 } job_rank;
 
@@ -49,6 +50,8 @@ void job_poll_until_done(const pyc_work *work);
 
 /* Zeroed memory that the ranks of later jobs share with each other and with the caller. */
 void *job_shared_memory(size_t bytes);
+/* For one in such memory, which needs nothing of the library. */
+void job_barrier_init(pthread_barrier_t *barrier, int32_t size);
 
 #define CHECK_STATUS(call, expected)                                                               \
     do {                                                                                           \

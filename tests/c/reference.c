@@ -160,10 +160,11 @@ static uint64_t truth_if_bool(pyc_dtype dtype, uint64_t bits) {
     return dtype == PYC_DTYPE_BOOL ? bits != 0 : bits;
 }
 
-static uint64_t fold_integer(pyc_dtype dtype, pyc_op op, const pyc_fold *fold, size_t index) {
-    uint64_t result = truth_if_bool(dtype, read_bits(dtype, fold->sources[0], index));
-    for (int32_t i = 1; i < fold->source_count; i++) {
-        uint64_t next = truth_if_bool(dtype, read_bits(dtype, fold->sources[i], index));
+static uint64_t reduce_integer(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *args,
+                               size_t index) {
+    uint64_t result = truth_if_bool(dtype, read_bits(dtype, args->sources[0], index));
+    for (int32_t i = 1; i < args->source_count; i++) {
+        uint64_t next = truth_if_bool(dtype, read_bits(dtype, args->sources[i], index));
         result = truth_if_bool(dtype, combine_integers(dtype, op, result, next));
     }
     return result;
@@ -176,15 +177,16 @@ static double round_as_computed(pyc_dtype dtype, double value) {
     return FORMATS[dtype].part_bytes == 8 ? value : (float)value;
 }
 
-static double round_step(pyc_dtype dtype, const pyc_fold *fold, double value) {
+static double round_step(pyc_dtype dtype, const pyc_reduce_args *args, double value) {
     value = round_as_computed(dtype, value);
-    return fold->round_each_step ? decode(dtype, encode(dtype, value)) : value;
+    return args->round_each_step ? decode(dtype, encode(dtype, value)) : value;
 }
 
-static double read_operand(pyc_dtype dtype, const pyc_fold *fold, int32_t source, size_t index) {
-    double value = read_part(dtype, fold->sources[source], index);
-    bool is_scaled = source == 0 ? fold->scale_first : fold->scale_rest;
-    return is_scaled ? round_step(dtype, fold, value * round_step(dtype, fold, fold->factor))
+static double read_operand(pyc_dtype dtype, const pyc_reduce_args *args, int32_t source,
+                           size_t index) {
+    double value = read_part(dtype, args->sources[source], index);
+    bool is_scaled = source == 0 ? args->scale_first : args->scale_rest;
+    return is_scaled ? round_step(dtype, args, value * round_step(dtype, args, args->factor))
                      : value;
 }
 
@@ -204,13 +206,13 @@ static double combine_reals(pyc_op op, double a, double b) {
     }
 }
 
-static double fold_real(pyc_dtype dtype, pyc_op op, const pyc_fold *fold, size_t index) {
-    double result = read_operand(dtype, fold, 0, index);
-    for (int32_t i = 1; i < fold->source_count; i++) {
-        double next = read_operand(dtype, fold, i, index);
-        result = round_step(dtype, fold, combine_reals(op, result, next));
+static double reduce_real(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *args, size_t index) {
+    double result = read_operand(dtype, args, 0, index);
+    for (int32_t i = 1; i < args->source_count; i++) {
+        double next = read_operand(dtype, args, i, index);
+        result = round_step(dtype, args, combine_reals(op, result, next));
     }
-    return fold->divisor ? round_as_computed(dtype, result / fold->divisor) : result;
+    return args->divisor ? round_as_computed(dtype, result / args->divisor) : result;
 }
 
 static double multiply_add(pyc_dtype dtype, double a, double b, double addend) {
@@ -218,13 +220,13 @@ static double multiply_add(pyc_dtype dtype, double a, double b, double addend) {
                                           : fmaf((float)a, (float)b, (float)addend);
 }
 
-static double fold_complex_product(pyc_dtype dtype, const pyc_fold *fold, size_t index) {
+static double reduce_complex_product(pyc_dtype dtype, const pyc_reduce_args *args, size_t index) {
     size_t first = index - index % 2;
-    double real = read_operand(dtype, fold, 0, first);
-    double imaginary = read_operand(dtype, fold, 0, first + 1);
-    for (int32_t i = 1; i < fold->source_count; i++) {
-        double next_real = read_operand(dtype, fold, i, first);
-        double next_imaginary = read_operand(dtype, fold, i, first + 1);
+    double real = read_operand(dtype, args, 0, first);
+    double imaginary = read_operand(dtype, args, 0, first + 1);
+    for (int32_t i = 1; i < args->source_count; i++) {
+        double next_real = read_operand(dtype, args, i, first);
+        double next_imaginary = read_operand(dtype, args, i, first + 1);
         double product_real = multiply_add(dtype, real, next_real, -(imaginary * next_imaginary));
         imaginary = multiply_add(dtype, real, next_imaginary, imaginary * next_real);
         real = product_real;
@@ -232,14 +234,14 @@ static double fold_complex_product(pyc_dtype dtype, const pyc_fold *fold, size_t
     return index == first ? real : imaginary;
 }
 
-void reference_fold(pyc_dtype dtype, pyc_op op, const pyc_fold *fold, void *result) {
-    for (size_t i = 0; i < fold->count * FORMATS[dtype].parts; i++) {
+void reference_reduce(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *args, void *result) {
+    for (size_t i = 0; i < args->count * FORMATS[dtype].parts; i++) {
         if (!is_floating(dtype))
-            write_bits(dtype, result, i, fold_integer(dtype, op, fold, i));
+            write_bits(dtype, result, i, reduce_integer(dtype, op, args, i));
         else if (is_complex(dtype) && op == PYC_OP_PRODUCT)
-            write_part(dtype, result, i, fold_complex_product(dtype, fold, i));
+            write_part(dtype, result, i, reduce_complex_product(dtype, args, i));
         else
-            write_part(dtype, result, i, fold_real(dtype, op, fold, i));
+            write_part(dtype, result, i, reduce_real(dtype, op, args, i));
     }
 }
 

@@ -18,8 +18,8 @@ void write_part(pyc_dtype dtype, void *array, size_t index, double value);
 /* Mixes ordinary values with extreme and special ones, and with arbitrary bits. */
 void fill_with_awkward_values(pyc_dtype dtype, void *array, size_t count, uint64_t seed);
 
-/* Ignores the fold's targets. `result` overlaps no source. */
-void reference_fold(pyc_dtype dtype, pyc_op op, const pyc_fold *fold, void *result);
+/* Ignores the reduction's targets. `result` overlaps no source. */
+void reference_reduce(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *args, void *result);
 
 /* Compares bits, except that one NaN is as good as another: CPUs differ in which they make. */
 void check_elements(pyc_dtype dtype, const void *actual, const void *expected, size_t count);

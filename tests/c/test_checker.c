@@ -7,39 +7,39 @@ enum { SIZE = 8, COUNT = 43 };
 
 static void swap_operands_on_one_rank(const pyc_plan *plan, pyc_round *round) {
     if (plan->rank == SIZE - 1)
-        round->fold.own_position = 0;
+        round->reduce.own_position = 0;
 }
 
 static void put_own_input_first(const pyc_plan *plan, pyc_round *round) {
     (void)plan;
-    round->fold.own_position = 0;
+    round->reduce.own_position = 0;
 }
 
-static void fold_the_first_segment_again(const pyc_plan *plan, pyc_round *round) {
+static void reduce_the_first_chunk_again(const pyc_plan *plan, pyc_round *round) {
     if (plan->rank == 3)
-        round->fold.own.offset = 0;
+        round->reduce.own.offset = 0;
 }
 
 static void call_everything_fresh(const pyc_plan *plan, pyc_round *round) {
     (void)plan;
-    round->fold.stage.first_is_fresh = true;
+    round->reduce.stage.first_is_fresh = true;
 }
 
 static void call_nothing_final(const pyc_plan *plan, pyc_round *round) {
     (void)plan;
-    round->fold.stage.is_final = false;
+    round->reduce.stage.is_final = false;
 }
 
 static void sum_into_own_array(const pyc_plan *plan, pyc_round *round) {
     (void)plan;
-    round->fold.target = round->fold.own;
+    round->reduce.target = round->reduce.own;
 }
 
 static void use_one_scratch_place(const pyc_plan *plan, pyc_round *round) {
     (void)plan;
-    round->receive.range.offset = round->fold.arrivals_offset = 0;
-    if (round->fold.target.space == PYC_SPACE_SCRATCH)
-        round->fold.target.offset = 0;
+    round->receive.range.offset = round->reduce.received_offset = 0;
+    if (round->reduce.target.space == PYC_SPACE_SCRATCH)
+        round->reduce.target.offset = 0;
     if (round->send.range.space == PYC_SPACE_SCRATCH)
         round->send.range.offset = 0;
 }
@@ -81,7 +81,7 @@ static const planted_bug BUGS[] = {
     {PYC_COLLECTIVE_ALL_REDUCE, &pyc_all_reduce_direct, put_own_input_first, "rank order"},
     {PYC_COLLECTIVE_ALL_REDUCE, &pyc_all_reduce_ring, call_everything_fresh, "fresh flag"},
     {PYC_COLLECTIVE_ALL_REDUCE, &pyc_all_reduce_ring, call_nothing_final, "final flag"},
-    {PYC_COLLECTIVE_REDUCE, &pyc_reduce_ring, fold_the_first_segment_again, "every input once"},
+    {PYC_COLLECTIVE_REDUCE, &pyc_reduce_ring, reduce_the_first_chunk_again, "every input once"},
     {PYC_COLLECTIVE_REDUCE, &pyc_reduce_tree, sum_into_own_array, "may only read"},
     {PYC_COLLECTIVE_REDUCE, &pyc_reduce_tree, overrun_the_scratch_space, "outside the scratch"},
     {PYC_COLLECTIVE_REDUCE_SCATTER, &pyc_reduce_scatter_ring, use_one_scratch_place, "races"},

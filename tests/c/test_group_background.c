@@ -1,4 +1,4 @@
-/* Collectives that are started, and then waited for, polled, or taken off a board. */
+/* Collectives that are started, and then waited for, polled, or taken off a queue. */
 #include "exercise.h"
 
 #include <stdatomic.h>
@@ -86,16 +86,16 @@ static void started_calls_meet_blocking_ones(const job_rank *self) {
     }
 }
 
-static void a_board_gives_each_work_once(const job_rank *self) {
-    pyc_completion_queue *board;
-    CHECK_OK(pyc_completion_queue_create(&board));
-    CHECK(!pyc_completion_queue_take(board, BRIEFLY_NS));
+static void a_completion_queue_gives_each_work_once(const job_rank *self) {
+    pyc_completion_queue *queue;
+    CHECK_OK(pyc_completion_queue_create(&queue));
+    CHECK(!pyc_completion_queue_take(queue, BRIEFLY_NS));
     start_batch(self);
     job_poll_until_done(works[0]); /* so that one is watched only after its end */
     for (size_t i = 0; i < BATCH; i++)
-        pyc_completion_queue_watch(board, works[i]);
+        pyc_completion_queue_watch(queue, works[i]);
     for (size_t taken = 0; taken < BATCH; taken++) {
-        pyc_work *work = pyc_completion_queue_take(board, JOB_TIMEOUT_NS);
+        pyc_work *work = pyc_completion_queue_take(queue, JOB_TIMEOUT_NS);
         CHECK(work && pyc_work_is_done(work));
         size_t index = 0;
         while (index < BATCH && works[index] != work)
@@ -104,8 +104,8 @@ static void a_board_gives_each_work_once(const job_rank *self) {
         finish(index);
         works[index] = NULL;
     }
-    CHECK(!pyc_completion_queue_take(board, BRIEFLY_NS));
-    pyc_completion_queue_free(board);
+    CHECK(!pyc_completion_queue_take(queue, BRIEFLY_NS));
+    pyc_completion_queue_free(queue);
 }
 
 static void succeed(const job_rank *self) {
@@ -114,7 +114,7 @@ static void succeed(const job_rank *self) {
     work_ends_with_nobody_waiting(self);
     a_blocking_call_comes_after_those_started(self);
     started_calls_meet_blocking_ones(self);
-    a_board_gives_each_work_once(self);
+    a_completion_queue_gives_each_work_once(self);
 }
 
 static pyc_work *start_sum(const job_rank *self, uint64_t count) {

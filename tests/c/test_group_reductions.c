@@ -21,14 +21,14 @@ static void repeat_pattern(const job_rank *self, pyc_dtype dtype, char *array, u
 
 /* Whatever the collective, this leaves the reduced pattern in `actual` on every rank. */
 static pyc_status reduce_inputs(const job_rank *self, pyc_call call) {
-    static char pieces[MAX_SIZE * sizeof *inputs];
+    static char blocks[MAX_SIZE * sizeof *inputs];
     NAME_CASE("rank %d of %d: %s, %s of %ju %s by %s", self->rank, self->size,
               pyc_collective_name(call.collective), pyc_op_name(call.op), (uintmax_t)call.count,
               pyc_dtype_name(call.dtype), pyc_algorithm_name(call.algorithm));
     call.data = actual;
     if (call.collective == PYC_COLLECTIVE_REDUCE_SCATTER) {
-        repeat_pattern(self, call.dtype, pieces, call.count * (uint64_t)self->size);
-        call.input = pieces;
+        repeat_pattern(self, call.dtype, blocks, call.count * (uint64_t)self->size);
+        call.input = blocks;
     } else {
         repeat_pattern(self, call.dtype, actual, call.count);
     }
@@ -43,20 +43,20 @@ static pyc_status reduce_inputs(const job_rank *self, pyc_call call) {
     return pyc_group_call(self->group, &share);
 }
 
-static void check_against_left_fold(const job_rank *self, pyc_call call) {
+static void check_left_to_right(const job_rank *self, pyc_call call) {
     const void *sources[MAX_SIZE];
     for (int32_t rank = 0; rank < self->size; rank++)
         sources[rank] = inputs[rank];
     bool scales = call.op == PYC_OP_PREMUL_SUM;
-    pyc_fold fold = {.sources = sources,
-                     .source_count = self->size,
-                     .count = PATTERN_COUNT,
-                     .scale_first = scales,
-                     .scale_rest = scales,
-                     .factor = call.factor,
-                     .divisor = call.op == PYC_OP_AVG ? self->size : 0,
-                     .round_each_step = call.algorithm == PYC_ALGORITHM_ORDERED};
-    reference_fold(call.dtype, call.op, &fold, expected);
+    pyc_reduce_args args = {.sources = sources,
+                            .source_count = self->size,
+                            .count = PATTERN_COUNT,
+                            .scale_first = scales,
+                            .scale_rest = scales,
+                            .factor = call.factor,
+                            .divisor = call.op == PYC_OP_AVG ? self->size : 0,
+                            .round_each_step = call.algorithm == PYC_ALGORITHM_ORDERED};
+    reference_reduce(call.dtype, call.op, &args, expected);
     CHECK_OK(reduce_inputs(self, call));
     for (size_t i = 0; i < call.count; i += PATTERN_COUNT)
         check_elements(call.dtype, actual + i * element_bytes(call.dtype), expected, PATTERN_COUNT);
@@ -98,7 +98,7 @@ static void check_op(const job_rank *self, pyc_call call) {
         make_awkward_inputs(self, call);
     else
         make_exact_inputs(self, call);
-    check_against_left_fold(self, call);
+    check_left_to_right(self, call);
 }
 
 static void all_ranks_get_the_same_bits(const job_rank *self, pyc_call call) {
@@ -119,7 +119,7 @@ static void nan_on_any_rank_wins(const job_rank *self, pyc_call call) {
         make_exact_inputs(self, call);
         for (size_t i = 0; i < PATTERN_COUNT; i += 2)
             write_part(call.dtype, inputs[i / 2 % (size_t)self->size], i, NAN);
-        check_against_left_fold(self, call);
+        check_left_to_right(self, call);
     }
 }
 
@@ -141,7 +141,7 @@ static void bfloat16_sum_rounds_once(const job_rank *self, pyc_call call) {
         for (size_t i = 0; i < PATTERN_COUNT; i++)
             write_part(call.dtype, inputs[rank], i, rank == 0 ? 256 : 1);
     }
-    check_against_left_fold(self, call);
+    check_left_to_right(self, call);
 }
 
 static void check_algorithm(const job_rank *self, pyc_call call) {

@@ -61,7 +61,7 @@ static void check_counts(const job_rank *self, pyc_call call) {
             check_round(self, call, cut / size);
     }
     check_round(self, call, LARGEST_CUT_COUNT / 2 * size);
-    /* Enough pieces to reuse every buffer, and an odd last one. */
+    /* Enough blocks to reuse every buffer, and an odd last one. */
     check_call(self, call, LARGEST_CUT_COUNT * size + 12345);
 }
 

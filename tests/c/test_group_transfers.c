@@ -8,53 +8,53 @@ enum { SMALL = 13, LARGE = 300001 };
 
 /* A transfer of bytes that its sender and a number determine. */
 typedef struct {
-    pyc_p2p_op mail;
+    pyc_p2p_op op;
     uint64_t number;
     pyc_work *work;
-} parcel;
+} message;
 
 static uint64_t seed_of(int32_t sender, uint64_t number) {
     return noise(number * JOB_MAX_RANKS + (uint64_t)sender);
 }
 
-static parcel incoming(int32_t peer, int64_t tag, uint64_t count, uint64_t number) {
+static message incoming(int32_t peer, int64_t tag, uint64_t count, uint64_t number) {
     void *data = count ? calloc(count, 1) : NULL;
     CHECK(data || !count);
-    return (parcel){
-        .mail = {.peer = peer, .tag = tag, .dtype = PYC_DTYPE_UINT8, .data = data, .count = count},
+    return (message){
+        .op = {.peer = peer, .tag = tag, .dtype = PYC_DTYPE_UINT8, .data = data, .count = count},
         .number = number};
 }
 
-static parcel outgoing(const job_rank *self, int32_t peer, int64_t tag, uint64_t count,
-                       uint64_t number) {
-    parcel made = incoming(peer, tag, count, number);
-    made.mail.is_send = true;
-    fill_with_noise(made.mail.data, count, seed_of(self->rank, number));
+static message outgoing(const job_rank *self, int32_t peer, int64_t tag, uint64_t count,
+                        uint64_t number) {
+    message made = incoming(peer, tag, count, number);
+    made.op.is_send = true;
+    fill_with_noise(made.op.data, count, seed_of(self->rank, number));
     return made;
 }
 
-static void check_and_free(parcel done, int32_t peer) {
-    CHECK(peer == done.mail.peer || done.mail.peer == PYC_ANY_RANK);
+static void check_and_free(message done, int32_t peer) {
+    CHECK(peer == done.op.peer || done.op.peer == PYC_ANY_RANK);
     uint64_t seed = seed_of(peer, done.number);
-    for (uint64_t i = 0; !done.mail.is_send && i < done.mail.count; i++)
-        CHECK_THAT(((uint8_t *)done.mail.data)[i] == (uint8_t)noise(seed + i),
-                   "byte %ju of parcel %ju is wrong", (uintmax_t)i, (uintmax_t)done.number);
-    free(done.mail.data);
+    for (uint64_t i = 0; !done.op.is_send && i < done.op.count; i++)
+        CHECK_THAT(((uint8_t *)done.op.data)[i] == (uint8_t)noise(seed + i),
+                   "byte %ju of message %ju is wrong", (uintmax_t)i, (uintmax_t)done.number);
+    free(done.op.data);
 }
 
-static int32_t transfer(const job_rank *self, parcel item) {
+static int32_t transfer(const job_rank *self, message item) {
     int32_t peer;
-    CHECK_OK(pyc_group_transfer(self->group, &item.mail, &peer));
+    CHECK_OK(pyc_group_transfer(self->group, &item.op, &peer));
     check_and_free(item, peer);
     return peer;
 }
 
-static parcel start(const job_rank *self, parcel item) {
-    CHECK_OK(pyc_group_start_transfer(self->group, &item.mail, &item.work));
+static message start(const job_rank *self, message item) {
+    CHECK_OK(pyc_group_start_transfer(self->group, &item.op, &item.work));
     return item;
 }
 
-static int32_t finish(parcel item) {
+static int32_t finish(message item) {
     CHECK_OK(pyc_work_wait(item.work, 0));
     int32_t peer = pyc_work_peer(item.work);
     pyc_work_free(item.work);
@@ -71,7 +71,7 @@ static int32_t previous_rank(const job_rank *self) {
 }
 
 static void pass_round_the_ring(const job_rank *self, int64_t tag, uint64_t count) {
-    parcel sent = start(self, outgoing(self, next_rank(self), tag, count, count));
+    message sent = start(self, outgoing(self, next_rank(self), tag, count, count));
     transfer(self, incoming(previous_rank(self), tag, count, count));
     finish(sent);
 }
@@ -99,7 +99,7 @@ static uint64_t mixed_count(uint64_t number) {
 
 static void tags_pick_the_send(const job_rank *self) {
     static const int64_t tags[] = {0, 1, -1, 77, INT64_C(1) << 32, INT64_MAX, INT64_MIN};
-    parcel sent[LENGTH(tags)];
+    message sent[LENGTH(tags)];
     for (size_t i = 0; i < LENGTH(tags); i++)
         sent[i] = start(self, outgoing(self, next_rank(self), tags[i], mixed_count(i), i));
     for (size_t i = LENGTH(tags); i-- > 0;)
@@ -109,17 +109,17 @@ static void tags_pick_the_send(const job_rank *self) {
 }
 
 static void one_tag_keeps_its_order(const job_rank *self, bool receives_come_first) {
-    enum { PARCELS = 12 };
-    parcel items[2][PARCELS];
+    enum { MESSAGES = 12 };
+    message items[2][MESSAGES];
     for (int phase = 0; phase < 2; phase++) {
-        for (uint64_t i = 0; i < PARCELS; i++)
+        for (uint64_t i = 0; i < MESSAGES; i++)
             items[phase][i] =
                 start(self, (phase == 0) == receives_come_first
                                 ? incoming(previous_rank(self), 5, mixed_count(i), i)
                                 : outgoing(self, next_rank(self), 5, mixed_count(i), i));
         job_barrier(self->group);
     }
-    for (size_t i = PARCELS; i-- > 0;) {
+    for (size_t i = MESSAGES; i-- > 0;) {
         job_poll_until_done(items[0][i].work);
         finish(items[0][i]);
         finish(items[1][i]);
@@ -132,7 +132,7 @@ static void any_source_names_each_sender(const job_rank *self, uint64_t count) {
     } else {
         uint32_t senders = 1;
         for (int32_t i = 1; i < self->size; i++) {
-            parcel item = incoming(PYC_ANY_RANK, 9, count, 0);
+            message item = incoming(PYC_ANY_RANK, 9, count, 0);
             senders |= UINT32_C(1) << (i % 2 ? transfer(self, item) : finish(start(self, item)));
         }
         CHECK_EQUAL(senders, (1 << self->size) - 1);
@@ -140,31 +140,31 @@ static void any_source_names_each_sender(const job_rank *self, uint64_t count) {
     job_barrier(self->group);
 }
 
-static void a_board_sees_transfers_end(const job_rank *self) {
-    pyc_completion_queue *board;
-    CHECK_OK(pyc_completion_queue_create(&board));
-    parcel received = start(self, incoming(previous_rank(self), 3, LARGE, 0));
-    pyc_completion_queue_watch(board, received.work);
-    CHECK(!pyc_completion_queue_take(board, 1000000));
+static void a_completion_queue_sees_transfers_end(const job_rank *self) {
+    pyc_completion_queue *queue;
+    CHECK_OK(pyc_completion_queue_create(&queue));
+    message received = start(self, incoming(previous_rank(self), 3, LARGE, 0));
+    pyc_completion_queue_watch(queue, received.work);
+    CHECK(!pyc_completion_queue_take(queue, 1000000));
     job_barrier(self->group);
-    parcel sent = start(self, outgoing(self, next_rank(self), 3, LARGE, 0));
-    pyc_completion_queue_watch(board, sent.work);
-    pyc_work *first = pyc_completion_queue_take(board, JOB_TIMEOUT_NS);
-    pyc_work *second = pyc_completion_queue_take(board, JOB_TIMEOUT_NS);
+    message sent = start(self, outgoing(self, next_rank(self), 3, LARGE, 0));
+    pyc_completion_queue_watch(queue, sent.work);
+    pyc_work *first = pyc_completion_queue_take(queue, JOB_TIMEOUT_NS);
+    pyc_work *second = pyc_completion_queue_take(queue, JOB_TIMEOUT_NS);
     CHECK((first == sent.work && second == received.work) ||
           (first == received.work && second == sent.work));
     finish(sent);
     finish(received);
-    pyc_completion_queue_free(board);
+    pyc_completion_queue_free(queue);
 }
 
 typedef struct {
     const job_rank *self;
     int64_t tag;
-} courier;
+} am;
 
 static void *pass_many(void *argument) {
-    const courier *own = argument;
+    const am *own = argument;
     NAME_CASE("rank %d of %d, tag %jd", own->self->rank, own->self->size, (intmax_t)own->tag);
     for (uint64_t i = 0; i < 30; i++)
         pass_round_the_ring(own->self, own->tag, mixed_count(i) + (uint64_t)own->tag);
@@ -172,7 +172,7 @@ static void *pass_many(void *argument) {
 }
 
 static void threads_transfer_beside_collectives(const job_rank *self) {
-    courier couriers[] = {{self, 21}, {self, 22}, {self, 23}};
+    am couriers[] = {{self, 21}, {self, 22}, {self, 23}};
     pthread_t threads[LENGTH(couriers)];
     for (size_t i = 0; i < LENGTH(threads); i++)
         CHECK(pthread_create(&threads[i], NULL, pass_many, &couriers[i]) == 0);
@@ -186,19 +186,19 @@ static void bad_peers_are_refused(const job_rank *self) {
     const int32_t peers[] = {self->size, PYC_ANY_RANK, self->rank};
     for (size_t i = 0; i < LENGTH(peers); i++) {
         int32_t peer;
-        pyc_p2p_op mail = {.is_send = true, .peer = peers[i]};
-        CHECK_STATUS(pyc_group_transfer(self->group, &mail, &peer), PYC_ERROR_VALUE);
+        pyc_p2p_op op = {.is_send = true, .peer = peers[i]};
+        CHECK_STATUS(pyc_group_transfer(self->group, &op, &peer), PYC_ERROR_VALUE);
     }
 }
 
 static void leaving_cancels_a_receive(const job_rank *self) {
-    parcel unwanted = start(self, incoming(PYC_ANY_RANK, 99, SMALL, 0));
+    message unwanted = start(self, incoming(PYC_ANY_RANK, 99, SMALL, 0));
     job_barrier(self->group);
     pyc_group_stop_receiving(self->group);
     CHECK(pyc_work_is_done(unwanted.work));
     CHECK(pyc_work_wait(unwanted.work, 0) != PYC_OK);
     pyc_work_free(unwanted.work);
-    free(unwanted.mail.data);
+    free(unwanted.op.data);
 }
 
 static void succeed(const job_rank *self) {
@@ -211,7 +211,7 @@ static void succeed(const job_rank *self) {
     tags_pick_the_send(self);
     one_tag_keeps_its_order(self, true);
     one_tag_keeps_its_order(self, false);
-    a_board_sees_transfers_end(self);
+    a_completion_queue_sees_transfers_end(self);
     threads_transfer_beside_collectives(self);
     leaving_cancels_a_receive(self);
 }
@@ -235,13 +235,13 @@ static void a_misfit_breaks_the_group(const job_rank *self) {
     job_barrier(self->group);
     pyc_status status = PYC_OK;
     if (self->rank < 2) {
-        parcel item =
+        message item =
             self->rank == 0 ? outgoing(self, 1, 4, odd->sent, 0) : incoming(0, 4, odd->expected, 0);
         if (self->rank == 1)
-            item.mail.dtype = odd->expected_dtype;
+            item.op.dtype = odd->expected_dtype;
         int32_t peer;
-        status = pyc_group_transfer(self->group, &item.mail, &peer);
-        free(item.mail.data);
+        status = pyc_group_transfer(self->group, &item.op, &peer);
+        free(item.op.data);
     }
     if (self->rank != 1 && status == PYC_OK)
         status = pyc_group_call(self->group, &(pyc_call){.collective = PYC_COLLECTIVE_BARRIER});

@@ -14,15 +14,15 @@ static uint16_t every_pattern[PATTERNS];
 static void check_scaled(const pyc_kernels *kernels, pyc_dtype dtype, const void *source,
                          size_t count, float factor) {
     static uint16_t actual[PATTERNS], expected[PATTERNS];
-    pyc_fold fold = {.sources = &source,
-                     .targets = (void *[]){actual},
-                     .source_count = 1,
-                     .target_count = 1,
-                     .count = count,
-                     .scale_first = true,
-                     .factor = factor};
-    kernels->fold[dtype][PYC_OP_SUM](&fold);
-    reference_fold(dtype, PYC_OP_SUM, &fold, expected);
+    pyc_reduce_args args = {.sources = &source,
+                            .targets = (void *[]){actual},
+                            .source_count = 1,
+                            .target_count = 1,
+                            .count = count,
+                            .scale_first = true,
+                            .factor = factor};
+    kernels->reduce[dtype][PYC_OP_SUM](&args);
+    reference_reduce(dtype, PYC_OP_SUM, &args, expected);
     check_elements(dtype, actual, expected, count);
 }
 

@@ -49,58 +49,58 @@ static candidates candidates_for(const trial *setup) {
 
 static uint64_t trials_passed;
 
-static void check_trial(trial setup, piece_lengths pieces, uint64_t count, bool is_in_place) {
-    setup.pieces = pieces;
+static void check_trial(trial setup, block_lengths blocks, uint64_t count, bool is_in_place) {
+    setup.blocks = blocks;
     setup.count = count;
     setup.is_in_place = is_in_place;
     cost measured;
     const char *fault = find_fault(&setup, &measured);
     if (!fault)
         fault = find_false_claim(&setup, &measured);
-    CHECK_THAT(!fault, "root %d, count %ju, piece_lengths %d%s: %s", setup.root, (uintmax_t)count,
-               pieces, is_in_place ? ", in place" : "", fault);
+    CHECK_THAT(!fault, "root %d, count %ju, block_lengths %d%s: %s", setup.root, (uintmax_t)count,
+               blocks, is_in_place ? ", in place" : "", fault);
     trials_passed++;
 }
 
-static bool has_pieces(const trial *setup) {
-    return pyc_shape_of(setup->collective)->input != PYC_NO_PIECE;
+static bool has_blocks(const trial *setup) {
+    return pyc_shape_of(setup->collective)->input != PYC_NO_BLOCK;
 }
 
 static void check_many_counts(trial setup) {
-    uint64_t size = (uint64_t)setup.size, segment = TRIAL_SEGMENT_COUNT;
-    check_trial(setup, EVEN_PIECES, 0, false);
-    if (has_pieces(&setup)) {
-        check_trial(setup, EVEN_PIECES, size % 2 ? 1 : segment + 1, size % 4 < 2);
-        check_trial(setup, UNEVEN_PIECES, 2 * segment + 1, false);
-        check_trial(setup, UNEVEN_PIECES, segment + 1, true);
+    uint64_t size = (uint64_t)setup.size, chunk = TRIAL_CHUNK_COUNT;
+    check_trial(setup, EVEN_BLOCKS, 0, false);
+    if (has_blocks(&setup)) {
+        check_trial(setup, EVEN_BLOCKS, size % 2 ? 1 : chunk + 1, size % 4 < 2);
+        check_trial(setup, UNEVEN_BLOCKS, 2 * chunk + 1, false);
+        check_trial(setup, UNEVEN_BLOCKS, chunk + 1, true);
     } else if (setup.collective == PYC_COLLECTIVE_ALL_REDUCE) {
-        check_trial(setup, EVEN_PIECES, size / 2 + 1, false);
-        check_trial(setup, EVEN_PIECES, segment * size + 3, false);
+        check_trial(setup, EVEN_BLOCKS, size / 2 + 1, false);
+        check_trial(setup, EVEN_BLOCKS, chunk * size + 3, false);
     } else if (setup.collective != PYC_COLLECTIVE_BARRIER) {
-        check_trial(setup, EVEN_PIECES, 1, false);
-        check_trial(setup, EVEN_PIECES, 3 * segment + 2, false);
+        check_trial(setup, EVEN_BLOCKS, 1, false);
+        check_trial(setup, EVEN_BLOCKS, 3 * chunk + 2, false);
     }
 }
 
-/* Up to three times what all ranks take in one round, so that every kind of last piece occurs. */
+/* Up to three times what all ranks take in one round, so that every kind of last block occurs. */
 static void check_every_count(trial setup) {
-    uint64_t sharers = has_pieces(&setup) ? 1 : (uint64_t)setup.size;
+    uint64_t sharers = has_blocks(&setup) ? 1 : (uint64_t)setup.size;
     uint64_t most =
-        setup.collective == PYC_COLLECTIVE_BARRIER ? 0 : 3 * TRIAL_SEGMENT_COUNT * sharers;
+        setup.collective == PYC_COLLECTIVE_BARRIER ? 0 : 3 * TRIAL_CHUNK_COUNT * sharers;
     for (uint64_t count = 0; count <= most; count++) {
-        check_trial(setup, EVEN_PIECES, count, false);
-        if (has_pieces(&setup))
-            check_trial(setup, UNEVEN_PIECES, count, count % 2);
+        check_trial(setup, EVEN_BLOCKS, count, false);
+        if (has_blocks(&setup))
+            check_trial(setup, UNEVEN_BLOCKS, count, count % 2);
     }
 }
 
 static void check_tiny_count(trial setup) {
     if (setup.collective == PYC_COLLECTIVE_ALL_TO_ALL)
-        check_trial(setup, EVEN_PIECES, setup.size <= 512, false);
-    else if (has_pieces(&setup))
-        check_trial(setup, SPARSE_PIECES, 2, false);
+        check_trial(setup, EVEN_BLOCKS, setup.size <= 512, false);
+    else if (has_blocks(&setup))
+        check_trial(setup, SPARSE_BLOCKS, 2, false);
     else
-        check_trial(setup, EVEN_PIECES, setup.collective == PYC_COLLECTIVE_BARRIER ? 0 : 3, false);
+        check_trial(setup, EVEN_BLOCKS, setup.collective == PYC_COLLECTIVE_BARRIER ? 0 : 3, false);
 }
 
 /* Whether every rank has rounds in proportion to the size, at least in some layouts. */

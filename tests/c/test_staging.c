@@ -47,7 +47,7 @@ static void begin(member *self, size_t most_count) {
         call->root = (int32_t)(noise(number + 3 * CALLS) % (uint64_t)size);
     for (size_t i = 0; i < call->count * (size_t)size; i++)
         self->input[i] = self->data[i] = element(number, rank, i);
-    /* Only the last rank's own piece is shorter, so the others stage before they learn of it. */
+    /* Only the last rank's own block is shorter, so the others stage before they learn of it. */
     if (is_uneven(call, number) && rank == size - 1) {
         for (int32_t i = 0; i < size; i++)
             self->parts[i] = (pyc_part){self->data + i * call->count, call->count - (i == rank)};

@@ -23,8 +23,8 @@ def receive(x, source, **options):
     return work
 
 
-def if_root(pieces):
-    return pieces if pyc10d.get_rank() == 1 else None
+def if_root(blocks):
+    return blocks if pyc10d.get_rank() == 1 else None
 
 
 # On rank 1 of two, each writes four elements to `x`. Some read four from `source`.

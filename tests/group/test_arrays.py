@@ -106,10 +106,10 @@ def test_inputs_and_outputs_may_overlap(count, transport):
             pyc10d.all_to_all_single(x[shift:][whole], x[whole])
             expected = [fresh(r)[whole].reshape(size, -1)[rank] for r in range(size)]
             assert_same(x[shift:][whole], np.concatenate(expected))
-        # A rank that passes one array for all pieces must not spoil those that it passes on.
-        pieces = [np.zeros(count, int)] * size if rank == 1 else list(np.zeros((size, count), int))
-        pyc10d.all_gather(pieces, fresh()[:count], algorithm="ring")
-        assert rank == 1 or all((pieces[r] == fresh(r)[:count]).all() for r in range(size))
+        # A rank that passes one array for all blocks must not spoil those that it passes on.
+        blocks = [np.zeros(count, int)] * size if rank == 1 else list(np.zeros((size, count), int))
+        pyc10d.all_gather(blocks, fresh()[:count], algorithm="ring")
+        assert rank == 1 or all((blocks[r] == fresh(r)[:count]).all() for r in range(size))
 
     run(body, 3, transport)
 

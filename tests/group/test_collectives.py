@@ -1,4 +1,4 @@
-"""The collectives that take a piece a rank, and reduce."""
+"""The collectives that take a block a rank, and reduce."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ SIZES = [1, 2, 3, pytest.param(5, marks=pytest.mark.slow)]
 COUNTS = [0, 1, 7, 3001, 300_001]
 
 
-def piece(source, target, count, dtype="i4"):
+def block(source, target, count, dtype="i4"):
     return sample(100 * source + target, count, dtype)
 
 
@@ -41,14 +41,14 @@ def test_all_gather(size, transport):
     def body(rank, size):
         for count in COUNTS:
             for algorithm in ("auto", "ring", "bruck"):
-                expected = [piece(r, 0, uneven(count, r + 1)) for r in range(size)]
-                pieces = [np.zeros_like(each) for each in expected]
-                pyc10d.all_gather(pieces, expected[rank], algorithm=algorithm)
-                assert_same(np.concatenate(pieces), np.concatenate(expected), count, algorithm)
+                expected = [block(r, 0, uneven(count, r + 1)) for r in range(size)]
+                blocks = [np.zeros_like(each) for each in expected]
+                pyc10d.all_gather(blocks, expected[rank], algorithm=algorithm)
+                assert_same(np.concatenate(blocks), np.concatenate(expected), count, algorithm)
 
                 stacked = np.zeros((size, count), "i4")
-                pyc10d.all_gather_into_tensor(stacked, piece(rank, 0, count), algorithm=algorithm)
-                assert_same(stacked, np.stack([piece(r, 0, count) for r in range(size)]))
+                pyc10d.all_gather_into_tensor(stacked, block(rank, 0, count), algorithm=algorithm)
+                assert_same(stacked, np.stack([block(r, 0, count) for r in range(size)]))
 
     run(body, size, transport)
 
@@ -57,15 +57,15 @@ def test_all_gather(size, transport):
 def test_gather_and_scatter(size, transport):
     def body(rank, size):
         for count in COUNTS:
-            expected = [piece(r, 0, uneven(count, r + 1)) for r in range(size)]
+            expected = [block(r, 0, uneven(count, r + 1)) for r in range(size)]
             for root in {0, size - 1}:
-                pieces = [np.zeros_like(each) for each in expected] if rank == root else None
-                pyc10d.gather(expected[rank], pieces, dst=root)
+                blocks = [np.zeros_like(each) for each in expected] if rank == root else None
+                pyc10d.gather(expected[rank], blocks, dst=root)
                 own = np.zeros_like(expected[rank])
-                pyc10d.scatter(own, pieces, src=root)
+                pyc10d.scatter(own, blocks, src=root)
                 assert_same(own, expected[rank], count, root)
                 if rank == root:
-                    assert_same(np.concatenate(pieces), np.concatenate(expected), count)
+                    assert_same(np.concatenate(blocks), np.concatenate(expected), count)
 
     run(body, size, transport)
 
@@ -75,21 +75,21 @@ def test_reduce_scatter(size, transport):
     def body(rank, size):
         for count in COUNTS:
             for algorithm in ("auto", "ring", "direct", "ordered"):
-                pieces = [piece(rank, r, uneven(count, r + 1)) for r in range(size)]
-                own = np.zeros_like(pieces[rank])
-                pyc10d.reduce_scatter(own, pieces, algorithm=algorithm)
+                blocks = [block(rank, r, uneven(count, r + 1)) for r in range(size)]
+                own = np.zeros_like(blocks[rank])
+                pyc10d.reduce_scatter(own, blocks, algorithm=algorithm)
                 assert_same(
-                    own, left_fold(ReduceOp.SUM, [piece(r, rank, own.size) for r in range(size)])
+                    own, left_fold(ReduceOp.SUM, [block(r, rank, own.size) for r in range(size)])
                 )
 
                 stacked, own = (
-                    np.stack([piece(rank, r, count) for r in range(size)]),
+                    np.stack([block(rank, r, count) for r in range(size)]),
                     np.zeros(count, "i4"),
                 )
                 before = stacked.copy()
                 pyc10d.reduce_scatter_tensor(own, stacked, ReduceOp.MAX, algorithm=algorithm)
                 assert_same(
-                    own, left_fold(ReduceOp.MAX, [piece(r, rank, count) for r in range(size)])
+                    own, left_fold(ReduceOp.MAX, [block(r, rank, count) for r in range(size)])
                 )
                 assert_same(stacked, before)
 
@@ -101,10 +101,10 @@ def test_all_to_all(size, transport):
     def body(rank, size):
         for count in [*COUNTS[:-1], 50_001]:
             outgoing = [
-                piece(rank, r, 2 * uneven(count, rank, r)).reshape(-1, 2) for r in range(size)
+                block(rank, r, 2 * uneven(count, rank, r)).reshape(-1, 2) for r in range(size)
             ]
             expected = [
-                piece(r, rank, 2 * uneven(count, r, rank)).reshape(-1, 2) for r in range(size)
+                block(r, rank, 2 * uneven(count, r, rank)).reshape(-1, 2) for r in range(size)
             ]
             incoming = [np.zeros_like(each) for each in expected]
             pyc10d.all_to_all(incoming, outgoing)
@@ -117,9 +117,9 @@ def test_all_to_all(size, transport):
 
             output = np.zeros(size * count, "i4")
             pyc10d.all_to_all_single(
-                output, np.concatenate([piece(rank, r, count) for r in range(size)])
+                output, np.concatenate([block(rank, r, count) for r in range(size)])
             )
-            assert_same(output, np.concatenate([piece(r, rank, count) for r in range(size)]))
+            assert_same(output, np.concatenate([block(r, rank, count) for r in range(size)]))
 
     run(body, size, transport)
 
@@ -222,23 +222,23 @@ UNEQUAL_PIECES = {
 
 
 @pytest.mark.parametrize("kind", UNEQUAL_PIECES)
-def test_pieces_that_disagree(kind, transport):
+def test_blocks_that_disagree(kind, transport):
     call, words = UNEQUAL_PIECES[kind]
     for outcome in attempt(lambda rank, _: (call(rank == 1, rank), pyc10d.barrier()), 3, transport):
         assert isinstance(outcome.error, MismatchError) and 1 in outcome.error.ranks, outcome.trace
         assert all(word in str(outcome.error) for word in words), outcome.error
 
 
-def test_bad_pieces_are_refused_and_the_group_lives_on():
+def test_bad_blocks_are_refused_and_the_group_lives_on():
     def body(rank, size):
         x = np.ones(4)
         for call, kind, words in [
             (lambda: pyc10d.all_gather(ones(4), x), ValueError, "2 in all"),
             (lambda: pyc10d.all_gather(np.ones((2, 4)), x), TypeError, "must be a list"),
-            (lambda: pyc10d.all_gather(ones(3, 3), x), ValueError, "own piece"),
+            (lambda: pyc10d.all_gather(ones(3, 3), x), ValueError, "own block"),
             (lambda: pyc10d.all_gather([x, np.ones(4, "f4")], x), TypeError, "one dtype"),
-            (lambda: pyc10d.all_gather_into_tensor(np.ones(7), x), ValueError, "2 pieces of 4"),
-            (lambda: pyc10d.reduce_scatter_tensor(x, np.ones(7)), ValueError, "2 pieces of 4"),
+            (lambda: pyc10d.all_gather_into_tensor(np.ones(7), x), ValueError, "2 blocks of 4"),
+            (lambda: pyc10d.reduce_scatter_tensor(x, np.ones(7)), ValueError, "2 blocks of 4"),
             (lambda: pyc10d.gather(x, ones(4, 4), dst=1 - rank), ValueError, "root alone"),
             (lambda: pyc10d.scatter(x, None, src=rank), TypeError, "scatter_list"),
             (lambda: pyc10d.reduce(x), TypeError, "dst"),

@@ -26,7 +26,7 @@ def three_hosts(tmp_path):
         yield network
 
 
-def piece(source, target, count):
+def block(source, target, count):
     return np.arange(count, dtype=np.int64) * (source + 1) + 1000 * target + source
 
 
@@ -35,15 +35,15 @@ def same(actual, expected):
 
 
 def check_reductions(rank, size, count):
-    totals = [sum(piece(source, target, count) for source in range(size)) for target in range(size)]
+    totals = [sum(block(source, target, count) for source in range(size)) for target in range(size)]
     for algorithm in ("auto", "hierarchical", "ring", "recursive_doubling", "ordered"):
-        own = piece(rank, 0, count)
+        own = block(rank, 0, count)
         pyc10d.all_reduce(own, algorithm=algorithm)
         same(own, totals[0])
-    own = piece(rank, 0, count)
+    own = block(rank, 0, count)
     pyc10d.reduce(own, size - 1)
-    same(own, totals[0] if rank == size - 1 else piece(rank, 0, count))
-    pyc10d.reduce_scatter(own, [piece(rank, target, count) for target in range(size)])
+    same(own, totals[0] if rank == size - 1 else block(rank, 0, count))
+    pyc10d.reduce_scatter(own, [block(rank, target, count) for target in range(size)])
     same(own, totals[rank])
 
 
@@ -51,11 +51,11 @@ def check_movements(rank, size, count):
     def blanks():
         return [np.zeros(count, np.int64) for _ in range(size)]
 
-    outgoing = [piece(rank, target, count) for target in range(size)]
-    incoming = [piece(source, rank, count) for source in range(size)]
-    firsts = [piece(source, 0, count) for source in range(size)]
+    outgoing = [block(rank, target, count) for target in range(size)]
+    incoming = [block(source, rank, count) for source in range(size)]
+    firsts = [block(source, 0, count) for source in range(size)]
 
-    own = piece(rank, 0, count)
+    own = block(rank, 0, count)
     pyc10d.broadcast(own, 1)
     same(own, firsts[1])
     pyc10d.scatter(own, outgoing if rank == 2 else None, 2)
@@ -91,8 +91,8 @@ def test_subgroups_within_and_across_hosts(network):
         for members in ([0, 2], [0, 1], [1, 2, 3]):
             group = pyc10d.new_group(members)
             if rank in members:
-                pyc10d.all_reduce(own := piece(rank, 0, 100_000), group=group)
-                same(own, sum(piece(member, 0, 100_000) for member in members))
+                pyc10d.all_reduce(own := block(rank, 0, 100_000), group=group)
+                same(own, sum(block(member, 0, 100_000) for member in members))
 
     network.run(body, [0, 1, 0, 1])
 

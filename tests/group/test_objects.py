@@ -91,7 +91,7 @@ def test_bad_objects_leave_the_group_usable():
     def body(rank, size):
         with pytest.raises(TypeError, match="pickle"):
             pyc10d.all_gather_object([None] * size, threading.Lock())
-        with pytest.raises(ValueError, match="one entry a rank"):
+        with pytest.raises(ValueError, match="one entry per rank"):
             pyc10d.all_gather_object([], 1)
         if rank == 0:
             pyc10d.broadcast_object_list([1, 2])

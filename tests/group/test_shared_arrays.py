@@ -47,13 +47,13 @@ def check_collectives(rank, size, count, room):
     pyc10d.broadcast(x, size - 1, async_op=True).wait()
     assert np.array_equal(x, values(size - 1, count))
 
-    whole, piece = np.empty(size * count), np.empty(count)
+    whole, block = np.empty(size * count), np.empty(count)
     pyc10d.all_gather_into_tensor(whole, holding(values(rank, count)))
     assert np.array_equal(whole, np.concatenate([values(r, count) for r in range(size)]))
     for_me = [values(r, size * count)[rank * count :][:count] for r in range(size)]
     x = holding(values(rank, size * count))
-    pyc10d.reduce_scatter_tensor(piece, x)
-    assert np.array_equal(piece, sum(for_me))
+    pyc10d.reduce_scatter_tensor(block, x)
+    assert np.array_equal(block, sum(for_me))
     pyc10d.all_to_all_single(whole, x)
     assert np.array_equal(whole, np.concatenate(for_me))
     assert np.array_equal(x, values(rank, size * count))

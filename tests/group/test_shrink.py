@@ -163,7 +163,7 @@ def test_a_rank_that_was_probed_for_long_still_learns_that_it_is_excluded(tmp_pa
             return
         time.sleep(0.5)
         for _ in range(5000):  # what half an hour of waiting sends
-            pyc10d.group.WORLD._core.ping(2)
+            pyc10d.group.WORLD._communicator.ping(2)
         assert pyc10d.shrink_group().shrunk_from == [0, 1]
         pyc10d.destroy_process_group()
         time.sleep(0.3)

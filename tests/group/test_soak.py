@@ -124,7 +124,7 @@ def test_a_shrink_is_tried_again_if_one_rank_is_slow_to_fail(transport):
             world.World.create_successor = create
             new = create(*arguments)
             time.sleep(0.5)
-            new._sequencer.close()
+            new._communicator.close()
             raise pyc10d.PeerLostError
 
         if rank == 2:

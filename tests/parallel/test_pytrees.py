@@ -96,7 +96,7 @@ def test_immutable_leaves_come_back_as_new_values():
 def test_many_arrays_take_one_call_and_many_layouts_take_turns():
     def job(rank, size):
         def latest_call():
-            return max(record.sequence for record in pyc10d.group.WORLD._core.records())
+            return max(record.sequence for record in pyc10d.group.WORLD._communicator.records())
 
         tree = [np.full(100, float(rank)) for _ in range(200)]
         average(tree)

@@ -1,11 +1,18 @@
 """Each folder uses only those before it."""
 
 import ast
+import graphlib
 import re
+import subprocess
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
-C_LAYERS = ["include", "base", "reduce", "schedule", "transport", "host", "engine", "api"]
+C_LAYERS = [
+    *("include", "base", "reduce", "schedule", "transport", "wireup", "msg", "fault"),
+    *("intranode", "coll", "p2p", "am", "api"),
+]
 PYTHON_LAYERS = [
     *("_version", "errors", "_timeouts", "_blocking", "_torch", "_pickling", "reduce_op"),
     *("_context_vars", "futures", "_native"),
@@ -33,6 +40,48 @@ def test_c_includes():
         own = C_LAYERS.index(path.relative_to(ROOT / "csrc").parts[0])
         for folder in re.findall(r'#include "(\w+)/', path.read_text()):
             assert C_LAYERS.index(folder) <= own, relative(path)
+
+
+@pytest.fixture(scope="module")
+def c_symbols(tmp_path_factory):
+    """By source file, the global symbols that its object defines, and those that it uses."""
+    core, target = ROOT / "csrc", tmp_path_factory.mktemp("objects") / "file.o"
+    symbols = {}
+    for path in core.rglob("*.c"):
+        # Unoptimised, so that no call is left out. Inlining the kernels would take a minute.
+        flags = ["-std=c11", "-O0", "-w", "-Dalways_inline=unused", "-D_GNU_SOURCE", f"-I{core}"]
+        subprocess.run(["cc", *flags, "-c", path, "-o", target], check=True)
+        listing = subprocess.check_output(["nm", "--extern-only", "-P", target], text=True)
+        kinds = dict(line.split()[:2] for line in listing.splitlines())
+        used = {name for name, kind in kinds.items() if kind == "U"}
+        symbols[path.relative_to(core)] = (kinds.keys() - used, used)
+    return symbols
+
+
+@pytest.mark.slow
+def test_c_files_use_no_later_folder_and_form_no_circle(c_symbols):
+    home = {name: path for path, (defined, _) in c_symbols.items() for name in defined}
+    uses = {path: used & home.keys() for path, (_, used) in c_symbols.items()}
+    assert any(uses.values())
+    for path, names in uses.items():
+        for name in names:
+            assert C_LAYERS.index(home[name].parts[0]) <= C_LAYERS.index(path.parts[0]), (
+                path,
+                name,
+            )
+    graph = {path: {home[name] for name in names} for path, names in uses.items()}
+    graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the files
+
+
+@pytest.mark.slow
+def test_public_symbols_are_defined_in_api(c_symbols):
+    headers = "".join(path.read_text() for path in (ROOT / "csrc/include").iterdir())
+    public = set(re.findall(r"\b(pyc_\w+)\(", headers))
+    in_api = [defined for path, (defined, _) in c_symbols.items() if path.parts[0] == "api"]
+    elsewhere = public - set().union(*in_api)
+    # Lower folders use these themselves, or they only open a struct of one.
+    allowed = r"pyc_(last_error|\w+_name|op_supports|collective_has_algorithm|shared_array_\w+)"
+    assert [name for name in elsewhere if not re.fullmatch(allowed, name)] == []
 
 
 def test_python_imports():

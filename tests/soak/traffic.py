@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 import pyc10d
-from pyc10d._native.requests import _ALGORITHMS
+from pyc10d._native import ALGORITHMS
 
 _CALLS_A_LAP = 6
 _COUNTS = (1, 3, 17, 250, 1000, 4099, 20_000, 70_001)
@@ -45,23 +45,23 @@ class _Call:
     def is_async(self):
         return self._options["async_op"]
 
-    def _input(self, rank, pieces=1):
-        return self._pattern[self._offsets[rank] :][: pieces * self._count]
+    def _input(self, rank, blocks=1):
+        return self._pattern[self._offsets[rank] :][: blocks * self._count]
 
-    def _piece(self, rank, index):
+    def _block(self, rank, index):
         return self._input(rank, index + 1)[-self._count :]
 
-    def _blank(self, pieces=1):
-        return np.full(pieces * self._count, 10**6, self._pattern.dtype)
+    def _blank(self, blocks=1):
+        return np.full(blocks * self._count, 10**6, self._pattern.dtype)
 
-    def _pieces(self, index):
-        return [self._piece(rank, index) for rank in range(self._size)]
+    def _blocks(self, index):
+        return [self._block(rank, index) for rank in range(self._size)]
 
     def _reduced(self, index=0):
-        return _REDUCTIONS[self._op].reduce(self._pieces(index))
+        return _REDUCTIONS[self._op].reduce(self._blocks(index))
 
     def _choosing(self, collective):
-        return self._options | {"algorithm": self._dice.choice(sorted(_ALGORITHMS[collective]))}
+        return self._options | {"algorithm": self._dice.choice(sorted(ALGORITHMS[collective]))}
 
     def _reducing(self, collective):
         return self._choosing(collective) | {"op": getattr(pyc10d.ReduceOp, self._op)}
@@ -92,24 +92,24 @@ class _Call:
     def all_gather(self):
         got, data = self._blank(self._size), self._input(self._rank)
         work = pyc10d.all_gather_into_tensor(got, data, **self._choosing("all_gather"))
-        return [work], got, np.concatenate(self._pieces(0))
+        return [work], got, np.concatenate(self._blocks(0))
 
     def gather(self):
         is_root = self._rank == self._root
         got = [self._blank() for _ in self._names] if is_root else None
         work = pyc10d.gather(self._input(self._rank), got, group_dst=self._root, **self._options)
-        return [work], got, self._pieces(0) if is_root else None
+        return [work], got, self._blocks(0) if is_root else None
 
     def scatter(self):
         got, is_root = self._blank(), self._rank == self._root
         data = np.split(self._input(self._root, self._size), self._size) if is_root else None
         work = pyc10d.scatter(got, data, group_src=self._root, **self._options)
-        return [work], got, self._piece(self._root, self._rank)
+        return [work], got, self._block(self._root, self._rank)
 
     def all_to_all(self):
         got, data = self._blank(self._size), self._input(self._rank, self._size)
         work = pyc10d.all_to_all_single(got, data, **self._options)
-        return [work], got, np.concatenate(self._pieces(self._rank))
+        return [work], got, np.concatenate(self._blocks(self._rank))
 
     def transfer(self):
         if self._size == 1:

@@ -32,7 +32,7 @@ typedef struct {
     ring *rings[2];    /* by ring_direction; NULL until first used */
     uint64_t limit[2]; /* how far this end is known to be free to move */
     bool peer_has_gone;
-    int map_errno; /* why the peer's ring came but could not be used */
+    int map_errno; /* why the peer's ring could not be received or used */
 } shm_link;
 
 static size_t mapped_bytes(const shm_link *link) {
@@ -47,6 +47,10 @@ static void read_socket(shm_link *link) {
         ssize_t result = pyc_socket_receive_descriptor(link->fd, &ring_fd);
         if (pyc_socket_would_block(result))
             return;
+        if (pyc_socket_failed_locally(result)) {
+            link->map_errno = errno;
+            return;
+        }
         link->base.is_disarmed = true;
         link->peer_has_gone = result <= 0;
         if (result > 0 && !link->rings[RECEIVING]) {

@@ -1,9 +1,11 @@
 /* A link over a stream socket. */
 #include "base/descriptor.h"
+#include "base/error.h"
 #include "base/tuning.h"
 #include "transport/link.h"
 #include "transport/socket.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -12,10 +14,16 @@ typedef struct {
     bool was_empty;
 } tcp_link;
 
-static ssize_t outcome(ssize_t result) {
-    if (result > 0)
-        return result;
-    return pyc_socket_would_block(result) ? 0 : PYC_LINK_CLOSED;
+static ssize_t outcome(pyc_link *link, ssize_t result) {
+    if (result > 0 || pyc_socket_would_block(result))
+        return PYC_MAX(result, 0);
+    if (pyc_socket_failed_locally(result)) {
+        pyc_fail_errno("use a socket");
+        return PYC_LINK_FAILED;
+    }
+    /* Only one call on a socket sees its error, and EPIPE follows an orderly close. */
+    link->was_reset |= result < 0 && errno != EPIPE;
+    return PYC_LINK_CLOSED;
 }
 
 /* The kernel handles no acknowledgement during a send, so a long one stalls its own stream. */
@@ -28,18 +36,18 @@ static ssize_t send_parts(pyc_link *base, const struct iovec *parts, int part_co
         room -= part.iov_len = PYC_MIN(part.iov_len, room);
         first_parts[message.msg_iovlen++] = part;
     }
-    return outcome(sendmsg(((tcp_link *)base)->fd, &message, MSG_NOSIGNAL));
+    return outcome(base, sendmsg(((tcp_link *)base)->fd, &message, MSG_NOSIGNAL));
 }
 
 /* A read locks the socket even if it finds nothing, which holds up a stream that is coming in. */
 static ssize_t receive_parts(pyc_link *base, const struct iovec *parts, int part_count) {
     tcp_link *link = (tcp_link *)base;
-    bool is_stream = part_count && parts[part_count - 1].iov_len > PYC_CHUNK_BYTES;
+    bool is_stream = PYC_MAX(parts[0].iov_len, parts[part_count - 1].iov_len) > PYC_CHUNK_BYTES;
     if (is_stream && link->was_empty &&
         poll(&(struct pollfd){.fd = link->fd, .events = POLLIN}, 1, 0) == 0)
         return 0;
     struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)part_count};
-    ssize_t moved = outcome(recvmsg(link->fd, &message, 0));
+    ssize_t moved = outcome(base, recvmsg(link->fd, &message, 0));
     link->was_empty = moved == 0;
     return moved;
 }

@@ -1,37 +1,37 @@
 /* What each rank's arrays hold before a collective, and what they must hold after it. */
 #include "model.h"
 
-static element input_element(int32_t rank, int32_t piece, uint64_t index) {
-    uint64_t name = noise((uint64_t)rank << 48 | (uint64_t)piece << 32 | index);
+static element input_element(int32_t rank, int32_t block, uint64_t index) {
+    uint64_t name = noise((uint64_t)rank << 48 | (uint64_t)block << 32 | index);
     return (element){.name_sum = name, .expression = (uint32_t)name, .inputs = 1};
 }
 
-static bool has_all_pieces(const trial *setup, pyc_side side, int32_t rank) {
-    return side == PYC_ALL_PIECES || (side == PYC_ALL_PIECES_AT_ROOT && rank == setup->root);
+static bool has_all_blocks(const trial *setup, pyc_side side, int32_t rank) {
+    return side == PYC_ALL_BLOCKS || (side == PYC_ALL_BLOCKS_AT_ROOT && rank == setup->root);
 }
 
-static piece_table make_table(const trial *setup, int32_t rank, pyc_space side) {
-    piece_table table = {allocate_zeroed((uint64_t)setup->size, sizeof *table.parts),
+static block_table make_table(const trial *setup, int32_t rank, pyc_space side) {
+    block_table table = {allocate_zeroed((uint64_t)setup->size, sizeof *table.parts),
                          allocate_zeroed((uint64_t)setup->size + 1, sizeof *table.starts)};
     for (int32_t peer = 0; peer < setup->size; peer++) {
-        table.parts[peer].count = side == PYC_SPACE_INPUT ? trial_piece_count(setup, rank, peer)
-                                                          : trial_piece_count(setup, peer, rank);
+        table.parts[peer].count = side == PYC_SPACE_INPUT ? trial_block_count(setup, rank, peer)
+                                                          : trial_block_count(setup, peer, rank);
         table.starts[peer + 1] = table.starts[peer] + table.parts[peer].count;
     }
     return table;
 }
 
-static void free_table(piece_table table) {
+static void free_table(block_table table) {
     free(table.parts);
     free(table.starts);
 }
 
-static space make_space(const trial *setup, pyc_side side, int32_t rank, const piece_table *table) {
+static space make_space(const trial *setup, pyc_side side, int32_t rank, const block_table *table) {
     space made = {0};
-    if (has_all_pieces(setup, side, rank))
+    if (has_all_blocks(setup, side, rank))
         made = (space){.table = table, .count = table->starts[setup->size]};
-    else if (side == PYC_ONE_PIECE)
-        made.count = trial_piece_count(setup, rank, rank);
+    else if (side == PYC_ONE_BLOCK)
+        made.count = trial_block_count(setup, rank, rank);
     made.elements = allocate_zeroed(made.count, sizeof *made.elements);
     return made;
 }
@@ -46,10 +46,10 @@ static void put_in_place(space *lone, const space *all, int32_t rank) {
 
 static void fill_with_input(const trial *setup, space *side, int32_t rank) {
     element *next = side->elements;
-    for (int32_t piece = 0; piece < (side->table ? setup->size : 1); piece++) {
-        uint64_t count = side->table ? side->table->parts[piece].count : side->count;
+    for (int32_t block = 0; block < (side->table ? setup->size : 1); block++) {
+        uint64_t count = side->table ? side->table->parts[block].count : side->count;
         for (uint64_t index = 0; index < count; index++)
-            *next++ = input_element(rank, piece, index);
+            *next++ = input_element(rank, block, index);
     }
 }
 
@@ -57,15 +57,15 @@ static pyc_plan make_plan(const trial *setup, const space *input, const space *d
     pyc_call call = {.collective = setup->collective,
                      .dtype = PYC_DTYPE_FLOAT32,
                      .root = setup->root,
-                     .count = trial_piece_count(setup, rank, rank)};
-    if (setup->pieces != EVEN_PIECES || rank % 2 == 1) {
+                     .count = trial_block_count(setup, rank, rank)};
+    if (setup->blocks != EVEN_BLOCKS || rank % 2 == 1) {
         call.input_parts = input->table ? input->table->parts : NULL;
         call.data_parts = data->table ? data->table->parts : NULL;
         if (call.input_parts && call.data_parts)
             call.count = 0;
     }
     pyc_plan plan = pyc_plan_for(&call, rank, setup->size, setup->topology);
-    plan.segment_count = TRIAL_SEGMENT_COUNT;
+    plan.chunk_count = TRIAL_CHUNK_COUNT;
     plan.scratch_count = trial_scratch_count(setup);
     return plan;
 }
@@ -74,8 +74,8 @@ static void create_rank(model *group, int32_t number) {
     const trial *setup = group->setup;
     const pyc_shape *shape = pyc_shape_of(setup->collective);
     model_rank *rank = &group->ranks[number];
-    const piece_table *input_table = &group->shared_table, *data_table = input_table;
-    if (setup->collective == PYC_COLLECTIVE_ALL_TO_ALL && setup->pieces != EVEN_PIECES) {
+    const block_table *input_table = &group->shared_table, *data_table = input_table;
+    if (setup->collective == PYC_COLLECTIVE_ALL_TO_ALL && setup->blocks != EVEN_BLOCKS) {
         rank->own_input_table = make_table(setup, number, PYC_SPACE_INPUT);
         rank->own_data_table = make_table(setup, number, PYC_SPACE_DATA);
         input_table = &rank->own_input_table;
@@ -88,7 +88,7 @@ static void create_rank(model *group, int32_t number) {
         put_in_place(input, data, number);
         put_in_place(data, input, number);
     }
-    fill_with_input(setup, shape->input == PYC_NO_PIECE ? data : input, number);
+    fill_with_input(setup, shape->input == PYC_NO_BLOCK ? data : input, number);
     input->is_read_only = true;
     data->is_read_only = (setup->collective == PYC_COLLECTIVE_REDUCE && number != setup->root) ||
                          (setup->collective == PYC_COLLECTIVE_BROADCAST && number == setup->root);
@@ -97,7 +97,7 @@ static void create_rank(model *group, int32_t number) {
 
 void create_ranks(model *group) {
     const trial *setup = group->setup;
-    bool data_is_lone = pyc_shape_of(setup->collective)->data == PYC_ONE_PIECE;
+    bool data_is_lone = pyc_shape_of(setup->collective)->data == PYC_ONE_BLOCK;
     group->shared_table = make_table(setup, 0, data_is_lone ? PYC_SPACE_INPUT : PYC_SPACE_DATA);
     group->ranks = allocate_zeroed((uint64_t)setup->size, sizeof *group->ranks);
     for (int32_t number = 0; number < setup->size; number++)
@@ -117,17 +117,17 @@ void free_ranks(model *group) {
     free(group->ranks);
 }
 
-static void check_reduced(model *group, const space *data, int32_t piece) {
+static void check_reduced(model *group, const space *data, int32_t block) {
     const trial *setup = group->setup;
     for (uint64_t index = 0; index < data->count; index++) {
-        element actual = data->elements[index], left_fold = input_element(0, piece, index);
+        element actual = data->elements[index], left_to_right = input_element(0, block, index);
         for (int32_t rank = 1; rank < setup->size; rank++)
-            left_fold = combine(left_fold, input_element(rank, piece, index));
-        require(group, actual.inputs == setup->size && actual.name_sum == left_fold.name_sum,
+            left_to_right = combine(left_to_right, input_element(rank, block, index));
+        require(group, actual.inputs == setup->size && actual.name_sum == left_to_right.name_sum,
                 "a result does not hold every input once");
-        require(group, actual.is_final, "a result has had no final fold");
-        require(group, !setup->needs_rank_order || actual.expression == left_fold.expression,
-                "a result is not folded in rank order");
+        require(group, actual.is_final, "a result has had no final reduction");
+        require(group, !setup->needs_rank_order || actual.expression == left_to_right.expression,
+                "a result is not reduced in rank order");
     }
 }
 
@@ -138,14 +138,14 @@ static void check_same_as_first(model *group, const space *data) {
         require(group, actual.name_sum == first[index].name_sum && actual.is_final,
                 "a result does not hold every input once");
         require(group, actual.expression == first[index].expression,
-                "the ranks fold in different orders");
+                "the ranks reduce in different orders");
     }
 }
 
 static void check_moved(model *group, const element *actual, uint64_t count, int32_t from,
-                        int32_t piece) {
+                        int32_t block) {
     for (uint64_t index = 0; index < count; index++)
-        require(group, actual[index].name_sum == input_element(from, piece, index).name_sum,
+        require(group, actual[index].name_sum == input_element(from, block, index).name_sum,
                 "an element is not in its place");
 }
 
@@ -153,19 +153,19 @@ static void check_result(model *group, int32_t rank) {
     const trial *setup = group->setup;
     const pyc_shape *shape = pyc_shape_of(setup->collective);
     const space *data = &group->ranks[rank].spaces[PYC_SPACE_DATA];
-    int32_t piece = has_all_pieces(setup, shape->input, setup->root) ? rank : 0;
+    int32_t block = has_all_blocks(setup, shape->input, setup->root) ? rank : 0;
     if (data->is_read_only) {
         check_moved(group, data->elements, data->count, rank, 0);
     } else if (setup->collective == PYC_COLLECTIVE_ALL_REDUCE && rank > 0) {
         check_same_as_first(group, data);
     } else if (shape->reduces) {
-        check_reduced(group, data, piece);
+        check_reduced(group, data, block);
     } else if (!data->table) {
-        check_moved(group, data->elements, data->count, setup->root, piece);
+        check_moved(group, data->elements, data->count, setup->root, block);
     } else {
         for (int32_t from = 0; from < setup->size; from++)
             check_moved(group, data->elements + data->table->starts[from],
-                        data->table->parts[from].count, from, piece);
+                        data->table->parts[from].count, from, block);
     }
 }
 

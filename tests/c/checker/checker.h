@@ -19,10 +19,10 @@ typedef enum {
 pyc_topology make_topology(host_layout layout, int32_t size, int32_t **words);
 
 typedef enum {
-    EVEN_PIECES,   /* odd ranks give a table all the same */
-    UNEVEN_PIECES, /* of up to `count` elements, and many empty */
-    SPARSE_PIECES, /* all but three are empty, so that thousands of ranks fit in memory */
-} piece_lengths;
+    EVEN_BLOCKS,   /* odd ranks give a table all the same */
+    UNEVEN_BLOCKS, /* of up to `count` elements, and many empty */
+    SPARSE_BLOCKS, /* all but three are empty, so that thousands of ranks fit in memory */
+} block_lengths;
 
 typedef struct {
     pyc_collective collective;
@@ -30,21 +30,21 @@ typedef struct {
     const pyc_topology *topology;
     int32_t size, root;
     uint64_t count;
-    piece_lengths pieces;
-    bool is_in_place; /* a lone piece is the same memory as the rank's own on the other side */
+    block_lengths blocks;
+    bool is_in_place; /* a lone block is the same memory as the rank's own on the other side */
     bool needs_rank_order;
 } trial;
 
 /* Small, so that short arrays take several of each. Past five ranks the scratch space is what
  * limits a direct exchange. */
-enum { TRIAL_SEGMENT_COUNT = 5 };
+enum { TRIAL_CHUNK_COUNT = 5 };
 
 static inline uint64_t trial_scratch_count(const trial *setup) {
-    return 4 * (uint64_t)PYC_MAX(TRIAL_SEGMENT_COUNT, setup->size);
+    return 4 * (uint64_t)PYC_MAX(TRIAL_CHUNK_COUNT, setup->size);
 }
 
 /* The length of what `from` contributes to the result of `to`. */
-uint64_t trial_piece_count(const trial *setup, int32_t from, int32_t to);
+uint64_t trial_block_count(const trial *setup, int32_t from, int32_t to);
 
 typedef struct {
     uint64_t rounds;        /* of the rank that has the most, idle ones included */

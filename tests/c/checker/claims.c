@@ -3,8 +3,8 @@
 
 typedef struct {
     uint64_t P, H, L, lanes;
-    uint64_t n, longest_piece; /* for a side with a piece a rank, n is all pieces together */
-    uint64_t segments, direct_slice_count;
+    uint64_t n, longest_block; /* for a side with a block a rank, n is all blocks together */
+    uint64_t chunks, direct_slice_count;
 } letters;
 
 #define UNCLAIMED UINT64_MAX
@@ -32,18 +32,18 @@ static letters letters_of(const trial *setup) {
                   .H = (uint64_t)topology->host_count,
                   .lanes = (uint64_t)topology->lanes,
                   .n = setup->count,
-                  .segments = cuts(setup->count, TRIAL_SEGMENT_COUNT)};
+                  .chunks = cuts(setup->count, TRIAL_CHUNK_COUNT)};
     for (int32_t host = 0; host < topology->host_count; host++)
         of.L =
             PYC_MAX(of.L, (uint64_t)(topology->host_start[host + 1] - topology->host_start[host]));
     of.direct_slice_count =
-        PYC_MIN(TRIAL_SEGMENT_COUNT, trial_scratch_count(setup) / PYC_MAX(of.P - 1, 1));
+        PYC_MIN(TRIAL_CHUNK_COUNT, trial_scratch_count(setup) / PYC_MAX(of.P - 1, 1));
     if (setup->collective == PYC_COLLECTIVE_ALL_GATHER ||
         setup->collective == PYC_COLLECTIVE_REDUCE_SCATTER) {
         of.n = 0;
         for (int32_t rank = 0; rank < setup->size; rank++) {
-            of.n += trial_piece_count(setup, rank, rank);
-            of.longest_piece = PYC_MAX(of.longest_piece, trial_piece_count(setup, rank, rank));
+            of.n += trial_block_count(setup, rank, rank);
+            of.longest_block = PYC_MAX(of.longest_block, trial_block_count(setup, rank, rank));
         }
     }
     return of;
@@ -66,35 +66,35 @@ static claim ring_claim(uint64_t rounds, uint64_t sent) {
 
 static claim doubling_claim(letters of, uint64_t ranks) {
     uint64_t levels = log2_up(ranks + 1) - 1, Q = UINT64_C(1) << levels, E = ranks - Q;
-    return plain_claim(of.segments * (levels + (E ? 2 : 0)), (Q * levels + 2 * E) * of.n);
+    return plain_claim(of.chunks * (levels + (E ? 2 : 0)), (Q * levels + 2 * E) * of.n);
 }
 
 static claim hierarchical_doubling_claim(letters of) {
     claim among_hosts = doubling_claim(of, of.H);
-    claim whole = plain_claim(among_hosts.rounds + of.segments * 2 * log2_up(of.L),
+    claim whole = plain_claim(among_hosts.rounds + of.chunks * 2 * log2_up(of.L),
                               among_hosts.sent + 2 * (of.P - of.H) * of.n);
     whole.sent_between_hosts = among_hosts.sent;
     return whole;
 }
 
 static claim hierarchical_ring_claim(letters of) {
-    uint64_t lane_segments = cuts(of.n, TRIAL_SEGMENT_COUNT * of.lanes);
-    uint64_t pieces = cuts(of.n, TRIAL_SEGMENT_COUNT * of.lanes * of.H);
-    claim whole = plain_claim(2 * (of.L - 1) * lane_segments + 2 * (of.H - 1) * pieces,
-                              2 * (of.P - 1) * of.n);
+    uint64_t lane_chunks = cuts(of.n, TRIAL_CHUNK_COUNT * of.lanes);
+    uint64_t blocks = cuts(of.n, TRIAL_CHUNK_COUNT * of.lanes * of.H);
+    claim whole =
+        plain_claim(2 * (of.L - 1) * lane_chunks + 2 * (of.H - 1) * blocks, 2 * (of.P - 1) * of.n);
     whole.sent_between_hosts = 2 * (of.H - 1) * of.n;
     return whole;
 }
 
-static claim tree_claim(letters of, uint64_t segments) {
-    claim tree = plain_claim(segments * (log2_up(of.H) + log2_up(of.L)), (of.P - 1) * of.n);
+static claim tree_claim(letters of, uint64_t chunks) {
+    claim tree = plain_claim(chunks * (log2_up(of.H) + log2_up(of.L)), (of.P - 1) * of.n);
     tree.sent_between_hosts = (of.H - 1) * of.n;
     return tree;
 }
 
 static claim chain_claim(letters of) {
-    claim chain = plain_claim(of.segments + 1, (of.P - 1) * of.n);
-    chain.serial_rounds = of.segments + of.P - 2;
+    claim chain = plain_claim(of.chunks + 1, (of.P - 1) * of.n);
+    chain.serial_rounds = of.chunks + of.P - 2;
     chain.sent_between_hosts = (of.H - 1) * of.n;
     chain.most_sent_by_a_rank = of.n;
     return chain;
@@ -116,7 +116,7 @@ static claim pairwise_claim(const trial *setup) {
             if (to == from || (setup->collective == PYC_COLLECTIVE_GATHER && to != setup->root))
                 continue;
             pairwise.frames++;
-            pairwise.sent += trial_piece_count(setup, from, to);
+            pairwise.sent += trial_block_count(setup, from, to);
         }
     }
     return pairwise;
@@ -129,7 +129,7 @@ static claim claim_of(const trial *setup) {
     if (of.P == 1)
         return plain_claim(1, 0);
     if (schedule == &pyc_all_reduce_ring)
-        return ring_claim(2 * others * cuts(of.n, TRIAL_SEGMENT_COUNT * of.P), 2 * others * of.n);
+        return ring_claim(2 * others * cuts(of.n, TRIAL_CHUNK_COUNT * of.P), 2 * others * of.n);
     if (schedule == &pyc_all_reduce_direct)
         return plain_claim(2 * others * cuts(of.n, of.direct_slice_count * of.P),
                            2 * others * of.n);
@@ -142,7 +142,7 @@ static claim claim_of(const trial *setup) {
     if (schedule == &pyc_broadcast_tree)
         return tree_claim(of, 1);
     if (schedule == &pyc_reduce_tree)
-        return tree_claim(of, of.segments);
+        return tree_claim(of, of.chunks);
     if (schedule == &pyc_broadcast_ring || schedule == &pyc_reduce_ring)
         return chain_claim(of);
     if (schedule == &pyc_reduce_direct)
@@ -152,9 +152,9 @@ static claim claim_of(const trial *setup) {
     if (schedule == &pyc_all_gather_bruck)
         return plain_claim(log2_up(of.P), others * of.n);
     if (schedule == &pyc_all_gather_ring || schedule == &pyc_reduce_scatter_ring)
-        return ring_claim(others * cuts(of.longest_piece, TRIAL_SEGMENT_COUNT), others * of.n);
+        return ring_claim(others * cuts(of.longest_block, TRIAL_CHUNK_COUNT), others * of.n);
     if (schedule == &pyc_reduce_scatter_direct)
-        return plain_claim(others * cuts(of.longest_piece, of.direct_slice_count), others * of.n);
+        return plain_claim(others * cuts(of.longest_block, of.direct_slice_count), others * of.n);
     CHECK_THAT(schedule == &pyc_gather_direct || schedule == &pyc_scatter_direct ||
                    schedule == &pyc_all_to_all_direct,
                "%s", "the cost of this schedule is not listed here");

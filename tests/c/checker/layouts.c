@@ -31,16 +31,16 @@ pyc_topology make_topology(host_layout layout, int32_t size, int32_t **words) {
     return pyc_topology_build(size, *words);
 }
 
-uint64_t trial_piece_count(const trial *setup, int32_t from, int32_t to) {
-    if (setup->pieces == EVEN_PIECES)
+uint64_t trial_block_count(const trial *setup, int32_t from, int32_t to) {
+    if (setup->blocks == EVEN_BLOCKS)
         return setup->count;
     bool goes_by_receiver = setup->collective == PYC_COLLECTIVE_SCATTER ||
                             setup->collective == PYC_COLLECTIVE_REDUCE_SCATTER;
-    int32_t piece = goes_by_receiver ? to : from;
-    if (setup->pieces == SPARSE_PIECES)
-        return piece % (setup->size / 3 + 1) == 1 ? setup->count : 0;
+    int32_t block = goes_by_receiver ? to : from;
+    if (setup->blocks == SPARSE_BLOCKS)
+        return block % (setup->size / 3 + 1) == 1 ? setup->count : 0;
     if (setup->collective == PYC_COLLECTIVE_ALL_TO_ALL)
-        piece = from * setup->size + to;
-    uint64_t bits = noise((uint64_t)setup->size << 32 | (uint64_t)piece);
+        block = from * setup->size + to;
+    uint64_t bits = noise((uint64_t)setup->size << 32 | (uint64_t)block);
     return bits % 4 == 0 ? 0 : bits / 4 % (setup->count + 1);
 }

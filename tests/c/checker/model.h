@@ -13,7 +13,7 @@ typedef struct {
     uint64_t name_sum;   /* tells which inputs went in, and how often, in any order */
     uint32_t expression; /* tells the order and the bracketing too */
     uint16_t inputs;     /* 0 if it was never written */
-    bool is_folded, is_final;
+    bool is_reduced, is_final;
 } element;
 
 static inline element combine(element left, element right) {
@@ -25,17 +25,17 @@ static inline element combine(element left, element right) {
 
 typedef struct {
     pyc_part *parts;
-    uint64_t *starts; /* by piece, and one more */
-} piece_table;
+    uint64_t *starts; /* by block, and one more */
+} block_table;
 
 typedef struct {
     element *elements;
     uint64_t count;
-    const piece_table *table; /* NULL for a lone piece */
+    const block_table *table; /* NULL for a lone block */
     bool is_read_only, is_borrowed;
 } space;
 
-/* Where a range lies: its second half is what wraps round to the first piece. */
+/* Where a range lies: its second half is what wraps round to the first block. */
 typedef struct {
     element *starts[2];
     uint64_t counts[2];
@@ -53,13 +53,13 @@ typedef struct {
     bool has_sent_between_hosts;
     pyc_plan plan;
     space spaces[PYC_SPACE_SCRATCH + 1];
-    piece_table own_input_table, own_data_table; /* where the ranks' tables differ */
+    block_table own_input_table, own_data_table; /* where the ranks' tables differ */
 } model_rank;
 
 typedef struct {
     const trial *setup;
     model_rank *ranks;
-    piece_table shared_table;
+    block_table shared_table;
     int32_t *queue, queued;
     cost *measured;
     const char *fault;
@@ -88,6 +88,6 @@ void check_results(model *group);
 /* Checks a new round's ranges and hazards, finds its transfers' places, and runs its copy. */
 void begin_steps(model *group, model_rank *rank);
 void move_elements(model *group, place target, place source);
-void run_fold(model *group, model_rank *rank);
+void run_reduction(model *group, model_rank *rank);
 
 #endif

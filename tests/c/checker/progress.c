@@ -83,7 +83,7 @@ static void run_all_rounds(model *group) {
     while (group->queued > 0) {
         model_rank *rank = &group->ranks[group->queue[--group->queued]];
         rank->is_queued = false;
-        run_fold(group, rank);
+        run_reduction(group, rank);
         open_next_round(group, rank);
     }
     for (int32_t number = 0; number < setup->size; number++)

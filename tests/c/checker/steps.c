@@ -17,22 +17,22 @@ static void reserve_scratch(model *group, model_rank *rank, pyc_range range) {
     scratch->count = count;
 }
 
-typedef enum { READING = 0, WRITING = 1, ACROSS_PIECES = 2 } range_use;
+typedef enum { READING = 0, WRITING = 1, ACROSS_BLOCKS = 2 } range_use;
 
 static place find_place(model *group, model_rank *rank, pyc_range range, range_use use) {
     const space *side = &rank->spaces[range.space];
-    require(group, range.piece >= 0 && range.piece < (side->table ? group->setup->size : 1),
-            "a range names a piece that does not exist");
+    require(group, range.block >= 0 && range.block < (side->table ? group->setup->size : 1),
+            "a range names a block that does not exist");
     if (range.count == 0)
         return (place){0};
     require(group, !(use & WRITING && side->is_read_only), "a step writes what it may only read");
-    uint64_t piece_start = side->table ? side->table->starts[range.piece] : 0;
-    uint64_t room = side->table ? side->table->parts[range.piece].count : side->count;
+    uint64_t block_start = side->table ? side->table->starts[range.block] : 0;
+    uint64_t room = side->table ? side->table->parts[range.block].count : side->count;
     require(group, range.offset <= room, "a range is out of bounds");
-    if (use & ACROSS_PIECES)
+    if (use & ACROSS_BLOCKS)
         room = side->count;
     require(group, range.count <= room - range.offset, "a range is out of bounds");
-    uint64_t start = piece_start + range.offset;
+    uint64_t start = block_start + range.offset;
     uint64_t before_wrap = PYC_MIN(range.count, side->count - start);
     return (place){{side->elements + start, side->elements},
                    {before_wrap, range.count - before_wrap}};
@@ -71,7 +71,7 @@ static place place_of_transfer(model *group, model_rank *rank, pyc_transfer tran
             transfer.peer >= 0 && transfer.peer < rank->plan.size &&
                 transfer.peer != rank->plan.rank,
             "a transfer's peer is not another rank");
-    return find_place(group, rank, transfer.range, use | ACROSS_PIECES);
+    return find_place(group, rank, transfer.range, use | ACROSS_BLOCKS);
 }
 
 static void run_copy(model *group, model_rank *rank) {
@@ -90,8 +90,9 @@ static void run_copy(model *group, model_rank *rank) {
     move_elements(group, target, source);
 }
 
-static pyc_range arrivals_of(const pyc_fold_step *fold) {
-    return pyc_scratch_range(fold->arrivals_offset, (uint64_t)fold->arrivals * fold->own.count);
+static pyc_range received_count_of(const pyc_reduce_step *args) {
+    return pyc_scratch_range(args->received_offset,
+                             (uint64_t)args->received_count * args->own.count);
 }
 
 void begin_steps(model *group, model_rank *rank) {
@@ -99,7 +100,7 @@ void begin_steps(model *group, model_rank *rank) {
     /* First of all, since the space may move as it grows. */
     reserve_scratch(group, rank, round->receive.range);
     reserve_scratch(group, rank, round->copy.target);
-    reserve_scratch(group, rank, round->fold.target);
+    reserve_scratch(group, rank, round->reduce.target);
 
     rank->leaving = place_of_transfer(group, rank, round->send, READING);
     rank->arriving = place_of_transfer(group, rank, round->receive, WRITING);
@@ -107,52 +108,51 @@ void begin_steps(model *group, model_rank *rank) {
     run_copy(group, rank);
 }
 
-static element fold_element(model *group, const pyc_fold_step *fold, const element *own,
-                            const element *arrivals, uint64_t index) {
+static element reduce_element(model *group, const pyc_reduce_step *args, const element *own,
+                              const element *received, uint64_t index) {
     element result = {0};
-    for (int32_t position = 0; position <= fold->arrivals; position++) {
-        uint64_t arrival = (uint64_t)(position - (position > fold->own_position));
-        element operand = position == fold->own_position
-                              ? own[index]
-                              : arrivals[arrival * fold->own.count + index];
+    for (int32_t position = 0; position <= args->received_count; position++) {
+        uint64_t slot = (uint64_t)(position - (position > args->own_position));
+        element operand =
+            position == args->own_position ? own[index] : received[slot * args->own.count + index];
         require(group, operand.inputs > 0, "a step reads what was never written");
-        bool is_called_fresh = position ? fold->stage.rest_are_fresh : fold->stage.first_is_fresh;
-        require(group, is_called_fresh == !operand.is_folded, "a fold's fresh flag is wrong");
-        require(group, !operand.is_final, "a final result is folded again");
+        bool is_called_fresh = position ? args->stage.rest_are_fresh : args->stage.first_is_fresh;
+        require(group, is_called_fresh == !operand.is_reduced, "a reduction's fresh flag is wrong");
+        require(group, !operand.is_final, "a final result is reduced again");
         result = position ? combine(result, operand) : operand;
     }
-    result.is_folded = true;
-    result.is_final = fold->stage.is_final;
+    result.is_reduced = true;
+    result.is_final = args->stage.is_final;
     require(group, result.is_final == (result.inputs == group->setup->size),
-            "a fold's final flag is wrong");
+            "a reduction's final flag is wrong");
     return result;
 }
 
-void run_fold(model *group, model_rank *rank) {
+void run_reduction(model *group, model_rank *rank) {
     const trial *setup = group->setup;
-    const pyc_fold_step *fold = &rank->round.fold;
-    uint64_t count = fold->target.count;
+    const pyc_reduce_step *args = &rank->round.reduce;
+    uint64_t count = args->target.count;
     if (count == 0)
         return;
-    require(group, pyc_shape_of(setup->collective)->reduces, "a fold has no op to apply");
-    require(group, fold->own.count == count, "a fold's two lengths differ");
-    require(group, count <= TRIAL_SEGMENT_COUNT || setup->size == 1, "a fold exceeds a segment");
+    require(group, pyc_shape_of(setup->collective)->reduces, "a reduction has no op to apply");
+    require(group, args->own.count == count, "a reduction's two lengths differ");
+    require(group, count <= TRIAL_CHUNK_COUNT || setup->size == 1, "a reduction exceeds a chunk");
     require(group,
-            fold->own_position >= 0 && fold->own_position <= fold->arrivals &&
-                fold->arrivals < setup->size,
-            "a fold's operands are miscounted");
-    require(group, fold->stage.is_final || (setup->schedule->stores_partials && setup->size > 2),
+            args->own_position >= 0 && args->own_position <= args->received_count &&
+                args->received_count < setup->size,
+            "a reduction's operands are miscounted");
+    require(group, args->stage.is_final || (setup->schedule->stores_partials && setup->size > 2),
             "a partial sum is stored undeclared");
 
-    place target = find_place(group, rank, fold->target, WRITING);
-    place own = find_place(group, rank, fold->own, READING);
-    place arrivals = find_place(group, rank, arrivals_of(fold), READING);
+    place target = find_place(group, rank, args->target, WRITING);
+    place own = find_place(group, rank, args->own, READING);
+    place received = find_place(group, rank, received_count_of(args), READING);
     require(group,
             (!overlap(&target, &own) || target.starts[0] == own.starts[0]) &&
-                (!overlap(&target, &arrivals) ||
-                 (target.starts[0] - arrivals.starts[0]) % (int64_t)count == 0),
-            "a fold's target straddles an operand");
+                (!overlap(&target, &received) ||
+                 (target.starts[0] - received.starts[0]) % (int64_t)count == 0),
+            "a reduction's target straddles an operand");
     for (uint64_t index = 0; index < count; index++)
         target.starts[0][index] =
-            fold_element(group, fold, own.starts[0], arrivals.starts[0], index);
+            reduce_element(group, args, own.starts[0], received.starts[0], index);
 }

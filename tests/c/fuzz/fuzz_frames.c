@@ -1,7 +1,6 @@
 /* One rank makes a collective call, and its peers' frames arrive damaged, in pieces or not at all.
- * The executor, the judge and the wording of errors are the real ones. */
+ * The executor, the watchdog and the wording of errors are the real ones. */
 #include "exercise.h"
-#include "fault/watchdog.h"
 #include "fuzz.h"
 
 static struct {
@@ -27,7 +26,9 @@ static ssize_t receive(pyc_link *link, const struct iovec *parts, int part_count
     run.has_closed |= choice == UINT8_MAX;
     if (run.has_closed)
         return PYC_LINK_CLOSED;
-    size_t done = run.executor->incoming.done_bytes, most = choice ? choice : SIZE_MAX, moved = 0;
+    const pyc_round_frame *frame = &run.executor->incoming;
+    size_t done = sizeof run.header + frame->bytes - frame->endpoint->incoming.left_bytes;
+    size_t most = choice ? choice : SIZE_MAX, moved = 0;
     if (done == 0)
         forge_header();
     for (int i = 0; i < part_count && moved < most; i++) {
@@ -46,40 +47,45 @@ static ssize_t discard(pyc_link *link, const struct iovec *parts, int part_count
     return (ssize_t)parts[0].iov_len;
 }
 
-static pyc_status link_to(void *context, int32_t peer, pyc_link **result) {
-    (void)context, (void)peer;
-    static const pyc_link_methods methods = {.send = discard, .receive = receive};
-    static pyc_link link = {.methods = &methods};
-    *result = &link;
-    return PYC_OK;
+static void leave_open(pyc_link *link) {
+    (void)link;
 }
 
-static int64_t read_clock(void *context) {
-    (void)context;
-    return run.now_ns;
+int __real_clock_gettime(clockid_t clock, struct timespec *time);
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *time) {
+    if (clock != CLOCK_MONOTONIC)
+        return __real_clock_gettime(clock, time);
+    *time = pyc_timespec(run.now_ns);
+    return 0;
 }
 
-static void skip_tick(void *context, const pyc_need *need, int64_t idle_ns) {
-    (void)context, (void)need, (void)idle_ns;
+/* In place of a sleep on the links. */
+size_t __wrap_pyc_endpoints_arm(pyc_endpoint_table *table) {
+    (void)table;
     run.now_ns += PYC_TICK_NS;
+    return 0;
 }
 
-pyc_status __wrap_pyc_group_drive(pyc_group *group, const pyc_signature *signature,
-                                  int64_t timeout_ns, pyc_task_step *step, void *task) {
-    (void)timeout_ns;
-    static const pyc_runtime runtime = {read_clock, skip_tick, pyc_watch_judge};
-    pyc_watch watch = {.group = group, .signature = signature, .timeout_ns = group->timeout_ns};
-    run.executor = task;
-    return pyc_drive(step, task, &runtime, &watch);
+pyc_wait_policy __wrap_pyc_worker_caller_policy(const pyc_worker *worker) {
+    (void)worker;
+    return (pyc_wait_policy){0};
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static const pyc_link_methods methods = {
+        .send = discard, .receive = receive, .close = leave_open};
+    static pyc_link link = {.methods = &methods};
     memset(&run, 0, sizeof run);
     run.input = (script){data, size};
-    run.now_ns = pyc_now_ns();
+    run.now_ns = PYC_SECOND;
     int32_t ranks = 2 + take_byte(&run.input) % 4, rank = take_byte(&run.input) % ranks;
     pyc_group *group = offline_group_create(rank, ranks, NULL);
-    group->workspace.link_to = link_to;
+    run.executor = &group->coll.task.executor;
+    for (int32_t peer = 0; peer < ranks; peer++) {
+        if (peer != rank)
+            offline_connect(&group->coll.worker, peer, &link);
+    }
     pyc_status status = PYC_OK;
     for (int calls = 0; calls < 3 && status == PYC_OK; calls++) {
         exercise task = exercise_from_seed(rank, ranks, take_byte(&run.input));

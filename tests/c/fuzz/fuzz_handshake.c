@@ -1,6 +1,7 @@
 /* Either end of a real connection meets a peer, with or without the key, whose messages are damaged
  * and arrive in pieces. The two are joined by a socket pair. */
 #include "fuzz.h"
+#include "wireup/establish.h"
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -9,15 +10,15 @@ enum { RANKS = 3, SELF = 1, PEER = 2 };
 
 typedef struct {
     script input;
-    pyc_context *node;
+    pyc_context *context;
     pyc_connection *connection;
     int fd; /* the peer's end */
     uint8_t key[PYC_KEY_BYTES];
     pyc_handshake handshake;
     bool is_honest; /* the peer has the key, and nothing was damaged */
-} meeting;
+} opponent;
 
-static void deliver(meeting *peer, const void *part, size_t bytes) {
+static void deliver(opponent *peer, const void *part, size_t bytes) {
     uint8_t sent[sizeof(pyc_handshake)];
     memcpy(sent, part, bytes);
     /* Damage flips bits, so that what a script does is the same for any nonces. */
@@ -31,24 +32,24 @@ static void deliver(meeting *peer, const void *part, size_t bytes) {
         uint8_t choice = take_byte(&peer->input);
         piece = choice ? PYC_MIN(choice, bytes - done) : bytes - done;
         CHECK_EQUAL(send(peer->fd, sent + done, piece, MSG_NOSIGNAL), piece);
-        pyc_connection_serve(peer->node, peer->connection);
+        pyc_establish_serve(peer->context, peer->connection);
     }
 }
 
-static bool fetch(meeting *peer, void *part, size_t bytes) {
+static bool fetch(opponent *peer, void *part, size_t bytes) {
     return recv(peer->fd, part, bytes, 0) == (ssize_t)bytes;
 }
 
-static void play_dialer(meeting *peer) {
+static void play_dialer(opponent *peer) {
     pyc_handshake *handshake = &peer->handshake;
     peer->connection->state = PYC_AWAITING_REQUEST;
     pyc_handshake_greet(&peer->connection->handshake);
     handshake->greeting = peer->connection->handshake.greeting;
     const pyc_purpose proper = {.from_id = PEER + 1,
                                 .to_id = SELF + 1,
-                                .group_id = OFFLINE_GROUP_ID,
+                                .scope = OFFLINE_GROUP_ID,
                                 .from_index = PEER,
-                                .channel = PYC_CHANNEL_MAIL};
+                                .channel = PYC_CHANNEL_P2P};
     pyc_purpose purpose = proper;
     damage(&peer->input, &purpose, sizeof purpose);
     pyc_handshake_request(handshake, peer->key, purpose);
@@ -56,10 +57,10 @@ static void play_dialer(meeting *peer) {
 
     CHECK(fetch(peer, &handshake->verdict, sizeof handshake->verdict));
     if (peer->connection->state == PYC_ESTABLISHED) {
-        pyc_route route = peer->connection->route;
+        pyc_connection_key key = peer->connection->key;
         CHECK(peer->is_honest && purpose.to_id == proper.to_id);
-        CHECK(route.peer >= 0 && route.peer < RANKS && route.peer != SELF);
-        CHECK(purpose.from_id == (uint64_t)route.peer + 1 && route.channel < PYC_CHANNEL_COUNT);
+        CHECK(key.peer >= 0 && key.peer < RANKS && key.peer != SELF);
+        CHECK(purpose.from_id == (uint64_t)key.peer + 1 && key.channel < PYC_CHANNEL_COUNT);
         CHECK_EQUAL(pyc_handshake_proven_answer(handshake, peer->key), PYC_ACCEPTED);
     } else {
         CHECK(!peer->is_honest || memcmp(&purpose, &proper, sizeof proper) != 0);
@@ -68,10 +69,10 @@ static void play_dialer(meeting *peer) {
     }
 }
 
-static void play_listener(meeting *peer) {
+static void play_listener(opponent *peer) {
     pyc_handshake *handshake = &peer->handshake;
     peer->connection->state = PYC_AWAITING_GREETING;
-    peer->connection->route = (pyc_route){OFFLINE_GROUP_ID, PEER, PYC_CHANNEL_MAIL};
+    peer->connection->key = (pyc_connection_key){OFFLINE_GROUP_ID, PEER, PYC_CHANNEL_P2P};
     pyc_handshake_greet(handshake);
     deliver(peer, &handshake->greeting, sizeof handshake->greeting);
     pyc_answer answer = (pyc_answer)(take_byte(&peer->input) % 4);
@@ -87,16 +88,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pyc_group *group = offline_group_create(SELF, RANKS, NULL);
     int fds[2];
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
-    meeting peer = {.input = {data, size}, .node = group->node, .fd = fds[1]};
-    CHECK((peer.connection = peer.node->connections = malloc(sizeof *peer.connection)));
+    opponent peer = {.input = {data, size}, .context = group->team.context, .fd = fds[1]};
+    CHECK((peer.connection = peer.context->connections = malloc(sizeof *peer.connection)));
     *peer.connection = (pyc_connection){.is_unix = true, .fd = fds[0]};
     uint8_t choice = take_byte(&peer.input);
     peer.is_honest = choice / 2 % 4 != 3;
-    peer.key[0] = !peer.is_honest; /* the node's is all zeros */
+    peer.key[0] = !peer.is_honest; /* the context's is all zeros */
 
-    pyc_context_lock(peer.node);
+    pyc_context_lock(peer.context);
     (choice % 2 ? play_listener : play_dialer)(&peer);
-    pyc_context_unlock(peer.node);
+    pyc_context_unlock(peer.context);
     offline_group_free(group);
     close(peer.fd);
     return 0;

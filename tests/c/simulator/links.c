@@ -63,61 +63,75 @@ static ssize_t receive_some(pyc_link *link, const struct iovec *parts, int part_
     return (ssize_t)moved;
 }
 
-static pyc_status link_to(void *context, int32_t peer, pyc_link **result) {
-    simulated_rank *self = context;
-    CHECK(peer >= 0 && peer < self->group->size && peer != self->rank);
-    simulated_link *link = &self->links[peer];
-    if (!link->connected_ns)
-        link->connected_ns = self->world->now_ns + draw_delay(self->world);
-    *result = self->world->now_ns >= link->connected_ns ? &link->link : NULL;
-    return PYC_OK;
+static bool arm(pyc_link *link, short wanted, struct pollfd *event) {
+    (void)event;
+    ((simulated_link *)link)->armed = wanted;
+    return true;
+}
+
+static void leave_open(pyc_link *link) {
+    (void)link;
 }
 
 void open_links(simulated_rank *self) {
-    static const pyc_link_methods methods = {.send = send_some, .receive = receive_some};
-    for (int32_t peer = 0; peer < self->group->size; peer++)
+    static const pyc_link_methods methods = {send_some, receive_some, arm, leave_open};
+    for (int32_t peer = 0; peer < self->group->team.size; peer++)
         self->links[peer] = (simulated_link){
             .link.methods = &methods, .owner = self, .peer = &self->world->ranks[peer]};
-    self->group->workspace.link_to = link_to;
-    self->group->workspace.context = self;
+}
+
+void want_links(simulated_rank *self) {
+    const pyc_endpoint_table *table = &self->group->coll.worker.table;
+    for (int32_t i = 0; i < table->active_count; i++) {
+        int32_t peer = table->active[i];
+        CHECK(peer >= 0 && peer < self->group->team.size && peer != self->rank);
+        if (!self->links[peer].connected_ns)
+            self->links[peer].connected_ns = self->world->now_ns + draw_delay(self->world);
+    }
+}
+
+void connect_links(simulated_rank *self) {
+    pyc_worker *worker = &self->group->coll.worker;
+    for (int32_t peer = 0; peer < self->group->team.size; peer++) {
+        simulated_link *link = &self->links[peer];
+        if (link->connected_ns && link->connected_ns <= self->world->now_ns &&
+            !worker->table.endpoints[peer].link)
+            offline_connect(worker, peer, &link->link);
+    }
 }
 
 void cut_links(simulated_rank *self) {
-    for (int32_t peer = 0; peer < self->group->size; peer++) {
+    for (int32_t peer = 0; peer < self->group->team.size; peer++) {
         pipe_state *pipe = outgoing_of(&self->links[peer]);
         pipe->written -= draw_below(&self->world->draws, pipe->written - pipe->arrived + 1);
     }
 }
 
 void free_links(simulated_rank *self) {
-    for (int32_t peer = 0; peer < self->group->size; peer++) {
+    for (int32_t peer = 0; peer < self->group->team.size; peer++) {
         free(self->links[peer].incoming.bytes);
         free(self->links[peer].incoming.stamps);
     }
 }
 
+static int64_t link_ready_ns(const simulated_link *link) {
+    const simulated_rank *self = link->owner;
+    if (link->connected_ns && !self->group->coll.worker.table.endpoints[link->peer->rank].link)
+        return link->connected_ns;
+    const pipe_state *outgoing = outgoing_of(link), *incoming = &link->incoming;
+    bool has_room = outgoing->written - outgoing->read < self->world->scenario.pipe_bytes;
+    if (link->armed & POLLOUT && (link->peer->has_ended || has_room))
+        return 0;
+    if (!(link->armed & POLLIN))
+        return NEVER;
+    if (incoming->read < incoming->written)
+        return incoming->read < incoming->arrived ? 0 : incoming->arrival_ns;
+    return link->peer->has_ended ? 0 : NEVER;
+}
+
 int64_t links_ready_ns(const simulated_rank *self) {
-    const simulated_link *receiving = (const simulated_link *)self->need->receiving,
-                         *sending = (const simulated_link *)self->need->sending;
     int64_t ready_ns = NEVER;
-    if (sending) {
-        const pipe_state *pipe = outgoing_of(sending);
-        if (sending->peer->has_ended ||
-            pipe->written - pipe->read < self->world->scenario.pipe_bytes)
-            return 0;
-    }
-    if (receiving) {
-        const pipe_state *pipe = &receiving->incoming;
-        if (pipe->read < pipe->arrived ||
-            (pipe->read == pipe->written && receiving->peer->has_ended))
-            return 0;
-        if (pipe->read < pipe->written)
-            ready_ns = pipe->arrival_ns;
-    }
-    for (size_t i = 0; i < LENGTH(self->need->peers); i++) {
-        int32_t peer = self->need->peers[i];
-        if (peer != PYC_NOBODY && self->links[peer].connected_ns > self->suspended_ns)
-            ready_ns = PYC_MIN(ready_ns, self->links[peer].connected_ns);
-    }
+    for (int32_t peer = 0; peer < self->group->team.size; peer++)
+        ready_ns = PYC_MIN(ready_ns, link_ready_ns(&self->links[peer]));
     return ready_ns;
 }

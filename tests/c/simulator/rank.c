@@ -1,6 +1,6 @@
-/* One rank's calls, and the checks on how each ends. All from pyc_group_call down to pyc_drive and
- * the tasks is real. The judge is not: there are no control links here, so it knows only what a
- * task reports, which it holds against what really happened. */
+/* One rank's calls, and the checks on how each ends. All from pyc_group_call down to the progress
+ * loop and the tasks is real. The watchdog is not: there are no control links here, so it knows
+ * only what a task reports, which it holds against what really happened. */
 #include "base/error.h"
 #include "intranode/call.h"
 #include "world.h"
@@ -9,26 +9,17 @@
 
 enum { SPOILED_BYTE = 0xdd };
 
-typedef struct {
-    simulated_rank *rank;
-    pyc_task_step *step;
-    void *task;
-} watched_task;
-
-static simulated_rank *rank_of(const pyc_group *group) {
-    return group->workspace.context;
-}
-
 static bool is_doomed(const simulated_rank *self) {
     const scenario *plan = &self->world->scenario;
     return plan->fault == DEATH && self->rank == plan->faulty_rank &&
            self->calls_begun > plan->faulty_call;
 }
 
+pyc_progress __real_pyc_task_step(pyc_task *task, pyc_need *need);
+
 /* Other ranks may run between any two steps. */
-static pyc_progress step_or_die(void *context, pyc_need *need) {
-    watched_task *watched = context;
-    simulated_rank *self = watched->rank;
+pyc_progress __wrap_pyc_task_step(pyc_task *task, pyc_need *need) {
+    simulated_rank *self = running_rank();
     world *all = self->world;
     if (draw_below(&all->draws, 4) == 0)
         suspend(self, all->now_ns + draw_delay(all), NULL);
@@ -38,7 +29,15 @@ static pyc_progress step_or_die(void *context, pyc_need *need) {
         return PYC_FAILED;
     }
     all->tally.steps++;
-    pyc_progress progress = watched->step(watched->task, need);
+    connect_links(self);
+    bool is_on_segment = task->kind == PYC_TASK_INTRANODE;
+    pyc_progress progress = __real_pyc_task_step(task, need);
+    if (is_on_segment && progress == PYC_DONE) {
+        all->tally.segment_runs++;
+        /* On the segment every rank meets every other. Blocks that differ are left to the links. */
+        CHECK(all->scenario.fault != MISMATCH || self->calls_begun <= all->scenario.faulty_call);
+    }
+    want_links(self);
     if (progress == PYC_BLOCKED) {
         CHECK(need->peers[0] != PYC_NOBODY);
         CHECK_EQUAL(need->peer_hung_up, self->saw_closed != 0);
@@ -47,47 +46,50 @@ static pyc_progress step_or_die(void *context, pyc_need *need) {
     return progress;
 }
 
-static int64_t read_clock(void *context) {
-    return ((simulated_rank *)context)->world->now_ns;
+/* It sleeps as soon as it is blocked. */
+pyc_wait_policy __wrap_pyc_worker_caller_policy(const pyc_worker *worker) {
+    (void)worker;
+    return (pyc_wait_policy){0};
 }
 
-static void wait_for(void *context, const pyc_need *need, int64_t idle_ns) {
-    (void)idle_ns;
-    suspend(context, read_clock(context) + PYC_TICK_NS, need);
+static void sleep_for(int64_t timeout_ns) {
+    simulated_rank *self = running_rank();
+    suspend(self, self->world->now_ns + timeout_ns, &self->group->coll.worker.need);
+    for (int32_t peer = 0; peer < JOB_MAX_RANKS; peer++)
+        self->links[peer].armed = 0;
 }
 
-static pyc_status judge(void *context, const pyc_need *need, int64_t since_ns, int64_t now_ns) {
-    simulated_rank *self = context;
+int __wrap_ppoll(struct pollfd *events, nfds_t count, const struct timespec *timeout,
+                 const sigset_t *mask) {
+    (void)events, (void)count, (void)mask;
+    sleep_for(timeout->tv_sec * PYC_SECOND + timeout->tv_nsec);
+    return 0;
+}
+
+void __wrap_pyc_eventcount_wait_since(pyc_eventcount *eventcount, const _Atomic uint64_t *counter,
+                                      uint64_t value, uint32_t epoch, int64_t timeout_ns) {
+    (void)eventcount, (void)counter, (void)value, (void)epoch;
+    sleep_for(timeout_ns);
+}
+
+pyc_status __wrap_pyc_watchdog_check_collective(const pyc_inspection *look, const pyc_need *need) {
+    simulated_rank *self = running_rank();
     const scenario *plan = &self->world->scenario;
     if (need->their) {
         CHECK_EQUAL(plan->fault, MISMATCH);
         CHECK(self->rank == plan->faulty_rank || need->peers[0] == plan->faulty_rank);
-        return PYC_ERROR_MISMATCH;
+        return pyc_fail(PYC_ERROR_MISMATCH, "the calls differ");
     }
     if (need->peer_hung_up)
-        return PYC_ERROR_PEER_LOST;
-    return now_ns - since_ns >= SIMULATED_TIMEOUT_NS ? PYC_ERROR_TIMEOUT : PYC_OK;
-}
-
-pyc_status __wrap_pyc_group_drive(pyc_group *group, const pyc_signature *signature,
-                                  int64_t timeout_ns, pyc_task_step *step, void *task) {
-    (void)signature, (void)timeout_ns;
-    static const pyc_runtime runtime = {read_clock, wait_for, judge};
-    simulated_rank *self = rank_of(group);
-    pyc_status status = pyc_drive(step_or_die, &(watched_task){self, step, task}, &runtime, self);
-    if (step != pyc_executor_step) {
-        const scenario *plan = &self->world->scenario;
-        self->world->tally.segment_runs++;
-        /* On the segment every rank meets every other. Pieces that differ are left to the links. */
-        if (plan->fault == MISMATCH && self->calls_begun > plan->faulty_call)
-            CHECK(status != PYC_OK || ((const pyc_intranode_call *)task)->has_declined);
-    }
-    return status;
+        return pyc_fail(PYC_ERROR_PEER_LOST, "a link has closed");
+    return look->now_ns - look->since_ns >= SIMULATED_TIMEOUT_NS
+               ? pyc_fail(PYC_ERROR_TIMEOUT, "timed out")
+               : PYC_OK;
 }
 
 static void for_each_array(exercise *task, void (*visit)(uint8_t *array, size_t bytes)) {
-    for (int32_t piece = 0; piece < 2 * JOB_MAX_RANKS; piece++) {
-        pyc_part part = (piece % 2 ? &task->input : &task->data)->parts[piece / 2];
+    for (int32_t block = 0; block < 2 * JOB_MAX_RANKS; block++) {
+        pyc_part part = (block % 2 ? &task->input : &task->data)->parts[block / 2];
         if (part.count)
             visit(part.data, part.count * sizeof(uint32_t));
     }

@@ -66,7 +66,7 @@ static pyc_algorithm next_algorithm(const exercise *task) {
 static difference possible_difference(const scenario *plan, const exercise *task) {
     bool is_possible = true;
     if (plan->difference == OTHER_COUNT)
-        is_possible = task->collective != PYC_COLLECTIVE_BARRIER && task->form != PIECES_UNEVEN;
+        is_possible = task->collective != PYC_COLLECTIVE_BARRIER && task->form != BLOCKS_UNEVEN;
     else if (plan->difference == OTHER_ALGORITHM)
         is_possible = next_algorithm(task) != task->algorithm;
     else if (plan->difference == OTHER_ROOT)

@@ -9,8 +9,17 @@
 
 static world the_world; /* makecontext passes no pointers */
 
+simulated_rank *running_rank(void) {
+    return the_world.running;
+}
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *time) {
+    (void)clock;
+    *time = pyc_timespec(the_world.now_ns);
+    return 0;
+}
+
 void suspend(simulated_rank *self, int64_t wake_ns, const pyc_need *need) {
-    self->suspended_ns = self->world->now_ns;
     self->wake_ns = wake_ns;
     self->need = need;
     char own_case[sizeof check_case]; /* the ranks share one thread */
@@ -77,10 +86,11 @@ static void create_rank(world *self, int32_t index) {
 }
 
 static void share_segment(world *self) {
-    char *memory = pyc_private_memory_map(pyc_segment_bytes(&self->ranks[0].group->segment));
+    char *memory =
+        pyc_private_memory_map(pyc_segment_bytes(&self->ranks[0].group->coll.task.segment));
     CHECK(memory);
     for (int32_t rank = 0; rank < self->scenario.size; rank++) {
-        pyc_segment *segment = &self->ranks[rank].group->segment;
+        pyc_segment *segment = &self->ranks[rank].group->coll.task.segment;
         segment->memory = memory;
         if (self->scenario.strains_buffers) {
             segment->payload_bytes = PYC_CACHE_LINE_BYTES;
@@ -91,7 +101,7 @@ static void share_segment(world *self) {
 
 static void free_rank(simulated_rank *rank) {
     if (rank->rank != 0) /* there is only one mapping */
-        rank->group->segment.memory = NULL;
+        rank->group->coll.task.segment.memory = NULL;
     free_links(rank);
     offline_group_free(rank->group);
 }

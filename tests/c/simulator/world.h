@@ -55,6 +55,7 @@ typedef struct {
     simulated_rank *owner, *peer;
     pipe_state incoming;
     int64_t connected_ns; /* 0 until it is wanted */
+    short armed;          /* what its rank sleeps on */
 } simulated_link;
 
 struct simulated_rank {
@@ -68,7 +69,7 @@ struct simulated_rank {
     pyc_status status;
 
     ucontext_t context;
-    int64_t suspended_ns, wake_ns;
+    int64_t wake_ns;
     const pyc_need *need; /* while it waits */
     bool has_ended, has_died;
 
@@ -108,6 +109,7 @@ static inline void note_event(world *self, uint64_t event) {
 
 /* Runs a seed's job to its end. A broken promise ends the process. */
 tally simulate(uint64_t seed);
+simulated_rank *running_rank(void);
 /* Lets the others run until then, or until the need, if there is one, is met. */
 void suspend(simulated_rank *self, int64_t wake_ns, const pyc_need *need);
 
@@ -126,6 +128,9 @@ void check_arrays_were_left_alone(simulated_rank *self);
 /* ---- links.c ---- */
 
 void open_links(simulated_rank *self);
+/* Before a step, and after it: a link connects some time after the core has asked for it. */
+void connect_links(simulated_rank *self);
+void want_links(simulated_rank *self);
 /* For a rank that dies: a reset may drop what it has sent. */
 void cut_links(simulated_rank *self);
 void free_links(simulated_rank *self);

@@ -1,0 +1,98 @@
+/* A context's life, from its sockets to its peer table. */
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "transport/socket.h"
+#include "wireup/lifeline.h"
+#include "wireup/service.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+pyc_status pyc_context_create(pyc_context **result) {
+    pyc_context *context = malloc(sizeof *context);
+    if (!context)
+        return pyc_fail_errno("allocate a context");
+    *context =
+        (pyc_context){.listening_fds = {-1, -1}, .epoll_fd = -1, .wake_fd = -1, .references = 1};
+    pyc_random_bytes(&context->id, sizeof context->id);
+    pyc_address address = pyc_unix_address(context->id);
+    context->listening_fds[PYC_UNIX_SOCKET] = pyc_socket_listen(&address);
+    if (context->listening_fds[PYC_UNIX_SOCKET] < 0) {
+        pyc_status status = pyc_fail_errno("listen on a Unix socket");
+        free(context);
+        return status;
+    }
+    context->fork_generation = pyc_fork_generation;
+    pyc_list_init(&context->listeners);
+    pthread_mutex_init(&context->lock, NULL);
+    *result = context;
+    return PYC_OK;
+}
+
+uint64_t pyc_context_id(const pyc_context *context) {
+    return context->id;
+}
+
+bool pyc_context_is_near(uint64_t id) {
+    return pyc_peer_listens_here(id);
+}
+
+pyc_status pyc_context_listen(pyc_context *context, const char *ip, uint16_t first_port,
+                              uint16_t last_port, uint16_t *port) {
+    int *listener = &context->listening_fds[PYC_TCP_SOCKET];
+    if (*listener >= 0 || context->peers)
+        return pyc_fail(PYC_ERROR_STATE, "a context listens once, before it is started");
+    uint32_t candidate = first_port;
+    do {
+        pyc_address address;
+        if (!pyc_tcp_address(ip, (uint16_t)candidate, &address))
+            return pyc_fail(PYC_ERROR_VALUE, "'%s' is not a numeric IP address", ip);
+        *listener = pyc_socket_listen(&address);
+    } while (*listener < 0 && errno == EADDRINUSE && first_port && ++candidate <= last_port);
+
+    if (*listener >= 0) {
+        *port = pyc_socket_port(*listener);
+        return PYC_OK;
+    }
+    if (errno == EADDRINUSE && first_port)
+        return pyc_fail(PYC_ERROR_NETWORK,
+                        "every port from %u to %u is taken on %s. Each rank of a host needs one: "
+                        "widen PYC10D_PORT_RANGE.",
+                        first_port, last_port, ip);
+    return pyc_fail(PYC_ERROR_NETWORK, "cannot listen on %s: %s", ip, strerror(errno));
+}
+
+pyc_status pyc_context_start(pyc_context *context, const pyc_peer *peers, int32_t peer_count,
+                             int32_t self, pyc_transport transport, const uint8_t *key) {
+    if (context->peers || context->is_closed)
+        return pyc_fail(PYC_ERROR_STATE, "a context is started only once");
+    if (self < 0 || self >= peer_count || peers[self].id != context->id)
+        return pyc_fail(PYC_ERROR_VALUE, "entry %d of the peer table is not this context's", self);
+    context->peers = calloc((size_t)peer_count, sizeof *context->peers);
+    if (!context->peers)
+        return pyc_fail_errno("allocate the peer table");
+    for (int32_t i = 0; i < peer_count; i++) {
+        pyc_peer *entry = &context->peers[i].entry;
+        *entry = peers[i];
+        entry->ip[sizeof entry->ip - 1] = entry->label[sizeof entry->label - 1] = 0;
+    }
+    context->peer_count = peer_count;
+    context->self = self;
+    context->transport = transport;
+    memcpy(context->key, key, sizeof context->key);
+    return peer_count > 1 ? pyc_service_start(context) : PYC_OK;
+}
+
+void pyc_context_close(pyc_context *context) {
+    if (context->fork_generation == pyc_fork_generation)
+        pyc_service_stop(context);
+}
+
+void pyc_context_free(pyc_context *context) {
+    /* A forked child leaves the memory alone: the lock may have been held at the fork. */
+    if (!context || context->fork_generation != pyc_fork_generation)
+        return;
+    pyc_context_close(context);
+    pyc_context_release(context);
+}

@@ -1,0 +1,9 @@
+#ifndef PYC_API_WORK_H
+#define PYC_API_WORK_H
+
+#include "api/group.h"
+
+/* The second half of a blocking call: waits for the work, and frees it. */
+pyc_status pyc_work_finish_call(pyc_work *work);
+
+#endif

@@ -1,0 +1,175 @@
+#include "msg/endpoint_table.h"
+
+#include "base/descriptor.h"
+#include "base/error.h"
+
+#include <stdlib.h>
+
+/* The rings that a rank writes stay within this even if it talks to every other rank. */
+#define ALL_RINGS_BYTES (4 * PYC_MIB)
+#define LARGEST_RING_BYTES (512 * PYC_KIB)
+#define SMALLEST_RING_BYTES (4 * PYC_KIB)
+
+size_t pyc_endpoints_ring_bytes(const pyc_team *team) {
+    size_t share = ALL_RINGS_BYTES >> pyc_log2_up(team->size);
+    return PYC_MAX(PYC_MIN(share, LARGEST_RING_BYTES), SMALLEST_RING_BYTES);
+}
+
+static void on_news(pyc_listener *listener) {
+    pyc_endpoint_table *table = PYC_CONTAINER_OF(listener, pyc_endpoint_table, listener);
+    table->has_news = true;
+    pyc_event_signal(table->wake_fd);
+}
+
+static void on_peer_gone(pyc_listener *listener, int32_t peer, bool has_died) {
+    (void)peer, (void)has_died;
+    on_news(listener);
+}
+
+static void free_memory(pyc_endpoint_table *table) {
+    free(table->endpoints);
+    free(table->active);
+    free(table->events);
+    table->endpoints = NULL;
+}
+
+pyc_status pyc_endpoints_open(pyc_endpoint_table *table, const pyc_team *team, pyc_channel channel,
+                              size_t ring_bytes) {
+    static const pyc_listener_methods methods = {.on_news = on_news, .on_peer_gone = on_peer_gone};
+    size_t size = (size_t)team->size;
+    *table = (pyc_endpoint_table){.listener = {.methods = &methods, .scope = team->scope},
+                                  .team = team,
+                                  .channel = channel,
+                                  .ring_bytes = ring_bytes,
+                                  .endpoints = calloc(size, sizeof *table->endpoints),
+                                  .active = calloc(size, sizeof *table->active),
+                                  .events = calloc(size + 2, sizeof *table->events),
+                                  .has_news = true};
+    if (!table->endpoints || !table->active || !table->events ||
+        (table->wake_fd = pyc_event_open()) < 0) {
+        pyc_status status = pyc_fail_errno("set up the links to other ranks");
+        free_memory(table);
+        return status;
+    }
+    pyc_context_lock(team->context);
+    pyc_list_insert_before(&team->context->listeners, &table->listener.node);
+    pyc_context_unlock(team->context);
+    return PYC_OK;
+}
+
+void pyc_endpoints_close_link(pyc_endpoint_table *table, int32_t rank) {
+    pyc_endpoint *endpoint = &table->endpoints[rank];
+    if (endpoint->link)
+        endpoint->link->methods->close(endpoint->link);
+    *endpoint = (pyc_endpoint){.is_active = endpoint->is_active};
+}
+
+void pyc_endpoints_switch(pyc_endpoint_table *table, pyc_channel channel) {
+    while (table->active_count) {
+        int32_t rank = table->active[--table->active_count];
+        table->endpoints[rank].is_active = false;
+        pyc_endpoints_close_link(table, rank);
+    }
+    table->channel = channel;
+    table->has_sockets = false;
+    table->has_news = true;
+}
+
+void pyc_endpoints_close(pyc_endpoint_table *table) {
+    if (!table->endpoints)
+        return;
+    pyc_context_lock(table->team->context);
+    pyc_list_remove(&table->listener.node);
+    pyc_context_unlock(table->team->context);
+    pyc_endpoints_switch(table, table->channel);
+    pyc_descriptor_close(&table->wake_fd);
+    free_memory(table);
+}
+
+static bool shares_memory(const pyc_endpoint_table *table, int32_t rank) {
+    return table->team->uses_shared_memory && pyc_team_is_local(table->team, rank);
+}
+
+static pyc_endpoint *list(pyc_endpoint_table *table, int32_t rank) {
+    pyc_endpoint *endpoint = &table->endpoints[rank];
+    if (!endpoint->is_active)
+        table->active[table->active_count++] = rank;
+    endpoint->is_active = true;
+    return endpoint;
+}
+
+static pyc_connection_key key_of(const pyc_endpoint_table *table, int32_t rank) {
+    return (pyc_connection_key){table->team->scope, table->team->peers[rank], table->channel};
+}
+
+void pyc_endpoints_activate(pyc_endpoint_table *table, int32_t rank, bool dials) {
+    const pyc_team *team = table->team;
+    list(table, rank);
+    /* While it is open whether the ranks can share memory, a host's own still need no port. */
+    bool is_unix = table->channel == PYC_CHANNEL_SETUP ? pyc_team_is_local(team, rank)
+                                                       : shares_memory(table, rank);
+    pyc_context_lock(team->context);
+    pyc_connection_want_control(team->context, team->peers[rank]);
+    pyc_connection *connection =
+        dials ? pyc_connection_want(team->context, key_of(table, rank), is_unix) : NULL;
+    if (connection) /* outside a group, no watchdog looks into a refusal */
+        connection->is_persistent = team->scope == PYC_PROCESS_SCOPE;
+    pyc_context_unlock(team->context);
+}
+
+void pyc_endpoints_reconnect(pyc_endpoint_table *table, int32_t rank) {
+    pyc_context_lock(table->team->context);
+    pyc_connection_forget(table->team->context, key_of(table, rank));
+    pyc_context_unlock(table->team->context);
+    pyc_endpoints_activate(table, rank, true);
+}
+
+pyc_status pyc_endpoints_claim(pyc_endpoint_table *table) {
+    const pyc_team *team = table->team;
+    pyc_status status = PYC_OK;
+    pyc_context_lock(team->context);
+    table->has_news = false;
+    for (pyc_connection *each = team->context->connections; each; each = each->next) {
+        int32_t rank = team->rank_of_peer[each->key.peer];
+        if (each->key.scope != team->scope || each->key.channel != table->channel ||
+            rank == PYC_NOBODY)
+            continue;
+        pyc_endpoint *endpoint = &table->endpoints[rank];
+        endpoint->is_doubted |= each->is_doubted;
+        each->is_doubted = false;
+        int fd = endpoint->link ? -1 : pyc_connection_claim(team->context, each);
+        if (fd < 0)
+            continue;
+        bool is_ring = shares_memory(table, rank);
+        table->has_sockets |= !is_ring;
+        list(table, rank)->link =
+            is_ring ? pyc_shm_link_open(fd, table->ring_bytes) : pyc_tcp_link_open(fd);
+        if (!endpoint->link) {
+            status = pyc_fail_errno("allocate a link");
+            endpoint->cannot_send = endpoint->cannot_receive = true;
+        }
+    }
+    pyc_context_unlock(team->context);
+    return status;
+}
+
+size_t pyc_endpoints_arm(pyc_endpoint_table *table) {
+    size_t count = 0;
+    table->events[count++] = (struct pollfd){.fd = table->wake_fd, .events = POLLIN};
+    for (int32_t i = 0; i < table->active_count; i++) {
+        pyc_endpoint *endpoint = &table->endpoints[table->active[i]];
+        short wanted = (pyc_stream_wants_to_send(endpoint) ? POLLOUT : 0) |
+                       (pyc_stream_wants_to_receive(endpoint) ? POLLIN : 0);
+        if (wanted &&
+            !endpoint->link->methods->arm(endpoint->link, wanted, &table->events[count++]))
+            return 0;
+    }
+    return count;
+}
+
+bool pyc_endpoints_need_rearming(pyc_endpoint_table *table) {
+    bool some_does = false;
+    for (int32_t i = 0; i < table->active_count; i++)
+        some_does |= pyc_link_needs_rearming(table->endpoints[table->active[i]].link);
+    return some_does;
+}

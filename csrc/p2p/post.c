@@ -1,0 +1,153 @@
+/* What a group's threads do with its transfers: post them, wait for them, and end them. */
+#include "base/error.h"
+#include "p2p/p2p.h"
+
+#include <stdlib.h>
+
+void pyc_p2p_init(pyc_p2p *p2p, pyc_membership *membership) {
+    static const pyc_protocol protocol = {pyc_p2p_progress, pyc_p2p_check, 0};
+    pyc_worker_init(&p2p->worker, &protocol, membership->team);
+    p2p->membership = membership;
+    pyc_list_init(&p2p->requests);
+    pyc_list_init(&p2p->unexpected);
+}
+
+static pyc_status open_peers(pyc_p2p *p2p) {
+    const pyc_team *team = p2p->worker.team;
+    pyc_p2p_peer *peers = calloc((size_t)team->size, sizeof *peers);
+    pyc_status status = peers ? pyc_endpoints_open(&p2p->worker.table, team, PYC_CHANNEL_P2P,
+                                                   pyc_endpoints_ring_bytes(team))
+                              : pyc_fail_errno("set up point-to-point transfers");
+    if (status != PYC_OK) {
+        free(peers);
+        return status;
+    }
+    for (int32_t rank = 0; rank < team->size; rank++) {
+        pyc_list_init(&peers[rank].outgoing);
+        pyc_list_init(&peers[rank].cleared);
+    }
+    p2p->peers = peers;
+    return PYC_OK;
+}
+
+void pyc_p2p_request_init(pyc_p2p_request *request, const pyc_p2p_op *op, bool is_background) {
+    request->work =
+        (pyc_work){.kind = PYC_REQUEST_TRANSFER, .is_background = is_background, .peer = op->peer};
+    pyc_list_init(&request->queue);
+    request->entries[0].table = request->entries[1].table = NULL;
+    request->role = op->is_send ? PYC_P2P_SEND : PYC_P2P_RECEIVE;
+    request->header = (pyc_p2p_header){.dtype = op->dtype, .tag = op->tag, .count = op->count};
+    if (op->dtype == PYC_DTYPE_BYTES)
+        memcpy(&request->header.label, op->type_label, sizeof request->header.label);
+    request->data = op->data;
+    request->moved_bytes = 0;
+    request->deadline = (pyc_p2p_deadline){0};
+}
+
+static pyc_status admit(pyc_p2p *p2p, pyc_p2p_request *request) {
+    pyc_worker *worker = &p2p->worker;
+    if (p2p->is_stopped || p2p->is_leaving)
+        return pyc_fail_with(&pyc_destroyed_error);
+    if (!p2p->peers)
+        PYC_TRY(open_peers(p2p));
+    int32_t rank = request->work.peer;
+    if (rank != PYC_ANY_RANK && rank != worker->team->rank && !worker->table.endpoints[rank].link)
+        pyc_endpoints_activate(&worker->table, rank, request->role == PYC_P2P_SEND);
+    if (pyc_membership_is_troubled(p2p->membership))
+        PYC_TRY(pyc_p2p_admit(p2p, request));
+    return request->work.is_background
+               ? pyc_progress_thread_start(&p2p->thread, worker, "pyc10d p2p")
+               : PYC_OK;
+}
+
+static bool is_small(const pyc_work *work) {
+    return pyc_p2p_bytes(&((const pyc_p2p_request *)work)->header) <= PYC_EAGER_MAX_BYTES;
+}
+
+pyc_status pyc_p2p_post(pyc_p2p *p2p, pyc_p2p_request *request) {
+    pyc_worker *worker = &p2p->worker;
+    pyc_work *work = &request->work;
+    request->posted_ns = p2p->membership->recorder.trace ? pyc_now_ns() : 0;
+    pyc_worker_lock(worker);
+    pyc_status status = admit(p2p, request);
+    if (status == PYC_OK) {
+        pyc_request_begin(work, worker);
+        pyc_p2p_match(p2p, request);
+        if (!work->is_background && is_small(work) && !pyc_request_is_done(work))
+            pyc_worker_try(worker, work, true);
+        else if (!pyc_request_is_done(work))
+            pyc_worker_step(worker);
+        if (!pyc_request_is_done(work))
+            pyc_worker_wake_poller(worker);
+    }
+    pyc_worker_unlock(worker);
+    if (status != PYC_OK) {
+        if (work->on_end)
+            work->on_end(work, false);
+        free(request);
+    }
+    return status;
+}
+
+bool pyc_p2p_try(pyc_p2p *p2p, pyc_work *work) {
+    pyc_worker_lock(&p2p->worker);
+    if (!pyc_request_is_done(work) && is_small(work))
+        pyc_worker_try(&p2p->worker, work, true);
+    pyc_worker_unlock(&p2p->worker);
+    return pyc_request_is_done(work);
+}
+
+static bool is_done(pyc_worker *worker, const pyc_waiter *waiter) {
+    (void)worker;
+    return pyc_request_is_done(waiter->work);
+}
+
+bool pyc_p2p_wait(pyc_p2p *p2p, pyc_work *work, pyc_wait *wait, int64_t until_ns) {
+    pyc_worker *worker = &p2p->worker;
+    pyc_waiter waiter = {.is_served = is_done,
+                         .work = work,
+                         .policy = pyc_worker_caller_policy(worker),
+                         .wait = wait};
+    pyc_worker_lock(worker);
+    worker->need.may_move = worker->team->rank > work->peer;
+    bool is_served = pyc_worker_wait(worker, &waiter, until_ns);
+    pyc_worker_unlock(worker);
+    return is_served;
+}
+
+void pyc_p2p_cancel(pyc_p2p *p2p, const pyc_error *error) {
+    pyc_worker_lock(&p2p->worker);
+    pyc_p2p_fail_all(p2p, error);
+    pyc_worker_unlock(&p2p->worker);
+}
+
+void pyc_p2p_stop_receiving(pyc_p2p *p2p) {
+    pyc_worker_lock(&p2p->worker);
+    pyc_p2p_decline_all(p2p);
+    pyc_worker_wake_poller(&p2p->worker);
+    pyc_worker_unlock(&p2p->worker);
+}
+
+void pyc_p2p_stop(pyc_p2p *p2p) {
+    pyc_worker_lock(&p2p->worker);
+    p2p->is_stopped = true;
+    pyc_p2p_fail_all(p2p, &pyc_destroyed_error);
+    pyc_worker_unlock(&p2p->worker);
+}
+
+void pyc_p2p_close(pyc_p2p *p2p) {
+    pyc_progress_thread_stop(&p2p->thread, &p2p->worker);
+    pyc_worker_lock(&p2p->worker);
+    free(p2p->peers);
+    p2p->peers = NULL;
+    pyc_worker_close(&p2p->worker);
+    pyc_worker_unlock(&p2p->worker);
+}
+
+void pyc_p2p_destroy(pyc_p2p *p2p) {
+    pyc_progress_thread_stop(&p2p->thread, &p2p->worker);
+    pyc_match_table_destroy(&p2p->posted_receives);
+    pyc_match_table_destroy(&p2p->unmatched_sends);
+    pyc_match_table_destroy(&p2p->awaiting_cts);
+    pyc_worker_destroy(&p2p->worker);
+}

@@ -1,0 +1,26 @@
+/* The C type under `Work`, and the Python functions that the binding's C calls. */
+#ifndef PYC_PYTHON_REQUEST_H
+#define PYC_PYTHON_REQUEST_H
+
+#include "wait.h"
+
+typedef struct pyc_python_request {
+    PyObject base;
+    pyc_work *work; /* NULL until it has been started */
+    /* The communicator, and whatever keeps the arrays' memory alive. Any may be NULL. */
+    PyObject *owner, *output, *input, *held;
+    PyObject *error, *on_end;
+    /* Until it is seen to be done, it is on a list that holds a reference to it. */
+    struct pyc_python_request *next, *previous;
+} pyc_python_request;
+
+/* A `Work` that is pending, or NULL. The caller starts it. */
+pyc_python_request *pyc_python_request_new(PyObject *owner);
+/* Waits for a blocking call, and frees it. Gives its peer, or -2 with an exception. */
+int32_t pyc_python_finish(pyc_work *work, bool is_transfer);
+/* Always NULL. */
+PyObject *pyc_python_raise_last_error(void);
+
+int pyc_python_add_requests(PyObject *module);
+
+#endif

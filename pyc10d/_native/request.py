@@ -1,0 +1,197 @@
+"""Work of the core that is in progress, and the completion queues that report its end."""
+
+import contextlib
+import itertools
+import logging
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from pyc10d._blocking import before_blocking
+from pyc10d._native import _core
+from pyc10d._native._core import ffi, lib
+from pyc10d._native.status import check, last_error, raise_last_error
+from pyc10d._timeouts import Timeout, to_seconds
+
+# How many of the oldest requests each new one looks at.
+_SWEPT = 8
+
+
+def _uses_cffi_alone() -> bool:
+    choice = os.environ.get("PYC10D_BINDING", "").strip().lower()
+    if choice not in ("", "auto", "cffi"):
+        raise ValueError(f"PYC10D_BINDING must be 'auto' or 'cffi', not {choice!r}")
+    return choice == "cffi"
+
+
+USES_CFFI_ALONE = _uses_cffi_alone()
+
+
+def nanoseconds(seconds: float | None) -> int:
+    return 0 if seconds is None else max(1, int(seconds * 1e9))
+
+
+def address_of(pointer: Any) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
+def log_stalls_after(seconds: float) -> None:
+    """Zero for never."""
+    lib.pyc_keep_stall_reports(int(min(seconds, 1e9) * 1e9))
+
+
+def _log_stall(text: bytes) -> None:
+    with contextlib.suppress(Exception):  # a broken handler is no reason to end the call
+        logging.getLogger("pyc10d").warning("%s", text.decode(errors="replace"))
+
+
+def _log_stalls() -> None:
+    text = ffi.new("char[]", lib.PYC_ERROR_MESSAGE_BYTES)
+    while lib.pyc_take_stall_report(text):
+        _log_stall(ffi.string(text))
+
+
+class _CffiRequest:
+    """What request.c offers, through cffi alone."""
+
+    _pending: dict["_CffiRequest", None] = {}  # noqa: RUF012
+    _output: Any = None
+    _held: object = None
+    _error: BaseException | None = None
+    _on_end: Callable[[], None] | None = None
+    _timeout_ns: Callable[[Timeout | None], int]
+    _raise_error: Callable[[], None]
+
+    def __init__(self, owner: Any) -> None:
+        self._owner, self._work = owner, ffi.new("pyc_work **")
+        self._slot = address_of(self._work)
+        with contextlib.suppress(RuntimeError):  # another thread has changed them
+            for each in list(itertools.islice(self._pending, _SWEPT)):
+                if self._pending.pop(each, False) is None:
+                    self._pending[each] = None
+                    each.is_completed()
+        self._pending[self] = None
+
+    def __del__(self, free: Any = lib.pyc_work_free) -> None:
+        free(self._work[0])
+
+    def is_completed(self) -> bool:
+        """Whether it has ended, well or badly. Never blocks."""
+        if not (self._work[0] and lib.pyc_work_is_done(self._work[0])):
+            _log_stalls()
+            return False
+        if self._pending.pop(self, False) is None and self._on_end is not None:
+            self._on_end()
+        return True
+
+    def wait(self, timeout: Timeout | None = None) -> bool:
+        """Blocks until it has ended, and raises its error if it has one."""
+        timeout_ns = self._timeout_ns(timeout)
+        if not self.is_completed():
+            before_blocking()
+            self._block(timeout_ns)
+        self._raise_error()
+        return True
+
+    def _block(self, timeout_ns: int) -> None:
+        wait = ffi.new("pyc_wait *", [timeout_ns])
+        try:
+            while (result := lib.pyc_work_progress(self._work[0], wait)) == lib.PYC_WAIT_AGAIN:
+                _log_stalls()
+        except BaseException:
+            lib.pyc_work_interrupt(self._work[0], wait)
+            raise
+        if result == lib.PYC_WAIT_REFUSED:
+            raise_last_error()
+        self.is_completed()
+
+
+if TYPE_CHECKING or USES_CFFI_ALONE:  # noqa: SIM108  mypy needs the statement
+    _Base = _CffiRequest
+else:
+    _Base = _core.Request
+
+
+class Request(_Base):
+    """It lives, with `_output` and `_held`, until it is seen to be done.
+
+    The layers above use the private members, which users of `Work` must not see.
+    """
+
+    _was_seen = False
+
+    @property
+    def _place(self) -> Any:
+        """Where the core puts the pyc_work as it starts."""
+        return ffi.cast("pyc_work **", self._slot)
+
+    @property
+    def _address(self) -> int:
+        return address_of(self._place[0])
+
+    @staticmethod
+    def _timeout_ns(timeout: Timeout | None) -> int:
+        is_none = timeout is None or timeout in (0, timedelta(0))
+        return 0 if is_none else nanoseconds(to_seconds(timeout))
+
+    def _take_error(self) -> BaseException | None:
+        """Of one that is done. The program has then seen it."""
+        self._was_seen = True
+        if self._error is None and lib.pyc_work_wait(self._place[0], 0) != lib.PYC_OK:
+            self._error = last_error()
+        return self._error
+
+    def _raise_error(self) -> None:
+        if (error := self._take_error()) is not None:
+            raise error
+
+    def _peer(self) -> int:
+        return int(lib.pyc_work_peer(self._place[0]))
+
+    def _is_receive(self) -> bool:
+        return bool(lib.pyc_work_role(self._place[0]) == lib.PYC_WORK_RECEIVE)
+
+    def _is_background(self, only_routines: bool) -> bool:
+        """False for a blocking call, which another thread may be in."""
+        role = lib.pyc_work_role(self._place[0])
+        if role == lib.PYC_WORK_RESERVATION:
+            return type(self) is not Request
+        return not only_routines and bool(lib.pyc_work_is_background(self._place[0]))
+
+    def _interrupt(self) -> None:
+        """Breaks the group, and returns once the arrays are free."""
+        lib.pyc_work_interrupt(self._place[0], ffi.new("pyc_wait *"))
+
+
+def pending_requests() -> list[Any]:
+    if USES_CFFI_ALONE:
+        return [each for each in list(_CffiRequest._pending) if each._work[0]]
+    return _core.pending_requests()
+
+
+def set_work_type(work_type: type[Request]) -> None:
+    """Of what the entries return."""
+    _core.configure_requests(work_type, raise_last_error, before_blocking, _log_stall)
+
+
+class CompletionQueue:
+    """Tells one thread which watched requests have ended."""
+
+    def __init__(self) -> None:
+        created = ffi.new("pyc_completion_queue **")
+        check(lib.pyc_completion_queue_create(created))
+        self._pointer = ffi.gc(created[0], lib.pyc_completion_queue_free)
+
+    def watch(self, request: Request) -> None:
+        lib.pyc_completion_queue_watch(self._pointer, request._place[0])
+
+    def take(self, timeout_s: float) -> int:
+        """The address of a request, or 0."""
+        address = address_of(lib.pyc_completion_queue_take(self._pointer, nanoseconds(timeout_s)))
+        if not address:
+            _log_stalls()
+        return address
+
+
+set_work_type(Request)

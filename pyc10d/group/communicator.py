@@ -1,0 +1,243 @@
+"""A group as the library's own layers use it. Its ranks count within the group.
+
+The core orders single calls itself. A routine is several calls with Python between them. It takes
+a reservation, one place in that order, in which it makes its calls.
+"""
+
+import contextlib
+import functools
+import math
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pyc10d._blocking import before_blocking
+from pyc10d._native import (
+    CALLS,
+    Arguments,
+    Array,
+    Context,
+    Group,
+    GroupOptions,
+    Request,
+    entry_for_any_call,
+    nanoseconds,
+    pending_requests,
+)
+from pyc10d.errors import DistBackendError, DistError, MismatchError, PeerLostError
+from pyc10d.group import arguments
+from pyc10d.group.callbacks import CallbackThread
+from pyc10d.group.work import Work
+from pyc10d.reduce_op import ReduceOp
+
+T = TypeVar("T")
+# `Communicator.call`, within a reservation.
+Caller = Callable[..., Any]
+
+
+def _run_routines(routines: "queue.SimpleQueue[Callable[[], None] | None]") -> None:
+    while routine := routines.get():
+        routine()
+        del routine
+
+
+class Communicator(Group):
+    def __init__(self, context: Context, options: GroupOptions) -> None:
+        self.callbacks = CallbackThread()
+        self.exclusion: Exception | None = None  # why it can never be shrunk
+        self._routines: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._routine_thread: threading.Thread | None = None
+        self._order = threading.RLock()  # keeps the queue in the order of the reservations
+        self._threads_in_routines: list[int] = []
+        self._mismatched: Work | None = None
+        super().__init__(context, options)
+
+    # ---- Single calls ----
+
+    @entry_for_any_call
+    def call(
+        self,
+        name: str,
+        output: Any = None,
+        input: Any = None,
+        peer: int | None = 0,
+        op: ReduceOp = ReduceOp.SUM,
+        async_op: bool = False,
+        *,
+        algorithm: object = "auto",
+        tag: int = 0,
+        output_split_sizes: Sequence[int] | None = None,
+        input_split_sizes: Sequence[int] | None = None,
+        timeout_s: float | None = None,
+        intent: int = 0,
+        label: bytes = b"",
+        dtype: int | None = None,
+        reservation: Request | None = None,
+    ) -> Any:
+        """Makes the call of that row of the core's table, with a built-in op.
+
+        Args:
+            peer: The root, or the other end of a transfer; None for any.
+            intent: What a layer above makes the call for, which words its errors.
+            label: At most 8 bytes, on which the ranks must agree too.
+            dtype: The core's code for what a lone output's integers stand for.
+
+        Returns:
+            A `Work` if it is in the background, the sender after a receive, and else None.
+        """
+        spec, splits = CALLS[name], (output_split_sizes, input_split_sizes)
+        given = self._arguments(name, output, input, peer, op, algorithm, splits)
+        given.set_options(async_op, tag, nanoseconds(timeout_s), intent, label, dtype)
+        work = Work(self)
+        work._output = list(output) if isinstance(output, list) else output
+        if not (async_op or spec.is_background or spec.collective):
+            before_blocking()
+        self.submit(work, given, reservation)
+        if async_op or spec.is_background:
+            return work
+        work._block(0)
+        work._raise_error()
+        return work._peer() if spec.is_receive else None
+
+    def check(
+        self,
+        name: str,
+        output: Any = None,
+        input: Any = None,
+        peer: int | None = 0,
+        op: ReduceOp = ReduceOp.SUM,
+        algorithm: object = "auto",
+    ) -> None:
+        """Raises what the call would for bad arguments. The op may be a custom one."""
+        self.check_arguments(self._arguments(name, output, input, peer, op, algorithm))
+
+    def _arguments(
+        self,
+        name: str,
+        output: Any,
+        input: Any,
+        peer: int | None,
+        op: ReduceOp,
+        algorithm: object,
+        splits: Sequence[Sequence[int] | None] = (None, None),
+    ) -> Arguments:
+        spec, is_root = CALLS[name], peer == self.rank
+
+        def tensors(parameter: str, is_list: bool, value: Any) -> Sequence[Any]:
+            if not parameter or (is_list and value is None and spec.peer and not is_root):
+                return []
+            return arguments.sequence(parameter, value) if is_list else [value]
+
+        given = Arguments(spec, peer, op, algorithm)
+        given.add_input(tensors(spec.input, spec.input_is_list, input), splits[1])
+        outputs = tensors(spec.output, spec.output_is_list, output)
+        given.add_output(outputs, splits[0], spec.writes(is_root))
+        return given
+
+    def shared_empty(self, shape: Any, dtype: Any, is_inherited: bool = True) -> Array:
+        """`is_inherited` says whether a forked child gets a copy of it."""
+        with self.counting("all_reduce"):
+            shape, dtype = arguments.array_layout(shape, dtype)
+            memory = self.share_array(math.prod(shape) * dtype.itemsize, is_inherited)
+        return np.ndarray(shape, dtype, memory)
+
+    # ---- Routines ----
+
+    def run(self, collective: str, routine: Callable[[Caller], T], intent: int = 0) -> T:
+        """Runs a routine on this thread. Errors name its calls by the `intent`."""
+        reservation = Request(self)
+        try:
+            self._threads_in_routines.append(threading.get_ident())
+            self.reserve(reservation)
+            return self._run_in(reservation, routine, intent)
+        finally:
+            self.release(reservation, collective)
+            self._threads_in_routines.remove(threading.get_ident())
+
+    def _run_in(self, reservation: Request, routine: Callable[[Caller], T], intent: int) -> T:
+        try:
+            return routine(functools.partial(self.call, reservation=reservation, intent=intent))
+        except DistError:
+            raise  # the group is broken, or all ranks have agreed on it
+        except BaseException as error:
+            kind = DistBackendError if isinstance(error, MemoryError) else PeerLostError
+            self.abort(kind, f"{type(error).__name__} in the middle of a call.")
+            raise
+
+    def start(
+        self, collective: str, routine: Callable[[Caller], object], outputs: Any, intent: int = 0
+    ) -> Work:
+        """Runs a routine on the group's thread for them."""
+        work = Work(self)
+        work._output = outputs
+
+        def run() -> None:
+            try:
+                self._run_in(work, routine, intent)
+            except BaseException as error:
+                work._error = error
+                if isinstance(error, MismatchError) and self._mismatched is None:
+                    self._mismatched = work
+            finally:
+                self.release(work, collective)
+
+        with self._order:
+            self.reserve(work)
+            try:
+                thread = self._thread_for_routines()
+                self._routines.put(run)
+                self.pass_reservation(work, thread)
+            except BaseException as error:
+                self.abort(DistBackendError, f"it could not start a call: {error!r}")
+                self.release(work, collective)
+                raise
+        return work
+
+    def _thread_for_routines(self) -> int:
+        if (thread := self._routine_thread) is None:
+            thread = threading.Thread(
+                target=_run_routines, args=(self._routines,), name="pyc10d routines", daemon=True
+            )
+            self._routine_thread = thread
+            thread.start()
+            self._threads_in_routines.append(thread.ident or 0)
+        return thread.ident or 0
+
+    def check_can_wait(self) -> None:
+        """For a wait that the core does not see."""
+        self.check_owner()
+        if threading.get_ident() in self._threads_in_routines:
+            raise DistError(
+                "a signal handler, a finalizer or a custom op waited for a future of a group while "
+                "interrupting a call on it. Set a flag there, and wait afterwards."
+            )
+
+    # ---- The end ----
+
+    def finish(self, patience_s: float | None, only_routines: bool = False) -> None:
+        """Waits for the work in the background. Its errors stay with it."""
+        if not self.is_owned or self.is_interrupted_here:
+            return
+        for work in pending_requests():
+            if work._owner is self and work._is_background(only_routines):
+                before_blocking()
+                with contextlib.suppress(DistError):  # this thread has interrupted a routine
+                    work._block(nanoseconds(patience_s))
+                if "_future" in vars(work):
+                    work.exception()
+
+    def close(self) -> None:
+        """Raises a mismatch that nobody has seen."""
+        if not self.is_owned:
+            return
+        try:
+            super().close()
+        finally:
+            self._routines.put(None)
+            for work in pending_requests():
+                work.is_completed()
+        if (work := self._mismatched) is not None and not work._was_seen:
+            work._raise_error()

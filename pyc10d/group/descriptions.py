@@ -1,0 +1,35 @@
+"""Lets the ranks agree on what they are about to do, where a signature cannot hold it."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from pyc10d import _pickling
+from pyc10d.errors import MismatchError
+from pyc10d.group import objects
+from pyc10d.group.communicator import Caller, Communicator
+
+T = TypeVar("T")
+# Takes all ranks' descriptions, and the ranks whose own differs from the first's.
+Explanation = Callable[[Sequence[T], list[int]], MismatchError]
+
+
+def agree(communicator: Communicator, call: Caller, own: T, explain: Explanation[T]) -> None:
+    """Raises on every rank unless all descriptions have one `repr`. The group survives that."""
+    digest = np.frombuffer(hashlib.blake2b(repr(own).encode(), digest_size=16).digest(), np.uint64)
+    digests = np.empty((communicator.size, digest.size), digest.dtype)
+    call("all_gather_into_tensor", digests, digest)
+    if odd := np.flatnonzero((digests != digests[0]).any(axis=1)).tolist():
+        everyone = objects.gather_packed(communicator, call, _pickling.pack(own), None)
+        raise explain(list(map(_pickling.unpack, everyone)), odd)
+
+
+def as_different_calls(communicator: Communicator, remedy: str) -> Explanation[str]:
+    def explain(calls: Sequence[str], odd: list[int]) -> MismatchError:
+        shown = {communicator.names[rank]: calls[rank] for rank in (0, odd[0])}
+        lines = "".join(f"  rank {name}: {call}\n" for name, call in shown.items())
+        return MismatchError(f"the ranks made different calls:\n{lines}{remedy}", sorted(shown))
+
+    return explain

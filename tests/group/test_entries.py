@@ -1,0 +1,191 @@
+"""Most blocking calls may take an entry in C, and few with async_op do. The paths must agree."""
+
+import copy
+import inspect
+import pickle
+import random
+import threading
+import warnings
+import weakref
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import pyc10d
+from support.jobs import await_file, run
+from support.torch_ranks import use_torch
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+def numpy_kinds():
+    return [
+        lambda a: a,
+        lambda a: a.astype(ml_dtypes.bfloat16),
+        lambda a: a.astype(">f4"),
+        lambda a: a.astype(np.int32),
+        lambda a: np.repeat(a, 2)[::2],
+        lambda a: a.reshape(1, -1),
+        lambda a: a[1:],
+        lambda a: a[:0],
+        lambda a: a[0:1].reshape(()),
+        read_only,
+    ]
+
+
+def torch_kinds():
+    import torch
+
+    def freed(a):
+        whole = torch.tensor(np.concatenate([a, a]))
+        view = whole[len(a) :]
+        whole.untyped_storage().resize_(0)
+        return view
+
+    warnings.simplefilter("ignore")
+    return [
+        torch.tensor,
+        lambda a: torch.tensor(a).bfloat16(),
+        lambda a: torch.tensor(a, requires_grad=True),
+        lambda a: torch.tensor(a)._neg_view(),
+        lambda a: (torch.tensor(a) * 1j).conj(),
+        lambda a: torch.tensor(a).repeat_interleave(2)[::2],
+        lambda a: torch.tensor(a).reshape(1, -1),
+        lambda a: torch.tensor(a[0]),
+        lambda a: torch.tensor(a).to_sparse(),
+        lambda a: torch.tensor(a).reshape(1, -1).to_sparse_csr(),
+        lambda a: torch.tensor(a).to("meta"),
+        lambda a: torch.nested.nested_tensor([torch.tensor(a)]),
+        lambda a: torch.quantize_per_tensor(torch.tensor(a), 1, 0, torch.qint8),
+        freed,
+    ]
+
+
+def outcome(rank, size, kinds, seed, async_op):
+    """Ranks must all refuse a call or all make it, so only a lone one mixes kinds."""
+    draws, made = random.Random(seed), []
+    usual, count = draws.choice([kinds[0], *kinds]), draws.choice([1, 4, 3000])
+
+    if usual is read_only and size > 1:  # a root would refuse what the others do not
+        usual = kinds[0]
+
+    def array(blocks=1):
+        kind = draws.choice(kinds) if size == 1 and draws.random() < 0.2 else usual
+        made.append(kind(np.arange(blocks * count, dtype=np.float32) % 8 + rank + len(made)))
+        return made[-1]
+
+    def arrays():
+        return [array()] * size if draws.random() < 0.1 else [array() for _ in range(size)]
+
+    def in_place(gathers):
+        whole = np.arange(size * count, dtype=np.float32) + rank
+        made.append(whole)
+        block = whole[(rank + draws.randrange(2)) % size * count :][:count]
+        return (whole, block) if gathers else (block, whole)
+
+    def at_root():
+        blocks = [usual(np.full(count, float(r), np.float32)) for r in range(size)]
+        made.extend(blocks)
+        return blocks if rank == size - 1 else None
+
+    def own():
+        made.append(usual(np.full(count, rank + 5, np.float32)))
+        return made[-1]
+
+    function, arguments = draws.choice(
+        [
+            lambda: (pyc10d.all_reduce, [array()]),
+            lambda: (pyc10d.all_gather_into_tensor, [array(size), array()]),
+            lambda: (pyc10d.all_gather_into_tensor, in_place(True)),
+            lambda: (pyc10d.reduce_scatter_tensor, [array(), array(size)]),
+            lambda: (pyc10d.reduce_scatter_tensor, in_place(False)),
+            lambda: (pyc10d.all_to_all_single, [array(size), array(size)]),
+            lambda: (pyc10d.all_to_all_single, [array(size)] * 2),
+            lambda: (pyc10d.all_gather, [arrays(), array()]),
+            lambda: (pyc10d.reduce_scatter, [array(), arrays()]),
+            lambda: (pyc10d.all_to_all, [arrays(), arrays()]),
+            lambda: (pyc10d.reduce, [own(), size - 1]),
+            lambda: (pyc10d.gather, [own(), at_root(), size - 1]),
+            lambda: (pyc10d.scatter, [own(), at_root(), size - 1]),
+        ]
+    )()
+    try:
+        if work := function(*arguments, async_op=async_op):
+            work.wait()
+    except (TypeError, ValueError) as error:
+        return repr(error)
+    return [each.tolist() for each in made]
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize(
+    "make_kinds", [numpy_kinds, pytest.param(torch_kinds, marks=pytest.mark.torch)]
+)
+def test_both_paths_give_the_same_results_and_errors(make_kinds, size, monkeypatch):
+    if make_kinds is torch_kinds:
+        use_torch(monkeypatch)
+
+    def body(rank, size):
+        kinds, refused = make_kinds(), 0
+        for seed in range(250):
+            expected = outcome(rank, size, kinds, seed, True)
+            assert outcome(rank, size, kinds, seed, False) == expected, seed
+            assert outcome(rank, size, kinds, seed, rank == 0) == expected, seed
+            refused += isinstance(expected, str)
+        assert 5 < refused < 200
+
+    run(body, size, timeout=20)
+
+
+def test_a_function_with_a_shortcut_is_still_like_a_function():
+    function = pyc10d.all_reduce
+    assert pickle.loads(pickle.dumps(function)) is function is copy.deepcopy(function)
+    assert weakref.ref(function)() is function
+    assert inspect.isroutine(function) and "all_reduce" in repr(function)
+    assert "algorithm" in inspect.signature(function).parameters and function.__doc__
+    with pytest.raises(TypeError, match="missing 1 required"):
+        function()
+
+
+def test_a_mock_of_a_function_with_a_shortcut_knows_its_parameters():
+    assert inspect.getfullargspec(pyc10d.all_reduce).kwonlyargs == ["algorithm"]
+    with mock.patch("pyc10d.all_reduce", autospec=True) as mocked:
+        pyc10d.all_reduce(1)
+        mocked.assert_called_once_with(tensor=1)
+        with pytest.raises(TypeError, match="asinc_op"):
+            pyc10d.all_reduce(1, asinc_op=True)
+
+
+def test_arguments_by_keyword():
+    def body(rank, size):
+        x, y, z = (np.full(2, rank + 1.0) for _ in range(3))
+        pyc10d.all_reduce(x, op=pyc10d.ReduceOp.MAX)
+        pyc10d.all_reduce(op=pyc10d.ReduceOp.MIN, tensor=y)
+        pyc10d.broadcast(z, src=1)
+        with pytest.raises(TypeError, match="multiple values"):
+            pyc10d.broadcast(z, 1, src=1)
+        assert (x[0], y[0], z[0]) == (3, 1, 2)
+        pair = pyc10d.new_group([1, 2])
+        if rank:
+            x[:] = y[:] = rank
+            pyc10d.all_reduce(x, group=pair, async_op=False, algorithm="ring")
+            pyc10d.broadcast(y, 1, pair)
+            assert (x[0], y[0]) == (3, 1)
+
+    run(body, 3)
+
+
+def test_a_small_call_that_has_to_wait_lets_other_threads_run(transport, tmp_path):
+    def body(rank, size):
+        if rank == 0:
+            threading.Timer(0.2, (tmp_path / "ran").touch).start()
+        else:
+            await_file(tmp_path / "ran")
+        pyc10d.barrier()
+
+    run(body, 2, transport, timeout=10)

@@ -238,6 +238,9 @@ void pyc_group_free(pyc_group *group) {
     if (!group || !pyc_group_is_ours(group))
         return;
     pyc_group_close(group);
+    /* Either thread may still be closing the whole group, from a stall report. */
+    pyc_progress_thread_stop(&group->p2p.thread, &group->p2p.worker);
+    pyc_progress_thread_stop(&group->coll.thread, &group->coll.worker);
     pyc_p2p_destroy(&group->p2p);
     pyc_coll_destroy(&group->coll);
     pyc_membership_destroy(&group->membership);

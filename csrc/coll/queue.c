@@ -180,7 +180,6 @@ void pyc_coll_close(pyc_coll *coll) {
 }
 
 void pyc_coll_destroy(pyc_coll *coll) {
-    pyc_progress_thread_stop(&coll->thread, &coll->worker);
     while (first(coll))
         finish(coll, first(coll), &pyc_destroyed_error);
     pyc_worker_destroy(&coll->worker);

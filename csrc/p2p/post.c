@@ -145,7 +145,6 @@ void pyc_p2p_close(pyc_p2p *p2p) {
 }
 
 void pyc_p2p_destroy(pyc_p2p *p2p) {
-    pyc_progress_thread_stop(&p2p->thread, &p2p->worker);
     pyc_match_table_destroy(&p2p->posted_receives);
     pyc_match_table_destroy(&p2p->unmatched_sends);
     pyc_match_table_destroy(&p2p->awaiting_cts);

@@ -161,10 +161,10 @@ static void a_completion_queue_sees_transfers_end(const job_rank *self) {
 typedef struct {
     const job_rank *self;
     int64_t tag;
-} am;
+} exchanger;
 
 static void *pass_many(void *argument) {
-    const am *own = argument;
+    const exchanger *own = argument;
     NAME_CASE("rank %d of %d, tag %jd", own->self->rank, own->self->size, (intmax_t)own->tag);
     for (uint64_t i = 0; i < 30; i++)
         pass_round_the_ring(own->self, own->tag, mixed_count(i) + (uint64_t)own->tag);
@@ -172,10 +172,10 @@ static void *pass_many(void *argument) {
 }
 
 static void threads_transfer_beside_collectives(const job_rank *self) {
-    am couriers[] = {{self, 21}, {self, 22}, {self, 23}};
-    pthread_t threads[LENGTH(couriers)];
+    exchanger exchangers[] = {{self, 21}, {self, 22}, {self, 23}};
+    pthread_t threads[LENGTH(exchangers)];
     for (size_t i = 0; i < LENGTH(threads); i++)
-        CHECK(pthread_create(&threads[i], NULL, pass_many, &couriers[i]) == 0);
+        CHECK(pthread_create(&threads[i], NULL, pass_many, &exchangers[i]) == 0);
     for (uint64_t seed = 0; seed < 2 * PYC_COLLECTIVE_COUNT; seed++)
         exercise_run(self->group, exercise_from_seed(self->rank, self->size, seed));
     for (size_t i = 0; i < LENGTH(threads); i++)

@@ -134,6 +134,26 @@ def test_a_graceful_shutdown_follows_ctrl_c_at_any_moment():
     drive(body)
 
 
+@pytest.mark.parametrize("call", [rpc.rpc_sync, rpc.rpc_async])
+def test_ctrl_c_while_a_call_waits_for_room_leaks_no_reference(call):
+    def body():
+        pid = rpc.rpc_sync("w1", os.getpid)
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            unread = rpc.rpc_async("w1", len, (np.zeros(48 << 20, np.uint8),))
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            with pytest.raises(KeyboardInterrupt):
+                call("w1", fetch, (rpc.RRef(3),))
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        assert unread.wait() == 48 << 20
+        gc.collect()
+        await_no_references("w0", "w1")
+
+    drive(body)
+
+
 def test_shutdown_can_be_called_again_after_ctrl_c(tmp_path):
     def body(rank):
         if rank == 0:

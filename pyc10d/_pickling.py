@@ -7,12 +7,10 @@ import copyreg
 import ctypes
 import functools
 import importlib
-import io
 import math
 import pickle
 import sys
-from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -23,16 +21,35 @@ from pyc10d import _torch
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 # Sees each object first, as Pickler.reducer_override does.
 Override = Callable[[object], Any]
+Packer = Callable[[object, Override | None], list[Any]]
+
+_BYTE = np.dtype(np.uint8)
 
 # Copying less than this costs less than a transfer of its own.
 _SMALLEST_APART_BYTES = 32 << 10
+# A pickler starts each pickle with as much memory as its largest took.
+_LARGEST_REUSED_BYTES = 4 << 10
 # See _by_value_pickler.
 _LARGEST_SPARE_COPY_BYTES = 1 << 20
+
+# NumPy takes longer to pickle a dtype than all the rest of a small array. Keyed by identity, since
+# a dtype with metadata equals the one without.
+_PLAIN_DTYPES = [np.dtype(code) for code in "?bBhHiIlLefdFD"]
+_DTYPE_CODES = {id(dtype): dtype.char for dtype in _PLAIN_DTYPES}
+
+# A tensor's bytes, shape and dtype.
+SmallTensor = tuple[bytes, tuple[int, ...], str]
 
 
 def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
     """Pickle would keep a strided array inside, and hand a read-only flag on to the copy."""
-    if not array.flags.forc:
+    flags = array.flags
+    if flags.c_contiguous and (code := _DTYPE_CODES.get(id(array.dtype))):
+        if array.nbytes < _SMALLEST_APART_BYTES:
+            return np.ndarray, (array.shape, code, bytearray(array.tobytes()))
+        if flags.writeable:
+            return np.ndarray, (array.shape, code, pickle.PickleBuffer(array))
+    if not flags.forc:
         order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
         if (in_memory_order := array.transpose(order)).flags.c_contiguous:  # as channels_last is
             return np.transpose, (
@@ -66,39 +83,53 @@ def _rebuild_tensor(memory: np.ndarray[Any, Any], dtype: str, requires_grad: boo
     )
 
 
-def _rebuild_small_tensor(
-    content: bytes, shape: tuple[int, ...], dtype: str, requires_grad: bool
+def rebuild_small_tensor(
+    content: bytes, shape: tuple[int, ...], dtype: str, requires_grad: bool = False
 ) -> Any:
-    torch = _whole_torch()
-    tensor = torch.empty(
-        shape, dtype=getattr(torch, dtype), device="cpu", requires_grad=requires_grad
-    )
+    tensor = _empty_tensor(dtype).new_empty(shape)
     ctypes.memmove(tensor.data_ptr(), content, min(len(content), tensor.nbytes))
-    return tensor
+    return tensor.requires_grad_() if requires_grad else tensor
 
 
-def _content_of(tensor: Any) -> bytes | None:
-    """Going through an array would take several times as long."""
+# Stored pickles of remote exceptions have this name.
+_rebuild_small_tensor = rebuild_small_tensor
+
+
+@functools.cache
+def _empty_tensor(dtype: str) -> Any:
+    """Its `new_empty` parses fewer arguments than torch.empty."""
+    torch = _whole_torch()
+    with torch.inference_mode(False):
+        return torch.empty(0, dtype=getattr(torch, dtype), device="cpu")
+
+
+def small_tensor(tensor: Any) -> SmallTensor | None:
+    """None for a large or unusual one. Going through an array would take several times as long."""
+    if not _torch.is_dense(tensor) or _torch.is_lazy(tensor):
+        return None
+    if not 0 < (size := tensor.nbytes) < _SMALLEST_APART_BYTES:
+        return None
     if tensor.is_contiguous():
-        stored, repeats = tensor.numel(), 1
+        stored = size
     elif not any(tensor.stride()):  # as the gradient of a sum is
-        stored, repeats = 1, tensor.numel()
+        stored = tensor.itemsize
     else:
         return None
-    if not _torch.has_storage_for(tensor, stored):
+    if not _torch.has_storage_for(tensor, stored // tensor.itemsize):
         return None
-    return ctypes.string_at(tensor.data_ptr(), stored * tensor.itemsize) * repeats
+    content = ctypes.string_at(tensor.data_ptr(), stored) * (size // stored)
+    return content, tuple(tensor.shape), _torch.dtype_name(tensor)
 
 
 def _reduce_tensor(tensor: Any) -> Any:
     """torch's own way copies, and takes a view's whole storage."""
-    if not _torch.is_dense(tensor) or _torch.is_lazy(tensor) or tensor.__dict__:
-        return tensor.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-    if 0 < tensor.nbytes < _SMALLEST_APART_BYTES and (content := _content_of(tensor)):
-        shape, dtype = tuple(tensor.shape), _torch.dtype_name(tensor)
-        return _rebuild_small_tensor, (content, shape, dtype, tensor.requires_grad)
-    memory = _torch.memory_of(tensor)
-    return _rebuild_tensor, (memory, _torch.dtype_name(tensor), tensor.requires_grad)
+    if not tensor.__dict__:
+        if small := small_tensor(tensor):
+            return rebuild_small_tensor, (*small, tensor.requires_grad)
+        if _torch.is_dense(tensor) and not _torch.is_lazy(tensor):
+            memory = _torch.memory_of(tensor)
+            return _rebuild_tensor, (memory, _torch.dtype_name(tensor), tensor.requires_grad)
+    return tensor.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 
 
 def _in_main(name: str) -> Any:
@@ -168,20 +199,25 @@ def _try_to_pickle(value: object, limit_bytes: float) -> None:
         if (limit_bytes := limit_bytes - memoryview(data).nbytes) < 0:
             raise OverflowError
 
-    tensor_type = getattr(sys.modules.get("torch"), "Tensor", None)
-    pickler_type = _pickler_type(_by_value_pickler(), tensor_type, False)
+    pickler_type = _pickler_type(_by_value_pickler(), _tensor_type(), False)
     pickler = pickler_type(SimpleNamespace(write=count), 5, buffer_callback=count)
     pickler.is_trial = True
     pickler.dump(value)
 
 
+def _tensor_type() -> type | None:
+    return getattr(sys.modules.get("torch"), "Tensor", None)
+
+
 @functools.lru_cache(maxsize=8)
 def _pickler_type(base: Any, tensor_type: type | None, is_overridden: bool) -> Any:
-    reducers: dict[type, Any] = {np.ndarray: _reduce_array}
+    inherited: Any = base.dispatch_table if base is not pickle.Pickler else copyreg.dispatch_table
+    # A ChainMap that runs no Python.
+    reducers = type("Reducers", (dict,), {"__missing__": inherited.__getitem__})()
+    reducers[np.ndarray] = _reduce_array
     if tensor_type is not None:
         reducers[tensor_type] = _reduce_tensor
-    inherited: Any = base.dispatch_table if base is not pickle.Pickler else copyreg.dispatch_table
-    members: dict[str, Any] = {"dispatch_table": ChainMap(reducers, inherited)}
+    members: dict[str, Any] = {"dispatch_table": reducers}
     fallback = getattr(base, "reducer_override", None)
 
     def reducer_override(pickler: Any, value: object) -> Any:
@@ -193,35 +229,68 @@ def _pickler_type(base: Any, tensor_type: type | None, is_overridden: bool) -> A
     return type("Pickler", (base,), members)
 
 
-def _pack_with(base: Any, value: object, override: Override | None) -> list[Any]:
-    stream, parts = io.BytesIO(), [b""]
+def _make_packer(base: Any, is_overridden: bool) -> Packer:
+    """It can be used again, by one thread at a time, unless it has raised."""
+    chunks: list[Any] = []
+    apart: list[Any] = []
 
     def stays_inside(buffer: Any) -> bool:
         memory = buffer.raw()
-        if memory.nbytes >= _SMALLEST_APART_BYTES:
-            parts.append(memory)
-        return bool(memory.nbytes < _SMALLEST_APART_BYTES)
+        if memory.nbytes < _SMALLEST_APART_BYTES:
+            return True
+        apart.append(memory)
+        return False
 
-    tensor_type = getattr(sys.modules.get("torch"), "Tensor", None)
-    pickler_type = _pickler_type(base, tensor_type, override is not None)
-    pickler = pickler_type(stream, 5, buffer_callback=stays_inside)
-    pickler.override = override
-    pickler.dump(value)
-    parts[0] = stream.getvalue()
-    return parts
+    def write(chunk: Any) -> None:
+        """A large bytearray comes as itself, and a later __reduce__ could change it."""
+        chunks.append(chunk if type(chunk) is bytes else bytes(chunk))
+
+    pickler_type = _pickler_type(base, _tensor_type(), is_overridden)
+    pickler = pickler_type(SimpleNamespace(write=write), 5, buffer_callback=stays_inside)
+    dump = pickler.dump
+
+    def pack(value: object, override: Override | None) -> list[Any]:
+        pickler.override = override
+        dump(value)
+        parts = [b"".join(chunks), *apart]
+        # clear_memo() would keep the table as large as it has ever been, and go through all of it.
+        pickler.override, pickler.memo = None, {}
+        chunks.clear()
+        apart.clear()
+        return parts
+
+    return pack
+
+
+# Making a pickler takes longer than pickling a small object. By whether they take an override, and
+# whether they know torch's tensors.
+_idle_packers: tuple[tuple[list[Packer], ...], ...] = ([], []), ([], [])
 
 
 def pack_buffers(value: object, override: Override | None = None) -> list[Any]:
     """The pickle, and then the arrays' memory."""
+    knows_tensors = "torch" in sys.modules and hasattr(sys.modules["torch"], "Tensor")
+    idle = _idle_packers[override is not None][knows_tensors]
     try:
-        return _pack_with(pickle.Pickler, value, override)
+        packer = idle.pop()
+    except IndexError:
+        packer = _make_packer(pickle.Pickler, override is not None)
+    try:
+        parts = packer(value, override)
     except (pickle.PicklingError, AttributeError):
-        return _pack_with(_by_value_pickler(), value, override)
+        return _make_packer(_by_value_pickler(), override is not None)(value, override)
+    if len(parts[0]) < _LARGEST_REUSED_BYTES:
+        idle.append(packer)
+    return parts
 
 
 def pack(value: object) -> list[Bytes]:
-    return [np.frombuffer(part, np.uint8) for part in pack_buffers(value)]
+    parts = pack_buffers(value)
+    if len(parts) == 1:
+        return [np.frombuffer(parts[0], _BYTE)]
+    return [np.frombuffer(part, _BYTE) for part in parts]
 
 
-def unpack(parts: list[Bytes]) -> Any:
-    return pickle.loads(parts[0].data, buffers=parts[1:])
+def unpack(parts: Sequence[Any]) -> Any:
+    """Takes buffers of any type. Large arrays keep all but the first as their memory."""
+    return pickle.loads(parts[0], buffers=parts[1:]) if len(parts) > 1 else pickle.loads(parts[0])

@@ -1,5 +1,6 @@
 """Recognises torch's objects. Nobody can hold one before importing torch, so this never does."""
 
+import functools
 import sys
 from typing import Any
 
@@ -31,7 +32,12 @@ def enable_grad() -> None:
 
 
 def dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+    return _name_of(tensor.dtype)
+
+
+@functools.cache
+def _name_of(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def is_lazy(tensor: Any) -> bool:

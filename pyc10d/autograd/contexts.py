@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pyc10d import _blocking
-from pyc10d.autograd.kinds import Origin, kind_named, kind_of
+from pyc10d.autograd.kinds import LocalGraph, Origin, kind_named, kind_of
 from pyc10d.rpc import current
 from pyc10d.rpc.agent import Agent
 
 # An id is its creator's rank, and below that a serial number.
 _SERIAL_BITS = 48
+# Walking a larger graph behind a result would cost more than the round trip that it may save.
+_MOST_NODES_WALKED = 24
 
 # What a creator had open at one moment: how many contexts it had left, the next id, and the open
 # ids. So a request that a release has overtaken cannot bring a context back, and yet nothing is
@@ -40,13 +42,10 @@ class Context:
         self.passes: dict[tuple[int, int], Any] = {}  # by their leader's rank and time
         self.endings: dict[tuple[int, int], Any] = {}  # of those whose leader will ask again
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _join, (self.id,)
-
-    def leave_for(self, peer: int) -> bool:
+    def leave_for(self, peer: int) -> tuple[str, int] | None:
         with lock:
             self.callees.add(peer)
-            return self.is_open
+            return (__name__, self.id) if self.is_open else None
 
     def reduce(self, peer: int, is_result: bool, value: Any) -> Any:
         if (kind := kind_of(value)) is None or not value.requires_grad or not self.is_open:
@@ -59,7 +58,20 @@ class Context:
         with lock:
             if self.is_open:
                 self.sends[time] = Send(node, peer)
-        return _receive, (kind.module, value.detach(), (self.id, self.registry.agent.rank, time))
+        reached = self._sends_reached(kind, value, peer) if is_result else None
+        origin = (self.id, self.registry.agent.rank, time, reached)
+        return _receive, (kind.module, kind.detached(value), origin)
+
+    def _sends_reached(
+        self, kind: type[LocalGraph], tensor: Any, peer: int
+    ) -> tuple[int, ...] | None:
+        """Their times, if they are quickly found and all the peer's."""
+        if (origins := kind.origins_near(tensor, _MOST_NODES_WALKED)) is None:
+            return None
+        times = [
+            time for context, sender, time, _ in origins if (context, sender) == (self.id, peer)
+        ]
+        return tuple(times) if len(times) == len(origins) else None
 
     def copy_of_gradients(self) -> dict[Any, Any]:
         return self.gradients.copy()
@@ -203,7 +215,7 @@ def gradients_here(context_id: int) -> dict[Any, Any]:
     return {} if found is None else found.copy_of_gradients()
 
 
-def _join(context_id: int) -> Context:
+def join(context_id: int) -> Context:
     return registry().join(context_id)
 
 

@@ -9,7 +9,9 @@ from pyc10d import _torch
 from pyc10d.tensor import Tensor
 
 # Names a send node: its context, its worker, and that worker's logical time when it was made.
-Origin = tuple[int, int, int]
+# Last, if its worker has said so, come the times of all the sends that it reaches, which are then
+# all the receiver's.
+Origin = tuple[int, int, int, tuple[int, ...] | None]
 
 OUTSIDE_A_PASS = (
     "this tensor came through RPC in an autograd context, so a local backward() cannot reach its "
@@ -41,6 +43,14 @@ class LocalGraph(Protocol):
     @staticmethod
     def send_node(tensor: Any, time: int) -> Any:
         """Holds on to where the tensor's gradient goes now."""
+
+    @staticmethod
+    def origins_near(tensor: Any, most_nodes: int) -> list[Origin] | None:
+        """Of the receive nodes that it reaches, or None if its graph has more nodes than that."""
+
+    @staticmethod
+    def detached(tensor: Any) -> Any:
+        """What travels of it."""
 
     @staticmethod
     def under_receive_node(detached: Any, origin: Origin) -> Any: ...

@@ -45,6 +45,22 @@ class Graph:
         return tensor._recorded()
 
     @staticmethod
+    def origins_near(tensor: Tensor, most_nodes: int) -> list[Origin] | None:
+        origins, vertices = [], [tensor._recorded()]
+        for vertex in vertices:
+            if isinstance(vertex, Receive):
+                origins.append(vertex.origin)
+            elif isinstance(vertex, Node):
+                vertices += [each for _, each in vertex.edges]
+                if len(vertices) > most_nodes:
+                    return None
+        return origins
+
+    @staticmethod
+    def detached(tensor: Tensor) -> Tensor:
+        return tensor.detach()
+
+    @staticmethod
     def under_receive_node(detached: Tensor, origin: Origin) -> Tensor:
         detached._vertex = Receive(detached._array, origin)
         return detached

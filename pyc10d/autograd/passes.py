@@ -4,12 +4,13 @@ The leader first has every worker mark what the loss reaches. Then gradients go 
 worker to worker. The first to come starts a worker's part, and its call is answered when that part
 and all that it started have finished.
 
+A small result says what it reaches. The leader then need not ask its worker, and sends that
+worker's marks along with the first gradients.
+
 Waking a thread costs more than a small graph. So a leader that can only wait for one worker trades
 with it: a blocking call, whose answer brings the first gradients back.
 """
 
-import collections
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -19,14 +20,15 @@ from pyc10d.autograd import contexts
 from pyc10d.autograd.contexts import Context, lock
 from pyc10d.autograd.kinds import LocalGraph, Origin, kind_named
 from pyc10d.errors import DistError, DistTimeoutError
-from pyc10d.rpc.invocation import Later
+from pyc10d.rpc.agent import Agent
+from pyc10d.rpc.invocation import Early, Later, Outcome
 
 F = TypeVar("F")
 
 # The context's id, and the leader's rank and logical time.
 PassId = tuple[int, int, int]
-# To a trade: gradients by the time of their send, and whether the part has finished.
-Answer = tuple[dict[int, Any], bool]
+# The kind of tensor, whether to retain the graph, and the times of the sends to mark.
+Marks = tuple[str, bool, list[int]]
 
 _TIMEOUT_TEXT = (
     "the backward pass has waited {seconds:g} s for {worker}, or for a worker behind it. For a "
@@ -56,12 +58,14 @@ class Part:
         self._unanswered = 0
         self._error: BaseException | None = None
         self._news: futures.Future[None] | None = None  # while the part's thread waits
-        self._trade: futures.Future[Answer] | None = None  # the leader's, until it is answered
+        # The leader's, until it is answered: with gradients, and whether the part has finished.
+        self._trade: Outcome | None = None
         self._ending: futures.Future[None] | None = None  # what the leader awaits after that
         self._partner: int | None = None  # on the leader: it has answered a trade, but not finished
+        self.unsent_marks: dict[int, Marks] = {}  # on the leader, by worker
 
     def checked(self, origins: list[Origin]) -> list[Origin]:
-        for context_id, sender, _ in origins:
+        for context_id, sender, _, _ in origins:
             if context_id != self._context.id:
                 raise RuntimeError(
                     f"the loss depends on a tensor that {self._agent.name(self._agent.rank)} got "
@@ -71,11 +75,12 @@ class Part:
         return origins
 
     def mark(self, times: list[int]) -> list[Origin]:
-        known = self._context.sends
-        if not all(time in known for time in times):
-            raise self._context.ended_error()
-        self._receivers |= {time: known[time].receiver for time in times}
-        return self.checked(self.graph.add_sends({time: known[time].node for time in times}))
+        known, nodes = self._context.sends, {}
+        for time in times:
+            if time not in known:
+                raise self._context.ended_error()
+            nodes[time], self._receivers[time] = known[time]
+        return self.checked(self.graph.add_sends(nodes))
 
     # ---- From any thread ----
 
@@ -107,7 +112,10 @@ class Part:
     def _await(self, time: int | None) -> None:
         """For that send's gradient, or for all answers, which have timeouts of their own."""
         timeout_s = self._agent.timeout_s
-        while True:
+        # The error is read last, since it is set before its answer is counted.
+        while (self._unanswered if time is None else time not in self._arrived) or (
+            self._error is not None
+        ):
             news: futures.Future[None] = futures.Future()
             with lock:
                 if self._error is not None:
@@ -140,7 +148,8 @@ class Part:
             if self._error is not None:  # the peer's part may be gone, or still be running
                 raise self._error
             peer, gradients = self._outbox.popitem()
-            returned, has_finished = self._call(peer, _trade_gradients, gradients)
+            marks = self.unsent_marks.pop(peer, None)
+            returned, has_finished = self._call(peer, _trade_gradients, gradients, marks)
             self._arrived |= returned
             self._partner = None if has_finished else peer
 
@@ -161,7 +170,7 @@ class Part:
         return self._arrived.pop(time)
 
     def give(self, origin: Origin, gradient: Any) -> None:
-        _, sender, time = origin
+        _, sender, time, _ = origin
         if sender == self._agent.rank:
             self._arrived[time] = gradient
         else:
@@ -172,14 +181,18 @@ class Part:
             self._answer_trade()
         while self._outbox:
             peer, gradients = self._outbox.popitem()
-            self._start_call(peer, _deliver_gradients, gradients)
+            marks = self.unsent_marks.pop(peer, None)
+            if marks is not None and len(gradients) < len(marks[2]):
+                self._call(peer, _mark, marks)  # or the other gradients could overtake them
+                marks = None
+            self._start_call(peer, _deliver_gradients, gradients, marks)
 
     def _answer_trade(self) -> None:
         """Before anything that may take long."""
         if (trade := self._trade) is not None:
             self._trade = None
             self._ending = self._context.endings[self._id[1:]] = futures.Future()
-            trade.set_result((self._outbox.pop(self._id[1], {}), False))
+            trade((self._outbox.pop(self._id[1], {}), False), None)
 
     def flush(self) -> None:
         self._trade_if_alone()
@@ -200,20 +213,22 @@ class Part:
             self._context.passes.pop(self._id[1:], None)
             self._error = None  # its traceback refers to this part
 
-    def run_for(self, trade: futures.Future[Answer]) -> None:
+    def run_for(self, trade: Outcome) -> None:
         self._trade = trade
         try:
             self.run()
         except BaseException as error:
-            (self._ending or trade).set_exception(error)
+            if self._ending is not None:
+                self._ending.set_exception(error)
+            else:
+                trade(None, error)
         else:
             if self._ending is not None:
                 self._ending.set_result(None)
             else:
-                trade.set_result((self._outbox.pop(self._id[1], {}), True))
+                trade((self._outbox.pop(self._id[1], {}), True), None)
         finally:
             self._trade = self._ending = None
-            del trade  # an error's traceback refers to this frame
 
 
 def _enter(context: Context, pass_id: PassId, kind: type[LocalGraph], retain: bool) -> Part:
@@ -232,14 +247,17 @@ def _find(pass_id: PassId) -> Part | None:
     return part
 
 
-def _mark(pass_id: PassId, kind: str, retain: bool, times: list[int]) -> list[Origin]:
-    return _enter(contexts.registry().require(pass_id[0]), pass_id, kind_named(kind), retain).mark(
-        times
-    )
+@_step_of_pass
+def _mark(pass_id: PassId, marks: Marks) -> list[Origin]:
+    kind, retain, times = marks
+    part = _enter(contexts.registry().require(pass_id[0]), pass_id, kind_named(kind), retain)
+    return part.mark(times)
 
 
 @_step_of_pass
-def _deliver_gradients(pass_id: PassId, gradients: dict[int, Any]) -> None:
+def _deliver_gradients(pass_id: PassId, gradients: dict[int, Any], marks: Marks | None) -> None:
+    if marks is not None:
+        _mark(pass_id, marks)
     if (part := _find(pass_id)) is None:
         return  # it has failed, and an error from here could reach the leader before the cause
     part.accept(gradients)
@@ -250,13 +268,14 @@ def _deliver_gradients(pass_id: PassId, gradients: dict[int, Any]) -> None:
 
 
 @_step_of_pass
-def _trade_gradients(pass_id: PassId, gradients: dict[int, Any]) -> Later:
+def _trade_gradients(pass_id: PassId, gradients: dict[int, Any], marks: Marks | None) -> Early:
+    if marks is not None:
+        _mark(pass_id, marks)
     if (part := _find(pass_id)) is None:
         raise contexts.registry().require(pass_id[0]).ended_error()
     part.accept(gradients)
-    trade: futures.Future[Answer] = futures.Future()
     part.is_started = True
-    return Later(trade, work=functools.partial(part.run_for, trade))
+    return Early(part.run_for)
 
 
 @_step_of_pass
@@ -269,28 +288,51 @@ def _abandon(pass_id: PassId, reason: str) -> None:
         part.fail(DistError(f"the backward pass has been given up, after {reason}"))
 
 
+def _mark_all(
+    agent: Agent, own: Part, pass_id: PassId, roots: Sequence[Any], retain: bool, others: set[int]
+) -> None:
+    """Adds the workers that take part to `others`."""
+    here, kind, unsent = agent.rank, own.graph.module, own.unsent_marks
+    seen: set[tuple[int, int]] = set()
+    asked: set[int] = set()
+    origins = own.checked(own.graph.add_roots(roots))
+    while origins:
+        own_times, due = [], set()
+        for context_id, sender, time, reached in origins:  # which grows
+            if (sender, time) in seen:
+                continue
+            seen.add((sender, time))
+            if sender == here:
+                own_times.append(time)
+                continue
+            others.add(sender)
+            unsent.setdefault(sender, (kind, retain, []))[2].append(time)
+            # A worker that has been asked may get its first gradients from anybody.
+            if reached is None or sender in asked:
+                due.add(sender)
+            else:
+                origins += [(context_id, here, each, None) for each in reached]
+        origins = own.mark(own_times) if own_times else []
+        if due:
+            asked |= due
+            first, *rest = [
+                (peer, (_mark, (pass_id, unsent.pop(peer)), {}), agent.timeout_s) for peer in due
+            ]
+            calls = [agent.start_call(*request) for request in rest]
+            found = agent.call(*first)  # the quicker way, for the usual lone one
+            for call in calls:
+                found += call.wait()
+            # What these reach was said to another worker, and is about that one's sends.
+            origins += [(*origin[:3], None) for origin in found]
+
+
 def lead(context: Context, kind: type[LocalGraph], roots: Sequence[Any], retain: bool) -> None:
     agent = context.registry.agent
     pass_id = (context.id, agent.rank, context.registry.tick())
     own, others = _enter(context, pass_id, kind, retain), set[int]()
     own.is_started = True
     try:
-        origins = own.checked(own.graph.add_roots(roots))
-        while origins:
-            times = collections.defaultdict(list)
-            for _, sender, time in origins:
-                times[sender].append(time)
-            origins = own.mark(times.pop(agent.rank)) if agent.rank in times else []
-            others.update(times)
-            requests: list[Any] = [
-                (peer, (_mark, (pass_id, kind.module, retain, each), {}), agent.timeout_s)
-                for peer, each in times.items()
-            ]
-            calls = [agent.start_call(*request) for request in requests[1:]]
-            if requests:
-                origins += agent.call(*requests[0])  # the quicker way, for the usual lone one
-            for call in calls:
-                origins += call.wait()
+        _mark_all(agent, own, pass_id, roots, retain, others)
         own.run()
     except BaseException as error:
         context.passes.pop(pass_id[1:], None)

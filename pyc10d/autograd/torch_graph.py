@@ -13,10 +13,14 @@ from typing import Any
 import torch
 from torch.autograd import Function
 
+from pyc10d import _pickling
 from pyc10d.autograd.claims import run_claimed
 from pyc10d.autograd.kinds import OUTSIDE_A_PASS, Exchange, Origin
 
 _ABOVE_ALL_SENDS = 1 << 56
+# Copying less than this costs less than the node that would save the copy.
+_SMALLEST_HANDED_OVER_BYTES = 64 << 10
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 with torch.inference_mode(False):
     # The input of every receive node, since a node without one would be neither recorded nor run.
@@ -53,11 +57,13 @@ class Send(Function):
 
 class Receive(Function):
     @staticmethod
-    def forward(node: Any, anchor: torch.Tensor, received: tuple[torch.Tensor, Origin]) -> Any:
+    def forward(node: Any, anchor: torch.Tensor, received: tuple[Any, Origin]) -> Any:
         """The tensor comes in a tuple: returning an input would forbid changing it in place."""
-        node.origin = received[1]
+        detached, node.origin = received
         node.set_materialize_grads(False)
-        return received[0].detach()
+        if type(detached) is tuple:
+            return _pickling.rebuild_small_tensor(*detached)
+        return detached.detach()
 
     @staticmethod
     def backward(node: Any, *gradients: Any) -> Any:
@@ -113,8 +119,13 @@ def _add_to_context(leaves: list[Any], totals: list[Any], gradients: dict[Any, A
             for key, hook in list((leaf._backward_hooks or {}).items()):
                 if type(hook) is not _OncePerPass:
                     leaf._backward_hooks[key] = _OncePerPass(hook)
-        _run_engine((_recorded(Accumulate, totals, *leaves),), (_NOTHING,), False, ())
-        gradients.update((leaf, leaf.grad) for leaf in leaves if leaf.grad is not None)
+        if sum([total.numel() * total.itemsize for total in totals]) < _SMALLEST_HANDED_OVER_BYTES:
+            _run_engine(tuple(leaves), tuple(totals), False, ())
+        else:
+            _run_engine((_recorded(Accumulate, totals, *leaves),), (_NOTHING,), False, ())
+        for leaf in leaves:
+            if (gradient := leaf.grad) is not None:
+                gradients[leaf] = gradient
     finally:
         _thread.is_accumulating = was_accumulating
         for leaf, own in zip(leaves, kept, strict=True):
@@ -150,7 +161,23 @@ class Graph:
         return end
 
     @staticmethod
-    def under_receive_node(detached: torch.Tensor, origin: Origin) -> Any:
+    def origins_near(tensor: torch.Tensor, most_nodes: int) -> list[Origin] | None:
+        origins, nodes = [], list[Any]([tensor.grad_fn])
+        for node in nodes:
+            if type(node) is _RECEIVE_NODE:
+                origins.append(node.origin)
+            elif node is not None:
+                nodes += [each for each, _ in node.next_functions if each is not None]
+                if len(nodes) > most_nodes:
+                    return None
+        return origins
+
+    @staticmethod
+    def detached(tensor: torch.Tensor) -> Any:
+        return (type(tensor) in _PLAIN_TYPES and _pickling.small_tensor(tensor)) or tensor.detach()
+
+    @staticmethod
+    def under_receive_node(detached: Any, origin: Origin) -> Any:
         return _recorded(Receive, _ANCHOR, (detached, origin))
 
     def _explore(self, starts: Iterable[Any]) -> list[Origin]:

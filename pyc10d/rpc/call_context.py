@@ -1,10 +1,13 @@
 """The hook by which something above RPC goes along with calls, and sees what they carry.
 
-A call context is pickled into each request that is made while it is current, so the request names
-the module that the callee needs. There it is current while the function runs and its result is
-packed.
+Each request that is made while a call context is current names it, by a module and a number. The
+callee imports that module and calls its `join(number)`. What that returns is current while the
+function runs and its result is packed.
 """
 
+import functools
+import importlib
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -12,14 +15,20 @@ from pyc10d._context_vars import uninterrupted
 
 
 class CallContext(Protocol):
-    def leave_for(self, peer: int) -> bool:
-        """Is told of each request, and says whether it goes along."""
+    def leave_for(self, peer: int) -> tuple[str, int] | None:
+        """Is told of each request, and gives its name if it goes along."""
 
     def reduce(self, peer: int, is_result: bool, value: object) -> Any:
         """As Pickler.reducer_override, for the objects of a message to `peer`."""
 
 
 current: ContextVar[CallContext | None] = ContextVar("call_context", default=None)
+
+
+@functools.cache
+def joiner(module: str) -> Callable[[int], CallContext]:
+    join: Callable[[int], CallContext] = importlib.import_module(module).join
+    return join
 
 
 def switch(context: CallContext | None) -> None:

@@ -12,18 +12,19 @@ Outcome = Callable[[Any, BaseException | None], None]
 
 
 class Later:
-    """A result that comes with a future. `then` makes the real one from the future's value.
-
-    `work` runs in the function's thread, and may go on after it has completed the future.
-    """
+    """A result that comes with a future. `then` makes the real one from the future's value."""
 
     def __init__(
-        self,
-        future: futures.Future[Any],
-        then: Callable[[Any], Any] | None = None,
-        work: Callable[[], None] | None = None,
+        self, future: futures.Future[Any], then: Callable[[Any], Any] | None = None
     ) -> None:
-        self.future, self.then, self.work = future, then, work
+        self.future, self.then = future, then
+
+
+class Early:
+    """The result of `work`, which reports it once to the Outcome that it gets, and may go on."""
+
+    def __init__(self, work: Callable[[Outcome], None]) -> None:
+        self.work = work
 
 
 class _Loop:
@@ -90,6 +91,9 @@ def call(function: Any, args: Any, kwargs: Any) -> Any:
 
 def deliver(result: Any, outcome: Outcome) -> None:
     """Holds no thread while a Later is pending."""
+    if type(result) is Early:
+        result.work(outcome)
+        return
     if type(result) is not Later:
         outcome(result, None)
         return
@@ -107,5 +111,3 @@ def deliver(result: Any, outcome: Outcome) -> None:
             deliver(value, outcome)
 
     result.future.add_done_callback(resume)
-    if result.work is not None:
-        result.work()

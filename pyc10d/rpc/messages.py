@@ -87,8 +87,8 @@ class Codec:
         override = None
         if (context := call_context.current.get()) is not None and kind != FAILURE:
             override = functools.partial(context.reduce, peer, kind == RESULT)
-            if kind != RESULT and context.leave_for(peer):
-                value = (*value, context)
+            if kind != RESULT and (name := context.leave_for(peer)):
+                value = (*value, *name)
         outer = _scope.leaving
         try:
             _scope.leaving = handles
@@ -112,7 +112,7 @@ class Codec:
         outer = _scope.arriving
         try:
             _scope.arriving = handles
-            return pickle.loads(parts[0], buffers=parts[1:])
+            return _pickling.unpack(parts)
         except MemoryError as error:
             raise self._loss_error(peer, TOO_LARGE) from error
         except Exception as error:

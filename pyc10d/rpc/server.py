@@ -116,7 +116,7 @@ class Server:
             request = self._codec.unpack(peer, kind, parts, handles)
             if has_context := len(request) > 3:
                 outer = call_context.current.get()
-                call_context.switch(request[3])
+                call_context.switch(call_context.joiner(request[3])(request[4]))
                 request = request[:3]
             result = invocation.call(*request)
         except BaseException as error:

@@ -1,8 +1,10 @@
 """What a call of a NumPy function writes to, and whether its result could have a gradient."""
 
+import dis
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,11 @@ _FROM_PROTOTYPE = {
     np.ones_like: "a",
     np.zeros_like: "a",
 }
+_COMPUTING_IN_C = {
+    *("dot", "vdot", "inner", "concatenate", "where", "bincount", "choose"),
+    *("reduce", "reduceat", "accumulate", "outer"),
+}
+_LOADS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_NAME"}
 
 
 @functools.lru_cache(maxsize=512)
@@ -77,3 +84,32 @@ def is_discrete(value: Any) -> bool:
         else each is None or isinstance(each, int | str | np.dtype | type)
         for each in flattened(value)
     )
+
+
+@functools.lru_cache(maxsize=512)
+def _called_name(code: CodeType, offset: int) -> str:
+    """The `dot` of `a.dot(b)`, if the instruction is a call: the last load that starts with it."""
+    *earlier, call = (each for each in dis.get_instructions(code) if each.offset <= offset)
+    if "CALL" not in call.opname or not call.positions or call.positions.col_offset is None:
+        return ""
+    start = call.positions.lineno, call.positions.col_offset
+    for each in reversed(earlier):
+        where = each.positions
+        if where and (where.lineno, where.col_offset) == start and each.opname in _LOADS:
+            return str(each.argval)
+    return ""
+
+
+def converts_to_compute(frame: FrameType | None) -> bool:
+    """Whether a conversion to an array in that frame is a hidden step, and not the program's wish.
+
+    NumPy does not dispatch on a tensor within a list, as in `np.mean([a, b])`, nor in an array's
+    methods. It converts it. Its functions in C have no frame, so they go by their names.
+    """
+    if frame is None:
+        return False
+    module = str(frame.f_globals.get("__name__"))
+    if module.startswith(("numpy.", "pyc10d.tensor.")):
+        return not module.startswith("numpy.testing")
+    name = _called_name(frame.f_code, frame.f_lasti)
+    return name in _COMPUTING_IN_C or isinstance(vars(np).get(name), np.ufunc)

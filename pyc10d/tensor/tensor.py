@@ -169,8 +169,7 @@ class Tensor:
         return self._array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        # Any function may start with np.asarray, and we would never see what it computes.
-        if _needs_gradient(self):
+        if _needs_gradient(self) and numpy_calls.converts_to_compute(sys._getframe().f_back):
             raise _lost_gradient("converting to a NumPy array")
         return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
 
@@ -191,8 +190,6 @@ class Tensor:
         return next((arguments[name] for name in written if values[name] is result), result)
 
     def __dlpack__(self, **options: Any) -> Any:
-        if _needs_gradient(self):
-            raise _lost_gradient("exporting through DLPack")
         return self._array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:

@@ -40,14 +40,13 @@ COMPUTING = {
     "nested": lambda w: np.block([[w, VALUES]]),
     "fill value": lambda w: np.full_like(w, w[0, 0]),
     "fill value of an array": lambda w: np.full_like(VALUES, w[0, 0]),
-    "asarray": np.asarray,
-    "array of a list": lambda w: np.array([w[0, 0], w[1, 1]]),
+    "ufunc of a list": lambda w: np.exp([w, w]),
+    "ufunc's method": lambda w: np.add.reduce([w, w]),
+    "product of a list": lambda w: np.dot([w[0], w[1]], np.asarray(VALUES)),
+    "stack": lambda w: np.stack([w, w]),
     "reduction of a list": lambda w: np.mean([w, w]),
-    "method of an array": VALUES.dot,
+    "method of an array": lambda w: np.asarray(VALUES).dot(w),
     "vectorize": np.vectorize(abs),
-    "dlpack": np.from_dlpack,
-    "slice assignment": lambda w: assigned(slice(None), w),
-    "mask assignment": lambda w: assigned(EVERYWHERE, w.flatten()),
     "tensor of a list": lambda w: Tensor([w, w]).numpy(),
 }
 
@@ -60,6 +59,22 @@ def test_a_result_that_would_lose_its_gradient_is_refused(compute):
         assert np.array_equal(compute(tensor.detach()), compute(VALUES))
         with no_grad():
             assert np.array_equal(compute(tensor), compute(VALUES))
+
+
+def test_the_program_may_ask_for_the_array():
+    for w in (weight(), weight() * 1):
+        assert np.asarray(w) is w.numpy() and np.shares_memory(np.from_dlpack(w), w.numpy())
+        for values in (
+            np.array(w),
+            np.array([w[0], w[1]]),
+            np.asarray(w, np.float32),
+            np.dot(np.asarray(w), np.eye(2)),
+            np.asarray(w).dot(np.eye(2)),
+            assigned(slice(None), w),
+            assigned(EVERYWHERE, w.flatten()),
+        ):
+            assert values.tolist() == VALUES.tolist()
+        np.testing.assert_allclose(w, VALUES)
 
 
 def test_results_without_a_gradient_are_allowed():

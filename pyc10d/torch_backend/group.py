@@ -101,9 +101,9 @@ class TorchGroup(dist.ProcessGroup):
         return TorchWork(work, [tensor], how.timeout)
 
     def reduce_scatter(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Any:
-        pieces = inputs if isinstance(outputs, torch.Tensor) else _lone(inputs)
+        blocks = inputs if isinstance(outputs, torch.Tensor) else _lone(inputs)
         output, how = _lone(outputs), _begin(given, named, "op")
-        work = self.inner.reduce_scatter(output, pieces, how.op, how.is_async)
+        work = self.inner.reduce_scatter(output, blocks, how.op, how.is_async)
         return TorchWork(work, [output], how.timeout)
 
     def reduce_scatter_single(self, output: Any, input: Any, *given: Any, **named: Any) -> Any:
@@ -125,10 +125,10 @@ class TorchGroup(dist.ProcessGroup):
         return TorchWork(work, [tensor], how.timeout)
 
     def allgather(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Any:
-        pieces = outputs if isinstance(inputs, torch.Tensor) else _lone(outputs)
+        blocks = outputs if isinstance(inputs, torch.Tensor) else _lone(outputs)
         how = _begin(given, named)
-        work = self.inner.all_gather(pieces, _lone(inputs), how.is_async)
-        return TorchWork(work, pieces, how.timeout)
+        work = self.inner.all_gather(blocks, _lone(inputs), how.is_async)
+        return TorchWork(work, blocks, how.timeout)
 
     def allgather_coalesced(
         self, outputs: list[Tensors], inputs: Tensors, *given: Any, **named: Any
@@ -149,15 +149,15 @@ class TorchGroup(dist.ProcessGroup):
         return _each(self.inner.all_gather_single, outputs, inputs, _begin(given, named))
 
     def gather(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Any:
-        pieces = outputs if isinstance(inputs, torch.Tensor) or not outputs else _lone(outputs)
+        blocks = outputs if isinstance(inputs, torch.Tensor) or not outputs else _lone(outputs)
         how = _begin(given, named, "root")
-        work = self.inner.gather(_lone(inputs), pieces or None, how.root, how.is_async)
-        return TorchWork(work, pieces, how.timeout)
+        work = self.inner.gather(_lone(inputs), blocks or None, how.root, how.is_async)
+        return TorchWork(work, blocks, how.timeout)
 
     def scatter(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Any:
-        pieces = inputs if isinstance(outputs, torch.Tensor) or not inputs else _lone(inputs)
+        blocks = inputs if isinstance(outputs, torch.Tensor) or not inputs else _lone(inputs)
         output, how = _lone(outputs), _begin(given, named, "root")
-        work = self.inner.scatter(output, pieces or None, how.root, how.is_async)
+        work = self.inner.scatter(output, blocks or None, how.root, how.is_async)
         return TorchWork(work, [output], how.timeout)
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, *given: Any, **named: Any) -> Any:

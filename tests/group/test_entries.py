@@ -142,7 +142,7 @@ def test_both_paths_give_the_same_results_and_errors(make_kinds, size, monkeypat
     run(body, size, timeout=20)
 
 
-def test_a_function_with_a_shortcut_is_still_like_a_function():
+def test_a_function_with_an_entry_is_still_like_a_function():
     function = pyc10d.all_reduce
     assert pickle.loads(pickle.dumps(function)) is function is copy.deepcopy(function)
     assert weakref.ref(function)() is function
@@ -152,7 +152,7 @@ def test_a_function_with_a_shortcut_is_still_like_a_function():
         function()
 
 
-def test_a_mock_of_a_function_with_a_shortcut_knows_its_parameters():
+def test_a_mock_of_a_function_with_an_entry_knows_its_parameters():
     assert inspect.getfullargspec(pyc10d.all_reduce).kwonlyargs == ["algorithm"]
     with mock.patch("pyc10d.all_reduce", autospec=True) as mocked:
         pyc10d.all_reduce(1)

@@ -95,6 +95,28 @@ def test_python_imports():
             assert layer == "_native" or "_native._core" not in module, relative(path)
 
 
+def test_only_the_binding_touches_cffi():
+    for path in (ROOT / "pyc10d").rglob("*.py"):
+        if path.parent.name != "_native":
+            used = {part for module in imported_modules(path) for part in module.split(".")}
+            assert not used & {"cffi", "_cffi_backend", "_core", "ffi", "lib"}, relative(path)
+
+
+def attributes(path):
+    return [node for node in ast.walk(ast.parse(path.read_text())) if type(node) is ast.Attribute]
+
+
+@pytest.mark.parametrize("layer", ["rpc", "parallel", "torch_backend"])
+def test_upper_layers_use_no_private_member_of_a_process_group(layer):
+    own = attributes(ROOT / "pyc10d/group/process_group.py")
+    private = {node.attr for node in own if re.match("_[^_]", node.attr)}
+    assert "_communicator" in private
+    for path in (ROOT / "pyc10d" / layer).rglob("*.py"):
+        for node in attributes(path):
+            is_own = ast.unparse(node.value) == "self"
+            assert is_own or node.attr not in private, f"{relative(path)}:{node.lineno}"
+
+
 def test_schedules_can_make_no_system_call():
     for path in (ROOT / "csrc/schedule").iterdir():
         assert set(re.findall("#include <(.*)>", path.read_text())) <= {"string.h"}, relative(path)

@@ -33,7 +33,7 @@ def dtype_of(name: str) -> np.dtype[Any]:
 
 
 def fitted_size(collective: Collective, size: int, dtype: str, ranks: int) -> int:
-    """Rounded down to whole elements and equal pieces, but never to none."""
+    """Rounded down to whole elements and equal blocks, but never to none."""
     if collective.kind == "barrier":
         return 0
     step = dtype_of(dtype).itemsize * (ranks if collective.is_split else 1)
@@ -51,7 +51,7 @@ def _pattern(rank: int, ranks: int, op: str | None) -> Array:
 
 
 class Case:
-    """`size` is that of the whole array, of which some collectives give each rank a piece."""
+    """`size` is that of the whole array, of which some collectives give each rank a block."""
 
     def __init__(
         self, collective: Collective, size: int, dtype: str, op: str, rank: int, ranks: int
@@ -61,7 +61,7 @@ class Case:
         self.ranks = ranks
         kind, element = collective.kind, dtype_of(dtype)
         count = size // element.itemsize
-        piece = count // ranks
+        block = count // ranks
 
         def span(pattern: Array, length: int, start: int = 0) -> Array:
             period = np.roll(pattern, -start).astype(element)
@@ -71,17 +71,17 @@ class Case:
         whole = functools.reduce(_FOLDS[op], patterns) if self.op else patterns[ROOT]
         if self.op == "avg":
             whole = whole / ranks
-        lengths = {"all_gather": piece, "gather": piece, "scatter": count if rank == ROOT else 0}
+        lengths = {"all_gather": block, "gather": block, "scatter": count if rank == ROOT else 0}
         self.original = span(patterns[rank], lengths.get(kind, count))
 
         self.expected: Array | None
         if kind in ("reduce", "gather") and rank != ROOT:
             self.expected = None
         elif kind in ("all_gather", "gather", "all_to_all"):
-            start = rank * piece if kind == "all_to_all" else 0
-            self.expected = np.concatenate([span(each, piece, start) for each in patterns])
+            start = rank * block if kind == "all_to_all" else 0
+            self.expected = np.concatenate([span(each, block, start) for each in patterns])
         elif kind in ("reduce_scatter", "scatter"):
-            self.expected = span(whole, piece, rank * piece)
+            self.expected = span(whole, block, rank * block)
         else:
             self.expected = span(whole, count)
 

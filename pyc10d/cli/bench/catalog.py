@@ -21,7 +21,7 @@ class Collective:
 
     @property
     def is_split(self) -> bool:
-        """Whether the array is cut into one piece a rank."""
+        """Whether the array is cut into one block a rank."""
         return self.kind in ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter")
 
     def bus_factor(self, ranks: int) -> float:

@@ -12,27 +12,29 @@ _Slice = tuple[Event, dict[str, Any]]
 _GAP_NS = 2
 
 
-def _lanes(slices: list[_Slice]) -> list[list[_Slice]]:
+def _side_by_side(slices: list[_Slice]) -> list[list[_Slice]]:
     """The slices of one track must nest, so those that overlap get tracks of their own."""
-    lanes: list[list[_Slice]] = []
+    rows: list[list[_Slice]] = []
     for each in sorted(slices, key=lambda each: each[0].start_ns):
-        for lane in lanes:
-            if lane[-1][0].end_ns + _GAP_NS <= each[0].start_ns:
-                lane.append(each)
+        for row in rows:
+            if row[-1][0].end_ns + _GAP_NS <= each[0].start_ns:
+                row.append(each)
                 break
         else:
-            lanes.append([each])
-    return lanes
+            rows.append([each])
+    return rows
 
 
 def _tracks(trace: RankTrace) -> Iterator[tuple[str, str, list[_Slice]]]:
     """Each track's name, category and slices."""
     for group in trace.groups:
         name = f"group {group.id[:6]} ({wording.ranks(group.names)})"
-        for lane in _lanes([(call.event, {"sequence": n}) for n, call in group.calls.items()]):
-            yield name, "collective", lane
-        for lane in _lanes([(transfer, {}) for transfer in group.transfers]):
-            yield f"{name} transfers", "transfer", lane
+        for row in _side_by_side(
+            [(call.event, {"sequence": n}) for n, call in group.calls.items()]
+        ):
+            yield name, "collective", row
+        for row in _side_by_side([(transfer, {}) for transfer in group.transfers]):
+            yield f"{name} transfers", "transfer", row
 
 
 def _events(trace: RankTrace, origin_ns: int, ids: Iterator[int]) -> Iterator[dict[str, Any]]:
@@ -49,10 +51,10 @@ def _events(trace: RankTrace, origin_ns: int, ids: Iterator[int]) -> Iterator[di
             "ts": (error.time_ns - origin_ns) / 1000,
             "args": {"message": error.message},
         }
-    for name, category, lane in _tracks(trace):
+    for name, category, row in _tracks(trace):
         track = process | {"tid": next(ids)}
         yield track | {"ph": "M", "name": "thread_name", "args": {"name": name}}
-        for event, details in lane:
+        for event, details in row:
             state = "failed" if event.has_failed else "done" if event.has_ended else "unfinished"
             yield track | {
                 "ph": "X",

@@ -26,9 +26,9 @@ def _bind(torch: Any, case: Case) -> Binding:
     dist, name = torch.distributed, case.collective.name
     source, output = tensor(case.input), tensor(case.output)
     op = getattr(dist.ReduceOp, (case.op or "sum").upper())
-    pieces = None
+    blocks = None
     if name in ("gather", "scatter") and case.rank == ROOT:
-        pieces = list((output if name == "gather" else source).chunk(case.ranks))
+        blocks = list((output if name == "gather" else source).chunk(case.ranks))
     # Where torch has the new names, the old ones spend time on a warning.
     all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
     reduce_scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
@@ -40,8 +40,8 @@ def _bind(torch: Any, case: Case) -> Binding:
         "all_gather": lambda: all_gather(output, source),
         "reduce_scatter": lambda: reduce_scatter(output, source, op),
         "all_to_all": lambda: dist.all_to_all_single(output, source),
-        "gather": lambda: dist.gather(source, pieces, ROOT),
-        "scatter": lambda: dist.scatter(output, pieces, ROOT),
+        "gather": lambda: dist.gather(source, blocks, ROOT),
+        "scatter": lambda: dist.scatter(output, blocks, ROOT),
         "barrier": lambda: dist.barrier(),
     }
     return Binding(calls.get(name) or calls[case.collective.kind], case.input, case.output)

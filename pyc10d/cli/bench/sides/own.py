@@ -27,9 +27,9 @@ def _bind(algorithm: str, case: Case) -> Binding:
     if name == "all_reduce_shared":
         source = output = pyc10d.shared_empty(source.shape, source.dtype)
         name = "all_reduce"
-    pieces = None
+    blocks = None
     if name in ("gather", "scatter") and case.rank == ROOT:
-        pieces = np.split(output if name == "gather" else source, case.ranks)
+        blocks = np.split(output if name == "gather" else source, case.ranks)
     calls: dict[str, Call] = {
         "all_reduce": lambda: pyc10d.all_reduce(source, op, algorithm=algorithm),
         "all_reduce_async": lambda: pyc10d.all_reduce(
@@ -42,8 +42,8 @@ def _bind(algorithm: str, case: Case) -> Binding:
             output, source, op, algorithm=algorithm
         ),
         "all_to_all": lambda: pyc10d.all_to_all_single(output, source),
-        "gather": lambda: pyc10d.gather(source, pieces, ROOT),
-        "scatter": lambda: pyc10d.scatter(output, pieces, ROOT),
+        "gather": lambda: pyc10d.gather(source, blocks, ROOT),
+        "scatter": lambda: pyc10d.scatter(output, blocks, ROOT),
         "barrier": lambda: pyc10d.barrier(),
     }
     return Binding(calls[name], source, output)

@@ -60,6 +60,7 @@ class Bucket:
 
     Attributes:
         views: Each slot's part of the buffer, filled before `start` and read after `finish`.
+        call: The collective alone, which is all that a bucket without compression needs.
     """
 
     def __init__(
@@ -76,10 +77,10 @@ class Bucket:
         if wire is not None and self._is_compressed:
             self._sent = self._allocate(group, ends[-1], wire)
             self._flat = np.zeros(ends[-1], first.storage)
-            self._run = planned(group, self._sent, element_of(wire), label, None, ReduceOp.SUM)
+            self.call = planned(group, self._sent, element_of(wire), label, None, ReduceOp.SUM)
         else:
             self._sent = self._flat = self._allocate(group, ends[-1], first.storage)
-            self._run = planned(group, self._sent, first.element, label, root)
+            self.call = planned(group, self._sent, first.element, label, root)
         self.views = [
             self._flat[end - slot.size : end].reshape(slot.shape)
             for slot, end in zip(slots, ends, strict=True)
@@ -110,7 +111,7 @@ class Bucket:
             # Dividing first keeps the sum within the range of 16 bits wherever the mean is.
             self._flat /= self._ranks
             np.copyto(self._sent, self._flat, casting="unsafe")
-        self._work = self._run(async_op=True) if async_op else self._run()
+        self._work = self.call(async_op=True) if async_op else self.call()
 
     def finish(self) -> None:
         if self._work is not None:

@@ -1,6 +1,7 @@
 """From each kind of leaf to an array that can be written, and back."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,20 @@ def storage_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.name.startswith(_FOREIGN_NUMBERS):
         return np.dtype(f"u{dtype.itemsize}")
     return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def _number_types(is_averaged: bool) -> dict[type, tuple[np.dtype[Any], Callable[[Array], Any]]]:
+    found: dict[type, tuple[np.dtype[Any], Callable[[Array], Any]]] = {}
+    for kind in (bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLefdFD")):
+        dtype = np.dtype(float if is_averaged and np.dtype(kind).kind in "biu" else kind)
+        is_numpys = issubclass(kind, np.generic)
+        found[kind] = dtype, operator.itemgetter(()) if is_numpys else np.ndarray.item
+    return found
+
+
+# The usual numbers need no Leaf. By whether they are averaged, and then by exact type: the dtype of
+# the array that holds one, and the way back from it.
+NUMBER_TYPES = (_number_types(False), _number_types(True))
 
 
 def _number(value: Any, is_averaged: bool) -> Array:

@@ -15,7 +15,7 @@ from pyc10d.tensor import Tensor
 # which are left out if all are leaves. It is made on every call, hence plain tuples.
 Structure = tuple[str, tuple[Any, ...] | range, tuple["Structure", ...]] | None
 
-_SURELY_LEAVES = frozenset({np.ndarray, Tensor, float, int})
+_SURELY_LEAVES = frozenset({np.ndarray, Tensor, float, int, np.float32, np.float64})
 
 
 def flatten(node: Any, leaves: list[Any]) -> Structure:
@@ -41,10 +41,13 @@ def flatten(node: Any, leaves: list[Any]) -> Structure:
 
 def rebuild(node: Any, leaves: Iterator[Any]) -> Any:
     """A pytree like this one, of other leaves."""
+    if type(node) in _SURELY_LEAVES:
+        return next(leaves)
     if isinstance(node, dict):
-        twin = copy.copy(node)  # keeps a subclass and its state, such as a default factory
+        # A copy keeps a subclass and its state, such as a default factory.
+        twin = {} if type(node) is dict else copy.copy(node)
         for key, child in node.items():
-            twin[key] = rebuild(child, leaves)
+            twin[key] = next(leaves) if type(child) in _SURELY_LEAVES else rebuild(child, leaves)
         return twin
     if isinstance(node, list | tuple):
         make = getattr(node, "_make", type(node))

@@ -1,6 +1,7 @@
 """Collectives on whole pytrees of arrays."""
 
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -14,7 +15,7 @@ from pyc10d.group.communicator import Communicator
 from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.parallel import buckets, layout, pytree
 from pyc10d.parallel.layout import Slot
-from pyc10d.parallel.leaves import Leaf, element_of, storage_of
+from pyc10d.parallel.leaves import NUMBER_TYPES, Leaf, element_of, storage_of
 
 Tree = TypeVar("Tree")
 
@@ -27,11 +28,23 @@ _LAYOUTS_KEPT = 8
 _PLANS_KEPT = 64
 _LEAVES_SHOWN = 12
 _AVERAGED = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
+_AVERAGED_NUMBERS = frozenset(NUMBER_TYPES[True])
 
 
 class _Buffers(NamedTuple):
     compare: Callable[[], object]
     buckets: list[buckets.Bucket]
+
+
+class _NumberTree(NamedTuple):
+    """A kind of tree of nothing but numbers, which are averaged straight in its buckets."""
+
+    plan: "_Plan"
+    key: tuple[bytes, None]
+    buffers: _Buffers
+    views: list[Array]  # each leaf's place in a bucket
+    readers: list[Callable[[], Any]]
+    calls: list[Callable[[], object]]
 
 
 class _GroupState:
@@ -43,15 +56,17 @@ class _GroupState:
         is_nearby = is_one_host and core.uses_shared_memory and not core.options.is_oversubscribed
         self.largest_packed = _LARGEST_PACKED_BYTES_NEARBY if is_nearby else _LARGEST_PACKED_BYTES
         self.buffers: dict[tuple[bytes, int | None], _Buffers] = {}
+        # Only leads to the buffers, so ranks need not agree on it.
+        self.number_trees: dict[tuple[Any, ...], _NumberTree] = {}
 
 
 _states: weakref.WeakKeyDictionary[ProcessGroup, _GroupState] = weakref.WeakKeyDictionary()
 
 
-class _Options(NamedTuple):
-    is_averaged: bool
-    compression: str | None
-    largest_packed_bytes: int
+# Whether it is averaged, the compression, and the bytes of the largest array that is packed.
+_Options = tuple[bool, str | None, int]
+# By a leaf's index, what makes a number of its array.
+_Numbers = dict[int, Callable[[Array], Any]]
 
 
 class _Plan(NamedTuple):
@@ -97,34 +112,49 @@ def _plan(structure: pytree.Structure, slots: tuple[Slot, ...], options: _Option
 _plans_by_signature: dict[tuple[Any, ...], _Plan] = {}
 
 
-def _prepare(tree: object, options: _Options) -> tuple[_Plan, list[Array], dict[int, Leaf]]:
+def _prepare(
+    tree: object, options: _Options
+) -> tuple[_Plan, list[Array], _Numbers, dict[int, Leaf]]:
     """The plan, an array for each leaf, and by index the leaves that are not their own array."""
-    if options.compression is not None:
-        layout.wire_dtype(options.compression)
+    is_averaged = options[0]
     if (flattened := flatten_pytree(tree, np.ndarray)) is not None:
         signature, arrays, odd_indices = flattened
     else:
         signature, arrays = b"", []
         pytree.flatten(tree, arrays)
         odd_indices = [index for index, value in enumerate(arrays) if not _is_own_array(value)]
-    leaves, odd_slots = {}, {}
+    number_types, numbers, leaves = NUMBER_TYPES[is_averaged], {}, {}
+    details: list[object] = [signature, options]
     for index in odd_indices:
+        value = arrays[index]
+        kind = type(value)
+        if (number := number_types.get(kind)) and (kind is not int or value.bit_length() < 64):
+            arrays[index], numbers[index] = np.array(value, number[0]), number[1]
+            details.append(kind)
+            continue
         try:
-            leaves[index] = leaf = Leaf(arrays[index], options.is_averaged)
+            leaves[index] = leaf = Leaf(value, is_averaged)
         except (TypeError, ValueError) as error:
             path = pytree.leaf_paths(pytree.flatten(tree, []), "tree")[index]
             raise type(error)(f"{path}: {error}") from None
         arrays[index] = leaf.array
-        odd_slots[index] = Slot(leaf.element, leaf.array.dtype, leaf.array.shape)
-    key = (signature, options, *odd_slots.values())
-    if (plan := _plans_by_signature.get(key)) is None:
-        slots = (odd_slots.get(i) or _plain_slot(a.dtype, a.shape) for i, a in enumerate(arrays))
-        plan = _plan(pytree.flatten(tree, []), tuple(slots), options)
+        details.append((leaf.element, leaf.array.dtype, leaf.array.shape))
+    if (plan := _plans_by_signature.get(key := tuple(details))) is None:
+        plan = _plan(pytree.flatten(tree, []), _slots(arrays, leaves), options)
         if len(_plans_by_signature) >= _PLANS_KEPT:
             _plans_by_signature.clear()
         if signature:
             _plans_by_signature[key] = plan
-    return plan, arrays, leaves
+    return plan, arrays, numbers, leaves
+
+
+def _slots(arrays: list[Array], leaves: dict[int, Leaf]) -> tuple[Slot, ...]:
+    return tuple(
+        Slot(leaves[index].element, array.dtype, array.shape)
+        if index in leaves
+        else _plain_slot(array.dtype, array.shape)
+        for index, array in enumerate(arrays)
+    )
 
 
 def _is_own_array(value: Any) -> bool:
@@ -141,25 +171,32 @@ def _plain_slot(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Slot:
     return Slot(element_of(dtype), dtype, shape)
 
 
-def _exchange(
-    group: Communicator, state: _GroupState, plan: _Plan, arrays: list[Array], root: int | None
-) -> None:
-    kept, key = state.buffers, (plan.label, root)
-    buffers = kept.pop(key, None) or _Buffers(
+def _make_buffers(group: Communicator, plan: _Plan, root: int | None) -> _Buffers:
+    return _Buffers(
         buckets.comparison(group, plan.label),
         [
             buckets.Bucket(group, [plan.slots[index] for index in run], plan.label, plan.wire, root)
             for run in plan.packed
         ],
     )
+
+
+def _exchange(
+    group: Communicator, state: _GroupState, plan: _Plan, arrays: list[Array], root: int | None
+) -> None:
+    kept, key = state.buffers, (plan.label, root)
+    if (buffers := kept.pop(key, None)) is None:
+        state.number_trees.clear()  # or they would keep the buffers that these displace
+        buffers = _make_buffers(group, plan, root)
     # Only buckets carry the label, and a broadcast's root hears from nobody.
     if root is not None or not plan.packed:
         buffers.compare()
     is_root = root is not None and root == group.rank
-    for bucket, run in zip(buffers.buckets, plan.packed, strict=True):
+    for number, run in enumerate(plan.packed):
+        bucket = buffers.buckets[number]
         if is_root or root is None:
             bucket.load(arrays, run)
-        bucket.start(async_op=False)
+        bucket.start(False)
         bucket.finish()
         if not is_root:
             bucket.store(arrays, run)
@@ -171,28 +208,94 @@ def _exchange(
         del kept[next(iter(kept))]
 
 
-def _run(group: ProcessGroup, tree: Any, root: int | None, compression: str | None) -> Any:
-    if (state := _states.get(group)) is None:
-        state = _states[group] = _GroupState(group)
-    options = _Options(root is None, compression, state.largest_packed)
-    plan, arrays, leaves = _prepare(tree, options)
+def _explained(error: MismatchError, plan: _Plan) -> MismatchError:
+    return MismatchError(
+        f"{error}\nAll ranks must pass trees of the same structure, keys, shapes and dtypes, "
+        f"with the same options. This rank's is {plan.label.decode()}:\n{plan.describe()}",
+        error.ranks,
+        group_survived=error.group_survived,
+    )
+
+
+def _number_kind(tree: object, compression: object) -> tuple[tuple[Any, ...], Sequence[Any]]:
+    """What tells apart trees of numbers, and the leaves. Both are empty for a tree with arrays."""
+    if type(tree) in _AVERAGED_NUMBERS:
+        return (type(tree), compression), (tree,)
+    flattened = flatten_pytree(tree, np.ndarray)
+    if flattened is None or len(flattened[2]) < len(flattened[1]):
+        return (), ()
+    return (flattened[0], compression, *map(type, flattened[1])), flattened[1]
+
+
+def _note_number_tree(
+    state: _GroupState, kind: tuple[Any, ...], plan: _Plan, numbers: _Numbers
+) -> None:
+    key = (plan.label, None)
+    if not kind or (buffers := state.buffers.get(key)) is None:
+        return
+    placed = {
+        index: view
+        for bucket, run in zip(buffers.buckets, plan.packed, strict=True)
+        for index, view in zip(run, bucket.views, strict=True)
+    }
+    views = [placed[index] for index in numbers]
+    readers: list[Any] = [functools.partial(numbers[index], placed[index]) for index in numbers]
+    calls: list[Any] = [bucket.call for bucket in buffers.buckets]
+    if len(state.number_trees) >= _PLANS_KEPT:
+        state.number_trees.clear()
+    state.number_trees[kind] = _NumberTree(plan, key, buffers, views, readers, calls)
+
+
+def _average_numbers(group: ProcessGroup, state: _GroupState, tree: Any, compression: Any) -> Any:
+    """Makes the same calls as `_exchange`. Gives None unless it knows this kind of tree."""
+    kind, values = _number_kind(tree, compression)
+    if (known := state.number_trees.get(kind)) is None:
+        return None
+    plan, key, buffers, views, readers, calls = known
+    if state.buffers.get(key) is not buffers:
+        return None
+    del state.buffers[key]
+    for index, value in enumerate(values):
+        views[index][()] = value
     try:
-        _exchange(communicator_of(group), state, plan, arrays, root)
+        for call in calls:
+            call()
     except MismatchError as error:
-        raise MismatchError(
-            f"{error}\nAll ranks must pass trees of the same structure, keys, shapes and dtypes, "
-            f"with the same options. This rank's is {plan.label.decode()}:\n{plan.describe()}",
-            error.ranks,
-            group_survived=error.group_survived,
-        ) from None
+        raise _explained(error, plan) from None
     except BaseException:
         buckets.give_up(communicator_of(group))
         raise
-    if not leaves:
-        return tree
-    for index, leaf in leaves.items():
-        arrays[index] = leaf.finish()
-    is_in_place = all(leaf.is_in_place for leaf in leaves.values())
+    is_lone = values[0] is tree
+    result = readers[0]() if is_lone else pytree.rebuild(tree, map(operator.call, readers))
+    state.buffers[key] = buffers
+    return result
+
+
+def _run(group: ProcessGroup, tree: Any, root: int | None, compression: str | None) -> Any:
+    if (state := _states.get(group)) is None:
+        state = _states[group] = _GroupState(group)
+    if compression is not None:
+        layout.wire_dtype(compression)
+    may_be_known = root is None and state.number_trees
+    if may_be_known and (means := _average_numbers(group, state, tree, compression)) is not None:
+        return means
+    options = (root is None, compression, state.largest_packed)
+    plan, arrays, numbers, leaves = _prepare(tree, options)
+    try:
+        _exchange(communicator_of(group), state, plan, arrays, root)
+    except MismatchError as error:
+        raise _explained(error, plan) from None
+    except BaseException:
+        buckets.give_up(communicator_of(group))
+        raise
+    if root is None and numbers and len(numbers) == len(arrays):
+        _note_number_tree(state, _number_kind(tree, compression)[0], plan, numbers)
+    is_in_place = not numbers
+    for index in numbers:
+        arrays[index] = numbers[index](arrays[index])
+    for index in leaves:
+        arrays[index] = leaves[index].finish()
+        is_in_place &= leaves[index].is_in_place
     return tree if is_in_place else pytree.rebuild(tree, iter(arrays))
 
 

@@ -250,3 +250,36 @@ def test_keys_that_a_dict_takes_for_equal_pair_up():
             assert average({key: np.full(count + 1, 2.0 * rank), math.inf: None})[key][0] == 1
 
     run(job, 2)
+
+
+def test_numbers_again_and_again():
+    """From its second call on, a kind of tree takes a shorter path, which ranks need not share."""
+
+    def body(rank, size):
+        for step in range(4):
+            for kind, mean_kind in [
+                *((kind, float) for kind in (float, int)),
+                *((kind, kind) for kind in (complex, np.float16, np.float32, np.complex64)),
+                (np.int8, np.float64),
+            ]:
+                for _ in range(3):
+                    mean = average(kind(2 * rank + step))
+                    assert type(mean) is mean_kind and mean == step + 1
+            for value in (0.0, 0, False):
+                assert [average(value) for _ in range(3)] == [0.0] * 3
+            means = []
+            for turn in range(6):
+                loss = [float, int, np.array][turn * rank % 3](2.0 * rank + turn)
+                items = [("loss", loss), ("more", (np.float32(4 * rank), None, [6 * rank]))]
+                means.append(average(dict(items[:: -1 if rank and turn % 2 else 1])))
+            assert means == [{"loss": turn + 1, "more": (2, None, [3])} for turn in range(6)]
+            # Enough kinds to displace each other's buffers, some of which are shared.
+            for length in (*range(1, 10), 600, 601):
+                for twist in range(2):
+                    numbers = [(int if rank and twist else float)(2 * rank)] * length
+                    assert average(numbers) == [1.0] * length
+        average({"a": 1.0})
+        with pytest.raises(pyc10d.MismatchError, match="same structure"):
+            average({"b" if rank else "a": 1.0})
+
+    run(body, 2)

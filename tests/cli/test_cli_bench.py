@@ -65,6 +65,7 @@ def test_every_collective(everything):
     assert (run["format"], run["format_version"]) == ("pyc10d-bench", 1)
     assert {result["collective"] for result in run["results"]} == set(COLLECTIVES)
     factors = {"all_reduce": 4 / 3, "broadcast": 1, "reduce": 1}
+    factors |= {"ping_pong": 1, "stream": 1, "all_to_all_uneven": 5 / 6}
     for result in run["results"]:
         factor = factors.get(COLLECTIVES[result["collective"]].kind, 2 / 3)
         assert 0 < result["min_us"] <= result["p50_us"] <= result["p90_us"] <= result["p99_us"]
@@ -153,14 +154,48 @@ def test_progress_shows_on_a_terminal(tmp_path):
 def test_a_wrong_result_stops_every_rank():
     def with_a_faulty_rank(rank, size):
         (side,) = own.start(["auto"], ["auto"], PATIENCE_S, contextlib.ExitStack())
-        case = Case(COLLECTIVES["all_gather"], 64, "int8", "sum", rank, size)
-        binding = side.bind(case)
-        if rank == 1:
-            binding = replace(binding, call=lambda: (side.bind(case).call(), case.output.fill(0)))
-        with pytest.raises(WrongResultError, match="pyc10d gave rank 1 a wrong all_gather of 64 B"):
+
+        def measure(name, faulty_rank, array):
+            case = Case(COLLECTIVES[name], 64, "int8", "sum", rank, size)
+            binding = sound = side.bind(case)
+
+            def faulty():
+                case.input[-1] += array == "input"
+                sound.call()
+                case.output[-1:] += array == "output"
+
+            if rank == faulty_rank:
+                binding = replace(sound, call=faulty)
             timing.measure(case, [replace(side, bind=lambda _: binding)], 1, 0)
 
+        for name, faulty_rank, array, wronged in [
+            ("all_gather", 1, "output", "rank 1"),
+            ("all_to_all_uneven", 0, "input", "rank 1"),
+            ("ping_pong", 0, "input", "rank 1"),
+            ("ping_pong", 1, "input", "rank 0"),
+            ("stream", 0, "input", "rank 1"),
+            ("all_gather_object", 1, "input", "ranks 0.*1"),
+            ("broadcast_object", 0, "input", "ranks 0.*1"),
+        ]:
+            with pytest.raises(WrongResultError, match=f"gave {wronged} a wrong {name} of 64 B"):
+                measure(name, faulty_rank, array)
+
     jobs.run(with_a_faulty_rank, 2)
+
+
+def test_a_busy_machine_gets_a_warning_that_is_saved(tmp_path, capsys):
+    one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    done = bench(tmp_path, "--sizes 8 --json run.json", one_cpu)
+    assert (done.returncode, done.stderr.count("too busy to time")) == (0, 1), done.stderr
+    path = tmp_path / "run.json"
+    assert main(["bench", f"--from={path}"]) == 0
+    assert "too busy to time" in capsys.readouterr().err
+    # As it was written before there were warnings.
+    older = json.loads(path.read_text())
+    del older["warnings"]
+    path.write_text(json.dumps(older))
+    assert main(["bench", f"--from={path}"]) == 0
+    assert capsys.readouterr() == (done.stdout, "")
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
     arguments, sizes, catalog   what was asked for
     command, checks, starting   refuses what cannot work, and starts ranks if no launcher has
     session, timing, cases      what each rank does
-    sides/                      the libraries, one file each
+    sides/                      the libraries, one file each, and the patterns that they share
     reporter, table, progress   what the user sees
     record, plot                the files
 

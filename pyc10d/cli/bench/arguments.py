@@ -15,6 +15,7 @@ _DEFAULT_SIZES = "8:64M:8"
 _EXAMPLES = """\
 A list takes commas or spaces. Examples:
   pyc10d bench --collective all_reduce,broadcast --compare mpi,gloo --plot times.png
+  pyc10d bench --collective ping_pong,stream --compare mpi
   mpirun -n 8 pyc10d bench --sizes 1M:64M --algorithm auto,ring --json times.json
   pyc10d bench --from times.json --plot times.svg"""
 
@@ -63,7 +64,7 @@ def _path(text: str) -> Path:
 def _parser() -> _Parser:
     parser = _Parser(
         prog="pyc10d bench",
-        description="Time collectives and check their results. Run it alone or under any launcher.",
+        description="Time and check collectives and transfers. Run it alone or under any launcher.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

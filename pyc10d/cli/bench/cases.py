@@ -26,6 +26,8 @@ _FOLDS: dict[str, np.ufunc] = {
 _PERIOD = 4093
 # Inputs and results are whole numbers below this, so exact in every dtype and in any order.
 _NEVER = 127
+# A stream has this many messages under way, or as many as make up these bytes.
+_WINDOW, _WINDOW_BYTES = 32, 16 << 20
 
 
 def dtype_of(name: str) -> np.dtype[Any]:
@@ -50,8 +52,21 @@ def _pattern(rank: int, ranks: int, op: str | None) -> Array:
     return np.where(has_say, random.integers(neutral + 1, highest + 1, _PERIOD), neutral)
 
 
+def _uneven_splits(count: int, sender: int, ranks: int) -> list[int]:
+    """By receiver. Every rank sends `count` elements, and receives as many."""
+    blocks = [2 * count * (step + 1) // (ranks * (ranks + 1)) for step in range(ranks)]
+    blocks[-1] += count - sum(blocks)
+    return [blocks[(receiver - sender) % ranks] for receiver in range(ranks)]
+
+
 class Case:
-    """`size` is that of the whole array, of which some collectives give each rank a block."""
+    """`size` is that of the whole array, of which some collectives give each rank a block.
+
+    Attributes:
+        messages: How many transfers of that size one call makes in a row; 1 for a collective.
+        peer: The other end of a transfer, or None on a rank that takes no part in one.
+        input_splits, output_splits: The lengths of an uneven exchange's blocks.
+    """
 
     def __init__(
         self, collective: Collective, size: int, dtype: str, op: str, rank: int, ranks: int
@@ -62,6 +77,13 @@ class Case:
         kind, element = collective.kind, dtype_of(dtype)
         count = size // element.itemsize
         block = count // ranks
+        self.messages = 2 if kind == "ping_pong" else 1
+        if kind == "stream":
+            self.messages = max(1, min(_WINDOW, _WINDOW_BYTES // size))
+            count *= self.messages
+        self.peer = {ROOT: ranks - 1, ranks - 1: ROOT}.get(rank) if collective.is_transfer else None
+        self.input_splits: list[int] = []
+        self.output_splits: list[int] = []
 
         def span(pattern: Array, length: int, start: int = 0) -> Array:
             period = np.roll(pattern, -start).astype(element)
@@ -77,6 +99,14 @@ class Case:
         self.expected: Array | None
         if kind in ("reduce", "gather") and rank != ROOT:
             self.expected = None
+        elif collective.is_transfer:
+            sender = None if kind == "stream" and rank == ROOT else self.peer
+            self.expected = None if sender is None else span(patterns[sender], count)
+        elif kind == "all_to_all_uneven":
+            sent = [_uneven_splits(count, sender, ranks) for sender in range(ranks)]
+            self.input_splits, self.output_splits = sent[rank], [each[rank] for each in sent]
+            starts = [sum(each[:rank]) for each in sent]
+            self.expected = np.concatenate(list(map(span, patterns, self.output_splits, starts)))
         elif kind in ("all_gather", "gather", "all_to_all"):
             start = rank * block if kind == "all_to_all" else 0
             self.expected = np.concatenate([span(each, block, start) for each in patterns])
@@ -87,8 +117,26 @@ class Case:
 
         self.input = self.original.copy()
         self.output = self.input
-        if collective.is_split:
+        if collective.is_split or collective.is_transfer or kind == "all_to_all_uneven":
             self.output = np.empty(0 if self.expected is None else len(self.expected), element)
+
+    def as_object(self) -> dict[str, Any]:
+        return {"rank": self.rank, "name": "values", "values": self.input}
+
+    def take_objects(self, received: list[Any]) -> None:
+        """Makes the output of what the ranks' `as_object` gave, and empties the list's places."""
+        try:
+            values = np.concatenate([each["values"] for each in received])
+            labels = [(each["rank"], each["name"]) for each in received]
+        except (KeyError, TypeError, ValueError):
+            values, labels = self.output, []
+        senders = range(self.ranks) if self.collective.is_split else [ROOT]
+        is_alike = (values.dtype, values.shape) == (self.output.dtype, self.output.shape)
+        if is_alike and labels == [(sender, "values") for sender in senders]:
+            self.output[:] = values
+        else:
+            self.spoil_output()
+        received[:] = [None] * len(received)
 
     def spoil_output(self) -> None:
         """Or one library could pass on the result of the one before."""

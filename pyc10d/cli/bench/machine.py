@@ -4,6 +4,7 @@ import contextlib
 import os
 import platform
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,10 @@ import pyc10d
 from pyc10d._native import isa_name
 from pyc10d.cli import wording
 from pyc10d.group import world
+
+_PROBE_S = 0.1
+# With less of a CPU than this, a rank is stopped often enough to change even a median.
+_LEAST_SHARE = 0.8
 
 
 def _processor() -> str:
@@ -37,6 +42,28 @@ def describe(launcher: str) -> dict[str, Any]:
         "hosts": len({everyone.host_of(rank) for rank in range(len(cpus))}),
         "cpus_by_rank": cpus,
     }
+
+
+def _share_of_a_cpu() -> float:
+    start, used = time.perf_counter(), time.thread_time()
+    while (elapsed := time.perf_counter() - start) < _PROBE_S:
+        pass
+    return (time.thread_time() - used) / elapsed
+
+
+def why_too_busy() -> str | None:
+    """Collective. All ranks compute at once, and each sees how much of that time it ran.
+
+    Unlike the load average, that is of this moment and of the CPUs that the ranks may use.
+    """
+    shares = np.zeros(pyc10d.get_world_size())
+    # Ranks that have woken each other may share a CPU at first, until the kernel moves one.
+    for _ in range(2):
+        pyc10d.barrier()
+        pyc10d.all_gather_into_tensor(shares, np.array([_share_of_a_cpu()]))
+        if shares.min() >= _LEAST_SHARE:
+            return None
+    return f"rank {shares.argmin()} got only {shares.min():.0%} of a CPU"
 
 
 def versions() -> dict[str, str]:

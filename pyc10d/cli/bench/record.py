@@ -44,6 +44,7 @@ class Run:
     method: dict[str, Any]
     notes: list[str]
     results: list[Result]
+    warnings: list[str]
 
     def remark_on(self, collective: str) -> str:
         variants = self.method.get("variants")
@@ -84,7 +85,7 @@ def _run_of(document: object) -> Run:
         raise ValueError(f'it does not have "format": "{FORMAT}"')
     if (version := document.get("format_version")) != FORMAT_VERSION:
         raise ValueError(f"its format version is {version}, and this pyc10d reads {FORMAT_VERSION}")
-    values = _values(Run, document, "it")
+    values = _values(Run, {"warnings": []} | document, "it")  # which older files lack
     values["results"] = [
         Result(**_values(Result, result, f"result {number}"))
         for number, result in enumerate(values["results"], 1)

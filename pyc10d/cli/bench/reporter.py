@@ -32,11 +32,15 @@ class Reporter:
                 self._bar.draw(event["done"], event["total"], event["text"])
             case "results":
                 self._add([Result(**result) for result in event["results"]])
+            case "warning":
+                self._warn(event["text"])
             case "end":
                 self._end()
 
     def replay(self, run: Run) -> None:
-        self._begin(replace(run, results=[]))
+        self._begin(replace(run, results=[], warnings=[]))
+        for text in run.warnings:
+            self._warn(text)
         for _, results in itertools.groupby(run.results, lambda r: (table.subject(r), r.bytes)):
             self._add(list(results))
         self._end()
@@ -47,6 +51,11 @@ class Reporter:
     def _show(self, lines: Iterable[str]) -> None:
         self._bar.erase()
         print("".join(f"{line}\n" for line in lines), end="", flush=True)
+
+    def _warn(self, text: str) -> None:
+        self._run.warnings.append(text)
+        self._bar.erase()
+        print(f"pyc10d bench: warning: {text}", file=sys.stderr, flush=True)
 
     def _begin(self, run: Run) -> None:
         self._run = run

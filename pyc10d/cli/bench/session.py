@@ -110,6 +110,7 @@ def _heading(
         },
         notes=notes,
         results=[],
+        warnings=[],
     )
 
 
@@ -119,6 +120,15 @@ def take_part(arguments: argparse.Namespace, launch: Launch, listener: Listener)
     def tell(**event: Any) -> None:
         if launch.rank == 0:
             listener(event)
+
+    def warn_if_busy(when: str) -> bool:
+        if reason := machine.why_too_busy():
+            text = (
+                f"the machine is too busy to time: {when} the run, {reason}. Stop other "
+                "programs, or use no more ranks than CPUs."
+            )
+            tell(kind="warning", text=text)
+        return reason is not None
 
     transports = arguments.transport or [choose_transport(None)]
     tcp_only = transports == ["tcp"]
@@ -147,6 +157,7 @@ def take_part(arguments: argparse.Namespace, launch: Launch, listener: Listener)
         steps, notes = _plan(arguments, sides, launch)
 
         tell(kind="begin", run=asdict(_heading(arguments, host, sides, notes)))
+        was_busy = warn_if_busy("before")
         for done, step in enumerate(steps):
             details = f" {step.dtype} {format_size(step.size)}" if step.size else ""
             tell(kind="progress", done=done, total=len(steps), text=step.collective.name + details)
@@ -156,4 +167,6 @@ def take_part(arguments: argparse.Namespace, launch: Launch, listener: Listener)
             results = timing.measure(case, step.sides, arguments.turns, arguments.turn_seconds)
             del case  # or two cases' arrays would exist at once
             tell(kind="results", results=[asdict(result) for result in results])
+        if not was_busy:
+            warn_if_busy("after")
     tell(kind="end")

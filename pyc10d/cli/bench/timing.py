@@ -17,7 +17,8 @@ from pyc10d.cli.bench.sizes import format_size
 FEWEST_CALLS, MOST_CALLS = 3, 2000
 METHOD = (
     "Before each call every rank rewrites its input and passes the library's barrier, untimed. "
-    "A call's time is that of its slowest rank. The libraries take turns, in rotating order, "
+    "A call's time is that of its slowest rank; a transfer's is that over its messages. "
+    "The libraries take turns, in rotating order, "
     "after a warm-up. The last result of each turn is checked. Percentiles are over all calls "
     "of all turns. Bandwidths come from the median, as nccl-tests defines them."
 )
@@ -44,6 +45,7 @@ def _take_turn(case: Case, side: Side, binding: Binding, calls: int) -> tuple[Ar
         gc.enable()
     # A rank that began to check now would take CPU and memory from one still in its last call.
     barrier()
+    binding.finish()
     is_wrong = np.zeros(case.ranks)
     is_wrong[case.rank] = not case.is_right(binding.output)
     slowest = np.array([*seconds, pace, *is_wrong])
@@ -53,7 +55,7 @@ def _take_turn(case: Case, side: Side, binding: Binding, calls: int) -> tuple[Ar
             f"{side.label} gave {wording.ranks(wrong)} a wrong {case.collective.name} of "
             f"{format_size(case.size)} of {case.dtype}. Do not rely on that installation."
         )
-    return slowest[:calls], float(slowest[calls])
+    return slowest[:calls] / case.messages, float(slowest[calls])
 
 
 def _summary(case: Case, side: Side, seconds: Array) -> Result:

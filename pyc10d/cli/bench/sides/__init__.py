@@ -17,6 +17,8 @@ class Binding:
     call: Call
     input: Array
     output: Array
+    finish: Call = lambda: None
+    """Completes the output after a turn's last call, untimed."""
 
 
 @dataclass(frozen=True)

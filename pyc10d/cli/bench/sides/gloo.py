@@ -14,7 +14,7 @@ import pyc10d
 from pyc10d.cli.bench.cases import Array, Case
 from pyc10d.cli.bench.catalog import ROOT
 from pyc10d.cli.bench.errors import RefusalError
-from pyc10d.cli.bench.sides import Binding, Call, Side
+from pyc10d.cli.bench.sides import Binding, Call, Side, patterns
 
 
 def _bind(torch: Any, case: Case) -> Binding:
@@ -24,6 +24,12 @@ def _bind(torch: Any, case: Case) -> Binding:
         return torch.from_numpy(array)
 
     dist, name = torch.distributed, case.collective.name
+    if case.collective.is_transfer:
+        library = patterns.Transfers(dist.send, dist.recv, dist.isend, dist.irecv, tensor)
+        return patterns.transfer(case, library)
+    if case.collective.is_of_objects:
+        return patterns.objects(case, dist)
+    received, sent = case.output_splits, case.input_splits
     source, output = tensor(case.input), tensor(case.output)
     op = getattr(dist.ReduceOp, (case.op or "sum").upper())
     blocks = None
@@ -40,6 +46,7 @@ def _bind(torch: Any, case: Case) -> Binding:
         "all_gather": lambda: all_gather(output, source),
         "reduce_scatter": lambda: reduce_scatter(output, source, op),
         "all_to_all": lambda: dist.all_to_all_single(output, source),
+        "all_to_all_uneven": lambda: dist.all_to_all_single(output, source, received, sent),
         "gather": lambda: dist.gather(source, blocks, ROOT),
         "scatter": lambda: dist.scatter(output, blocks, ROOT),
         "barrier": lambda: dist.barrier(),

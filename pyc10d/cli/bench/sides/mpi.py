@@ -3,13 +3,14 @@
 import contextlib
 import importlib
 import os
+from typing import Any
 
 import numpy as np
 
-from pyc10d.cli.bench.cases import Case
+from pyc10d.cli.bench.cases import Array, Case
 from pyc10d.cli.bench.catalog import ROOT
 from pyc10d.cli.bench.errors import RefusalError, UnsupportedError, WrongResultError
-from pyc10d.cli.bench.sides import Binding, Call, Side
+from pyc10d.cli.bench.sides import Binding, Call, Side, patterns
 from pyc10d.rendezvous.launcher import Launch
 
 _TCP_ONLY = {
@@ -36,18 +37,39 @@ def configure(launch: Launch, tcp_only: bool) -> None:
         importlib.import_module("mpi4py").rc.thread_level = "single"
 
 
+def _bind_objects(world: Any, case: Case) -> Binding:
+    """mpi4py returns what it has received."""
+    own, latest = case.as_object(), list[Any]([None])
+
+    def all_gather() -> None:
+        latest[:] = world.allgather(own)
+
+    def broadcast() -> None:
+        latest[0] = world.bcast(own, ROOT)
+
+    call = all_gather if case.collective.is_split else broadcast
+    return Binding(call, case.input, case.output, lambda: case.take_objects(latest))
+
+
 def _bind(case: Case) -> Binding:
     from mpi4py import MPI
 
-    source, output = case.input, case.output
+    def buffer(array: Array) -> Array:
+        return array.view(np.uint16) if case.dtype.endswith("float16") else array
+
+    world, in_place = MPI.COMM_WORLD, MPI.IN_PLACE
+    if case.collective.is_transfer:
+        transfers = world.Send, world.Recv, world.Isend, world.Irecv
+        return patterns.transfer(case, patterns.Transfers(*transfers, buffer, MPI.Request.Waitall))
+    if case.collective.is_of_objects:
+        return _bind_objects(world, case)
     if case.op == "avg":
         raise UnsupportedError("MPI has no average")
-    if case.dtype.endswith("float16"):
-        if case.op:
-            raise UnsupportedError(f"standard MPI cannot reduce {case.dtype}")
-        source, output = source.view(np.uint16), output.view(np.uint16)
+    if case.op and case.dtype.endswith("float16"):
+        raise UnsupportedError(f"standard MPI cannot reduce {case.dtype}")
+    source, output = buffer(case.input), buffer(case.output)
     op = getattr(MPI, "PROD" if case.op == "product" else (case.op or "sum").upper())
-    world, in_place = MPI.COMM_WORLD, MPI.IN_PLACE
+    uneven: Any = [source, case.input_splits], [output, case.output_splits]
     sent, reduced = (in_place, source) if case.rank == ROOT else (source, None)
     calls: dict[str, Call] = {
         "all_reduce": lambda: world.Allreduce(in_place, source, op),
@@ -57,6 +79,7 @@ def _bind(case: Case) -> Binding:
         "all_gather": lambda: world.Allgather(source, output),
         "reduce_scatter": lambda: world.Reduce_scatter_block(source, output, op),
         "all_to_all": lambda: world.Alltoall(source, output),
+        "all_to_all_uneven": lambda: world.Alltoallv(*uneven),
         "gather": lambda: world.Gather(source, output, ROOT),
         "scatter": lambda: world.Scatter(source, output, ROOT),
         "barrier": lambda: world.Barrier(),

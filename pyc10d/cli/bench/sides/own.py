@@ -9,17 +9,26 @@ import pyc10d
 from pyc10d.cli.bench.cases import Case
 from pyc10d.cli.bench.catalog import ROOT
 from pyc10d.cli.bench.errors import UnsupportedError
-from pyc10d.cli.bench.sides import Binding, Call, Side
+from pyc10d.cli.bench.sides import Binding, Call, Side, patterns
 from pyc10d.group import world
 from pyc10d.rendezvous import connect
 
-_WITHOUT_ALGORITHMS = ("all_to_all", "gather", "scatter", "barrier", "all_reduce_planned")
+_WITH_ALGORITHMS = (
+    *("all_reduce", "all_reduce_shared", "all_reduce_async"),
+    *("broadcast", "reduce", "all_gather", "reduce_scatter"),
+)
 
 
 def _bind(algorithm: str, case: Case) -> Binding:
     name, source, output = case.collective.name, case.input, case.output
-    if algorithm != "auto" and name in _WITHOUT_ALGORITHMS:
+    if algorithm != "auto" and name not in _WITH_ALGORITHMS:
         raise UnsupportedError(f"{name} has no algorithm but auto")
+    if case.collective.is_transfer:
+        library = patterns.Transfers(pyc10d.send, pyc10d.recv, pyc10d.isend, pyc10d.irecv)
+        return patterns.transfer(case, library)
+    if case.collective.is_of_objects:
+        return patterns.objects(case, pyc10d)
+    received, sent = case.output_splits, case.input_splits
     op = pyc10d.ReduceOp.__members__[(case.op or "sum").upper()]
     if name == "all_reduce_planned":
         plan = pyc10d.plan_all_reduce(source, op)
@@ -42,6 +51,7 @@ def _bind(algorithm: str, case: Case) -> Binding:
             output, source, op, algorithm=algorithm
         ),
         "all_to_all": lambda: pyc10d.all_to_all_single(output, source),
+        "all_to_all_uneven": lambda: pyc10d.all_to_all_single(output, source, received, sent),
         "gather": lambda: pyc10d.gather(source, blocks, ROOT),
         "scatter": lambda: pyc10d.scatter(output, blocks, ROOT),
         "barrier": lambda: pyc10d.barrier(),

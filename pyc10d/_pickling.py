@@ -48,7 +48,7 @@ def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
         if array.nbytes < _SMALLEST_APART_BYTES:
             return np.ndarray, (array.shape, code, bytearray(array.tobytes()))
         if flags.writeable:
-            return np.ndarray, (array.shape, code, pickle.PickleBuffer(array))
+            return np.ndarray, (array.shape, code, pickle.PickleBuffer(array.data))
     if not flags.forc:
         order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
         if (in_memory_order := array.transpose(order)).flags.c_contiguous:  # as channels_last is

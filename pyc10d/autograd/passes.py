@@ -315,15 +315,15 @@ def _mark_all(
         origins = own.mark(own_times) if own_times else []
         if due:
             asked |= due
-            first, *rest = [
+            requests: list[Any] = [
                 (peer, (_mark, (pass_id, unsent.pop(peer)), {}), agent.timeout_s) for peer in due
             ]
-            calls = [agent.start_call(*request) for request in rest]
-            found = agent.call(*first)  # the quicker way, for the usual lone one
+            calls = [agent.start_call(*request) for request in requests[1:]]
+            found = agent.call(*requests[0])  # the quicker way, for the usual lone one
             for call in calls:
                 found += call.wait()
             # What these reach was said to another worker, and is about that one's sends.
-            origins += [(*origin[:3], None) for origin in found]
+            origins += [(context_id, sender, time, None) for context_id, sender, time, _ in found]
 
 
 def lead(context: Context, kind: type[LocalGraph], roots: Sequence[Any], retain: bool) -> None:

@@ -165,7 +165,7 @@ class Graph:
         origins, nodes = [], list[Any]([tensor.grad_fn])
         for node in nodes:
             if type(node) is _RECEIVE_NODE:
-                origins.append(node.origin)
+                origins.append(vars(node)["origin"])
             elif node is not None:
                 nodes += [each for each, _ in node.next_functions if each is not None]
                 if len(nodes) > most_nodes:

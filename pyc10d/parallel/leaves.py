@@ -29,7 +29,9 @@ def storage_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def _number_types(is_averaged: bool) -> dict[type, tuple[np.dtype[Any], Callable[[Array], Any]]]:
     found: dict[type, tuple[np.dtype[Any], Callable[[Array], Any]]] = {}
-    for kind in (bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLefdFD")):
+    kinds: list[Any] = [np.dtype(code).type for code in "?bBhHiIlLefdFD"]
+    kinds += bool, int, float, complex
+    for kind in kinds:
         dtype = np.dtype(float if is_averaged and np.dtype(kind).kind in "biu" else kind)
         is_numpys = issubclass(kind, np.generic)
         found[kind] = dtype, operator.itemgetter(()) if is_numpys else np.ndarray.item

@@ -9,7 +9,7 @@ import gc
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -21,7 +21,9 @@ def uninterrupted(operation: Callable[..., T], *arguments: Any) -> T:
     steps: Any = gc.disable, functools.partial(operation, *arguments), gc.enable
     try:
         # No bytecode runs between the steps, so no other thread sees the collector turned off.
-        return cast(T, list(map(operator.call, steps))[1])
+        result: T
+        _, result, _ = map(operator.call, steps)
+        return result
     except BaseException:
         gc.enable()
         raise

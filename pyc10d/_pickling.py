@@ -218,13 +218,13 @@ def _pickler_type(base: Any, tensor_type: type | None, is_overridden: bool) -> A
     if tensor_type is not None:
         reducers[tensor_type] = _reduce_tensor
     members: dict[str, Any] = {"dispatch_table": reducers}
-    fallback = getattr(base, "reducer_override", None)
+    fallback: Any = getattr(base, "reducer_override", None)
 
     def reducer_override(pickler: Any, value: object) -> Any:
         reduced = pickler.override(value)
-        return fallback(pickler, value) if fallback and reduced is NotImplemented else reduced
+        return fallback(pickler, value) if reduced is NotImplemented else reduced
 
-    if is_overridden:
+    if is_overridden and fallback:
         members["reducer_override"] = reducer_override
     return type("Pickler", (base,), members)
 
@@ -247,14 +247,16 @@ def _make_packer(base: Any, is_overridden: bool) -> Packer:
 
     pickler_type = _pickler_type(base, _tensor_type(), is_overridden)
     pickler = pickler_type(SimpleNamespace(write=write), 5, buffer_callback=stays_inside)
-    dump = pickler.dump
+    # Where there is none to fall back on, the override is the pickler's own.
+    attributes = vars(pickler)
+    slot = "reducer_override" if is_overridden and base is pickle.Pickler else "override"
 
     def pack(value: object, override: Override | None) -> list[Any]:
-        pickler.override = override
-        dump(value)
+        attributes[slot] = override
+        pickler.dump(value)
         parts = [b"".join(chunks), *apart]
         # clear_memo() would keep the table as large as it has ever been, and go through all of it.
-        pickler.override, pickler.memo = None, {}
+        attributes[slot], pickler.memo = None, {}
         chunks.clear()
         apart.clear()
         return parts

@@ -160,13 +160,12 @@ class Registry:
             census = self._own_census()
         self._tell(worker, _release, context_id, census, self.agent.rank)
 
-    def _end(self, context_id: int) -> set[int]:
+    def _end(self, context_id: int) -> Context | None:
+        """The caller must free it."""
         with lock:
-            if (ended := self.contexts.pop(context_id, None)) is None:
-                return set()
-            ended.is_open, callees = False, ended.callees.copy()
-        ended.free()
-        return callees
+            if (ended := self.contexts.pop(context_id, None)) is not None:
+                ended.is_open = False
+        return ended
 
     def release(self, context_id: int, census: Census, sender: int) -> None:
         """Frees the context here, and tells those whom this worker called in it."""
@@ -174,8 +173,13 @@ class Registry:
         with lock:
             if census[0] > self._censuses.get(creator, _NOTHING_ENDED)[0]:
                 self._censuses[creator] = census
-        for callee in self._end(context_id) - {self.agent.rank, sender}:
-            self._tell(callee, _release, context_id, census, self.agent.rank)
+        if (ended := self._end(context_id)) is None:
+            return
+        try:
+            for callee in ended.callees - {self.agent.rank, sender}:
+                self._tell(callee, _release, context_id, census, self.agent.rank)
+        finally:
+            ended.free()  # last, so that the workers do it side by side
 
     def _tell(self, peer: int, function: Callable[..., None], *args: object) -> None:
         if current.agent is self.agent:
@@ -195,10 +199,10 @@ class Registry:
             for (leader, _), running in list(each.passes.items()):
                 if is_orphan or leader == worker:
                     running.fail(error)
-            if is_orphan:
-                self._end(each.id)
-            else:
+            if not is_orphan:
                 self._seek_creator(each.id)
+            elif self._end(each.id):
+                each.free()
 
 
 def registry() -> Registry:

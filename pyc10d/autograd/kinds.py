@@ -3,6 +3,7 @@
 import functools
 import importlib
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any, ClassVar, Protocol
 
 from pyc10d import _torch
@@ -74,7 +75,19 @@ def kind_named(module: str) -> type[LocalGraph]:
     return kind
 
 
+_kinds_by_type: dict[type, type[LocalGraph] | None] = {FunctionType: None}
+
+
 def kind_of(value: object) -> type[LocalGraph] | None:
+    if type(value) in _kinds_by_type:
+        return _kinds_by_type[type(value)]
     if isinstance(value, Tensor):
-        return kind_named("numpy_graph")
-    return kind_named("torch_graph") if _torch.is_tensor(value) else None
+        kind = kind_named("numpy_graph")
+    elif _torch.is_tensor(value):
+        kind = kind_named("torch_graph")
+    else:
+        return None
+    # A program's own subclass must be free to go.
+    if type(value).__module__.partition(".")[0] in ("torch", "pyc10d"):
+        _kinds_by_type[type(value)] = kind
+    return kind

@@ -162,7 +162,8 @@ class Part:
     def take(self, time: int) -> Any:
         if time not in self._arrived:
             self._trade_if_alone()
-        self._send_all()
+        if self._outbox:
+            self._send_all()
         if time not in self._arrived:
             self._answer_trade()
             self._follow_partner()
@@ -195,9 +196,10 @@ class Part:
             trade((self._outbox.pop(self._id[1], {}), False), None)
 
     def flush(self) -> None:
-        self._trade_if_alone()
-        self._answer_trade()
-        self._send_all()
+        if self._outbox or self._trade is not None:
+            self._trade_if_alone()
+            self._answer_trade()
+            self._send_all()
 
     def run(self) -> None:
         try:

@@ -4,6 +4,9 @@ A worker's part of a pass is one run of torch's engine, so every node and hook r
 node is a root of that run, and waits in its `backward` for its gradient. Among the nodes that are
 ready, the engine picks the highest sequence number. So a send node's is its logical time, and all
 other nodes get higher ones: then it waits only when nothing else can run.
+
+A leaf that was sent needs no node, unless it has hooks: nothing depends on its gradient, which is
+taken after the run.
 """
 
 import threading
@@ -20,6 +23,7 @@ from pyc10d.autograd.kinds import OUTSIDE_A_PASS, Exchange, Origin
 _ABOVE_ALL_SENDS = 1 << 56
 # Copying less than this costs less than the node that would save the copy.
 _SMALLEST_HANDED_OVER_BYTES = 64 << 10
+_ENGINE: Any = torch.autograd.Variable._execution_engine
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 with torch.inference_mode(False):
@@ -98,6 +102,12 @@ def _recorded(function: Any, *inputs: Any) -> Any:
 _RECEIVE_NODE, _LEAF_NODE = Receive._backward_cls, torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
 
 
+def _send_node(tensor: torch.Tensor, time: int) -> Any:
+    end = _recorded(Send, tensor, time)
+    end.grad_fn._set_sequence_nr(time)
+    return end
+
+
 class _OncePerPass:
     """A leaf's hook has seen the total already when that is accumulated."""
 
@@ -116,9 +126,10 @@ def _add_to_context(leaves: list[Any], totals: list[Any], gradients: dict[Any, A
         _thread.is_accumulating = True
         for leaf in leaves:
             leaf.grad = gradients.get(leaf)
-            for key, hook in list((leaf._backward_hooks or {}).items()):
-                if type(hook) is not _OncePerPass:
-                    leaf._backward_hooks[key] = _OncePerPass(hook)
+            if hooks := leaf._backward_hooks:
+                for key, hook in list(hooks.items()):
+                    if type(hook) is not _OncePerPass:
+                        hooks[key] = _OncePerPass(hook)
         if sum([total.numel() * total.itemsize for total in totals]) < _SMALLEST_HANDED_OVER_BYTES:
             _run_engine(tuple(leaves), tuple(totals), False, ())
         else:
@@ -136,9 +147,14 @@ def _run_engine(
     roots: tuple[Any, ...], seeds: tuple[Any, ...], retain_graph: bool, wanted: tuple[Any, ...]
 ) -> Any:
     """torch.autograd.grad, or without `wanted` backward, less the checks that double their cost."""
-    return torch.autograd.Variable._execution_engine.run_backward(
-        roots, seeds, retain_graph, False, wanted, True, not wanted
-    )
+    return _ENGINE.run_backward(roots, seeds, retain_graph, False, wanted, True, not wanted)
+
+
+class _SentLeaf:
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
 
 
 class Graph:
@@ -149,16 +165,15 @@ class Graph:
         self._seeds: list[Any] = []
         self._leaves: list[Any] = []
         self._reached: set[Any] = set()
+        self._sent_leaves: dict[int, Any] = {}  # by the time of the send
 
-    @staticmethod
-    def is_recording() -> bool:
-        return torch.is_grad_enabled()
+    is_recording = staticmethod(torch.is_grad_enabled)
 
     @staticmethod
     def send_node(tensor: torch.Tensor, time: int) -> Any:
-        end = _recorded(Send, tensor, time)
-        end.grad_fn._set_sequence_nr(time)
-        return end
+        if tensor.is_leaf and type(tensor) in _PLAIN_TYPES:
+            return _SentLeaf(tensor)
+        return _send_node(tensor, time)
 
     @staticmethod
     def origins_near(tensor: torch.Tensor, most_nodes: int) -> list[Origin] | None:
@@ -201,28 +216,54 @@ class Graph:
     def add_roots(self, roots: Sequence[torch.Tensor]) -> list[Origin]:
         self._roots += roots
         self._seeds += map(torch.ones_like, roots)
-        return self._explore(root.grad_fn for root in roots)
+        return self._explore([root.grad_fn for root in roots])
 
     def add_sends(self, nodes: dict[int, Any]) -> list[Origin]:
-        self._roots += nodes.values()
-        self._seeds += [_NOTHING] * len(nodes)
-        return self._explore(end.grad_fn.next_functions[0][0] for end in nodes.values())
+        starts = []
+        for time, end in nodes.items():
+            if type(end) is _SentLeaf:
+                leaf = end.tensor
+                if not (leaf._backward_hooks and leaf.requires_grad and leaf.is_leaf):
+                    self._sent_leaves[time] = leaf
+                    continue
+                end = _send_node(leaf, time)
+            self._roots.append(end)
+            self._seeds.append(_NOTHING)
+            starts.append(end.grad_fn.next_functions[0][0])
+        return self._explore(starts) if starts else []
 
-    def run(self, exchange: Exchange, retain_graph: bool, gradients: dict[Any, Any]) -> None:
+    def _run_nodes(self, exchange: Exchange, retain_graph: bool) -> Any:
+        """Returns the gradient of each of the leaves, and then the anchor's."""
         outer, _thread.exchange = _thread.exchange, exchange
         try:
             wanted = (*self._leaves, _ANCHOR)
-            totals = list(_run_engine(tuple(self._roots), tuple(self._seeds), retain_graph, wanted))
+            return _run_engine(tuple(self._roots), tuple(self._seeds), retain_graph, wanted)
         except BaseException:
             # The engine keeps a failed run's nodes in this thread's queue until its next run.
             _run_engine((_recorded(Accumulate, [None], _ANCHOR),), (_NOTHING,), False, (_ANCHOR,))
             raise
         finally:
             _thread.exchange = outer
-        leaves = [
-            leaf for leaf, total in zip(self._leaves, totals[:-1], strict=True) if total is not None
-        ]
+
+    def _totals(self, exchange: Exchange, retain_graph: bool) -> tuple[list[Any], list[Any]]:
+        """Leaves, some perhaps twice, and gradients of them to which nothing else here refers."""
+        leaves, totals = [], []
+        if self._roots:
+            for leaf, total in zip(
+                self._leaves, self._run_nodes(exchange, retain_graph), strict=False
+            ):
+                if total is not None:
+                    leaves.append(leaf)
+                    totals.append(total)
+        for time in sorted(self._sent_leaves, reverse=True):
+            leaf, total = self._sent_leaves[time], exchange.take(time)
+            if total is not None and leaf.requires_grad and leaf.is_leaf:
+                leaves.append(leaf)
+                totals.append(total)
+        return leaves, totals
+
+    def run(self, exchange: Exchange, retain_graph: bool, gradients: dict[Any, Any]) -> None:
+        leaves, totals = self._totals(exchange, retain_graph)
         if leaves:
             exchange.flush()
-            totals[:] = [total for total in totals[:-1] if total is not None]
             run_claimed(leaves, lambda: _add_to_context(leaves, totals, gradients))

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 from pyc10d import DistTimeoutError, PeerLostError, autograd, futures, rpc, tensor
-from pyc10d.autograd import contexts
+from pyc10d.autograd import contexts, passes
+from pyc10d.rpc import invocation
 from support import jobs
 from support.torch_ranks import use_torch
 from support.workers import drive, echo
@@ -553,3 +554,60 @@ def test_a_worker_that_imported_only_rpc_takes_part(tmp_path):
     assert (
         "gradient 6.0" in jobs.run_script(tmp_path, script, jobs.pyc10d_run(2), check=True).stdout
     )
+
+
+def count_marks():
+    """From now on, counts the requests that only mark."""
+    handle, held["marks"] = invocation.call, 0
+
+    def counting(function, *rest):
+        held["marks"] += function is passes._mark
+        return handle(function, *rest)
+
+    invocation.call = counting
+
+
+def marks():
+    return held["marks"]
+
+
+def deep_square(x):
+    for _ in range(50):
+        x = x * 1
+    return square(x)
+
+
+def test_only_large_or_foreign_graphs_take_a_round_trip_to_mark(kind):
+    def run():
+        rpc.rpc_sync("w1", count_marks)
+        x, found = kind.leaf([3.0]), []
+        for way in [
+            lambda: rpc.rpc_sync("w1", square, (x,)),
+            lambda: rpc.rpc_sync("w1", square, (rpc.rpc_sync("w1", echo, (x * 1,)),)),
+            lambda: (rpc.rpc_sync("w1", square, (x,)) + rpc.rpc_sync("w2", square, (x,))) / 2,
+            lambda: rpc.rpc_sync("w1", deep_square, (x,)),
+            lambda: rpc.rpc_sync("w1", square_elsewhere, (x, ["w2"])),
+        ]:
+            with autograd.context() as context_id:
+                before = rpc.rpc_sync("w1", marks)
+                autograd.backward(context_id, [way().sum()])
+                found.append((gradient_of(x, context_id), rpc.rpc_sync("w1", marks) > before))
+        return found
+
+    assert drive(run, 3) == [([6.0], False)] * 3 + [([6.0], True)] * 2
+
+
+@pytest.mark.parametrize("length", [1, 20_000])
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_a_leaf_that_is_sent_twice_and_used_here(kind, length, has_hook):
+    def run():
+        x, seen = kind.leaf([3.0] * length), []
+        with autograd.context() as context_id:
+            y = rpc.rpc_sync("w1", square, (x,)) + rpc.rpc_sync("w0", echo, (x,)) + x
+            if has_hook:
+                x.register_hook(lambda gradient: seen.append(set(gradient.tolist())))
+            for _ in range(2):
+                autograd.backward(context_id, [y.sum()], retain_graph=True)
+            return set(gradient_of(x, context_id)), seen, x.grad
+
+    assert drive(run) == ({16.0}, [{8.0}] * 2 * has_hook, None)

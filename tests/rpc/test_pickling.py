@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -99,6 +101,37 @@ def test_a_dense_array_keeps_its_order_in_memory(length, order):
     arrived = copied(array)
     assert np.array_equal(arrived, array) and arrived.strides == array.strides
     assert arrived.flags.writeable
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (2, 3), (200, 200)])
+def test_an_array_keeps_its_dtype_and_is_its_receivers_own(shape):
+    noted = np.dtype("f4", metadata={"unit": "m"})
+    for dtype in [*"?bBhHiIlLqQefdgFD", ">f4", "M8[s]", "U2", "i2,f4", noted]:
+        array = np.ones(shape, dtype)
+        first, second = copied([array, array])
+        assert first is second and np.array_equal(first, array) and first.shape == shape
+        assert (first.dtype, first.dtype.metadata) == (array.dtype, array.dtype.metadata)
+        assert first.flags.writeable and first.flags.aligned
+
+
+class Nested:
+    def __init__(self, inside):
+        self.inside = inside
+
+    def __reduce__(self):
+        return _pickling.unpack, (_pickling.pack(self.inside),)
+
+
+def test_one_pickle_leaves_nothing_to_the_next():
+    large = np.ones(10_000)
+    with pytest.raises(TypeError):
+        _pickling.pack([large, "text", threading.Lock()])
+    assert len(_pickling.pack("text")) == 1
+    assert copied(["text", Nested(["text", 1]), "text"]) == ["text", ["text", 1], "text"]
+    assert copied(large).sum() == 10_000
+    witness = weakref.ref(large)
+    del large
+    assert witness() is None
 
 
 @pytest.mark.torch

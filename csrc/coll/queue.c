@@ -196,8 +196,10 @@ static pyc_status enqueue(pyc_coll *coll, pyc_coll_request *request) {
     pyc_request_begin(&request->work, &coll->worker);
     pyc_list_insert_before(request->reservation ? &request->reservation->node : &coll->queue,
                            &request->node);
-    atomic_store_explicit(&coll->submissions,
-                          atomic_load_explicit(&coll->submissions, memory_order_relaxed) + 1,
+    /* A reservation's calls are part of that one submission. They may come from another thread at
+     * any time, and must not pass for the call that the program is making. */
+    uint64_t submissions = atomic_load_explicit(&coll->submissions, memory_order_relaxed);
+    atomic_store_explicit(&coll->submissions, submissions + !request->reservation,
                           memory_order_relaxed);
     return PYC_OK;
 }
@@ -347,8 +349,9 @@ bool pyc_coll_holds_reservation(pyc_coll *coll, uint64_t mark) {
     bool holds = false;
     pyc_worker_lock(&coll->worker);
     uint64_t later = coll->submissions - mark;
-    for (pyc_list *node = coll->queue.previous; node != &coll->queue && later--;
+    for (pyc_list *node = coll->queue.previous; node != &coll->queue && later;
          node = node->previous) {
+        later -= !request_at(node)->reservation;
         const reservation *place = held(request_at(node));
         holds |= place && place->number > mark && pthread_equal(place->holder, pthread_self());
     }

@@ -90,6 +90,26 @@ def test_a_call_refused_on_one_rank_only(transport):
     run(body, 3, transport)
 
 
+def test_a_refused_call_counts_while_a_custom_op_goes_on_in_the_background(transport):
+    def body(rank, size):
+        class FailsAfterTheWork:
+            def __reduce__(self):
+                pyc10d.send(floats(1), 1)
+                work.wait()
+                raise ValueError("it cannot be pickled")
+
+        if rank == 1:
+            pyc10d.recv(floats(1), 0)
+        work = pyc10d.all_reduce(floats(3), pyc10d.ReduceOp.custom(np.add), async_op=True)
+        if rank == 0:
+            with pytest.raises(ValueError, match="cannot be pickled"):
+                pyc10d.all_gather_object([None] * size, FailsAfterTheWork())
+        with pytest.raises(MismatchError, match="refused"):
+            pyc10d.all_gather_object([None] * size, rank)
+
+    run(body, 2, transport)
+
+
 def test_a_late_rank_is_no_mismatch(transport):
     def body(rank, size):
         time.sleep(0.7 * rank)

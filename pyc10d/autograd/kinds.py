@@ -27,7 +27,7 @@ class Exchange(Protocol):
         """Waits for the gradient of the send node that was made at that time."""
 
     def give(self, origin: Origin, gradient: Any) -> None:
-        """Passes on the gradient of a receive node."""
+        """Passes on the gradient of a receive node, in any form that can be pickled."""
 
     def flush(self) -> None:
         """Says that nothing more will be given, before work that may take long."""

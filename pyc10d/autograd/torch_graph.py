@@ -48,6 +48,16 @@ def _current_exchange() -> Exchange:
     return _thread.exchange
 
 
+def _packed(tensor: Any) -> Any:
+    """A small one goes as plain data, which pickles several times faster."""
+    return (type(tensor) in _PLAIN_TYPES and _pickling.small_tensor(tensor)) or tensor
+
+
+def _take(exchange: Exchange, time: int) -> Any:
+    gradient = exchange.take(time)
+    return _pickling.rebuild_small_tensor(*gradient) if type(gradient) is tuple else gradient
+
+
 class Send(Function):
     @staticmethod
     def forward(node: Any, tensor: torch.Tensor, time: int) -> torch.Tensor:
@@ -56,7 +66,7 @@ class Send(Function):
 
     @staticmethod
     def backward(node: Any, *_: Any) -> Any:
-        return _current_exchange().take(node.time), None
+        return _take(_current_exchange(), node.time), None
 
 
 class Receive(Function):
@@ -71,7 +81,7 @@ class Receive(Function):
 
     @staticmethod
     def backward(node: Any, *gradients: Any) -> Any:
-        _current_exchange().give(node.origin, gradients[0])
+        _current_exchange().give(node.origin, _packed(gradients[0]))
         return None, None
 
 
@@ -90,9 +100,13 @@ class Accumulate(Function):
         return totals
 
 
+# Function.apply only adds what functorch needs.
+_APPLY = {each: super(Function, each).apply for each in (Send, Receive, Accumulate)}  # type: ignore[misc]
+
+
 def _recorded(function: Any, *inputs: Any) -> Any:
-    """Whatever this thread's modes are. Function.apply only adds what functorch needs."""
-    apply = super(Function, function).apply
+    """Whatever this thread's modes are."""
+    apply = _APPLY[function]
     if torch.is_grad_enabled() and not torch.is_inference_mode_enabled():
         return apply(*inputs)
     with torch.inference_mode(False), torch.enable_grad():
@@ -189,7 +203,8 @@ class Graph:
 
     @staticmethod
     def detached(tensor: torch.Tensor) -> Any:
-        return (type(tensor) in _PLAIN_TYPES and _pickling.small_tensor(tensor)) or tensor.detach()
+        packed = _packed(tensor)
+        return tensor.detach() if packed is tensor else packed
 
     @staticmethod
     def under_receive_node(detached: Any, origin: Origin) -> Any:
@@ -256,7 +271,7 @@ class Graph:
                     leaves.append(leaf)
                     totals.append(total)
         for time in sorted(self._sent_leaves, reverse=True):
-            leaf, total = self._sent_leaves[time], exchange.take(time)
+            leaf, total = self._sent_leaves[time], _take(exchange, time)
             if total is not None and leaf.requires_grad and leaf.is_leaf:
                 leaves.append(leaf)
                 totals.append(total)

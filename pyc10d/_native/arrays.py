@@ -208,7 +208,8 @@ class Operand:
         """Fills in a pyc_array. Returns what must live as long as that is used."""
         view, axes = self.view, None
         element = _element_struct(self.element, view.dtype, *self._flips)
-        array.data = ffi.cast("char *", view.__array_interface__["data"][0])
+        # Not __array_interface__, in which NumPy crashes if an allocation fails.
+        array.data = ffi.cast("char *", view.ctypes.data)
         array.count, array.item_bytes, array.rows = view.size, view.itemsize, [*view.shape, 1][0]
         array.dtype, array.element = self.element.code, element[0]
         array.is_read_only = not view.flags.writeable

@@ -46,9 +46,14 @@ def configure_entries(
     _find_group[:] = [find_group]
 
 
+def _group_parameter(function: Any) -> str:
+    names = inspect.signature(function).parameters
+    return next((name for name in ("group", "parent_pg") if name in names), "self")
+
+
 def _through_cffi(function: Any, collective: str) -> Any:
     names = list(inspect.signature(function).parameters)
-    name = "group" if "group" in names else "self"
+    name = _group_parameter(function)
 
     @functools.wraps(function)
     def call(*given: Any, **named: Any) -> Any:
@@ -107,7 +112,6 @@ def counted(collective: str = "") -> Callable[[Function], Function]:
     """For a function that has no fast path. If it fails, that counts as a refused `collective`."""
 
     def decorate(function: Any) -> Any:
-        name = "group" if "group" in inspect.signature(function).parameters else "self"
-        return _make(function, -1, collective, {name: lib.PYC_ROLE_GROUP})
+        return _make(function, -1, collective, {_group_parameter(function): lib.PYC_ROLE_GROUP})
 
     return decorate

@@ -322,6 +322,7 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if ((self->parameter_count = Py_SIZE(parameters)) > MOST_PARAMETERS)
         return PyErr_Format(PyExc_ValueError, "too many parameters for an entry");
     Py_INCREF(arguments);
+    self->by_role[PYC_ROLE_GROUP] = Py_None; /* without such a parameter, the default group */
     for (Py_ssize_t i = 0; i < self->parameter_count; i++) {
         int role;
         if (!PyArg_ParseTuple(PyTuple_GetItem(parameters, i), "Ui|O", &self->names[i], &role,

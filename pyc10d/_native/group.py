@@ -114,6 +114,12 @@ class Group(GroupHandle):
         """Breaks the group on all ranks, and ends its calls."""
         lib.pyc_group_abort(self.pointer, status_of(kind), reason.encode(errors="replace"))
 
+    def abandon(self, context: Context, subgroup_id: int, error: BaseException) -> None:
+        """Breaks this group, and tells the ranks that wait for this one in a new subgroup."""
+        cause = self._cause(error)
+        lib.pyc_context_abandon_group(context.pointer, subgroup_id, self.names[self.rank], *cause)
+        lib.pyc_group_abort(self.pointer, *cause)
+
     def refuse(self, collective: str) -> None:
         """Counts a call that this rank will not make, so that ranks which do are told."""
         lib.pyc_group_refuse(self.pointer, COLLECTIVES[collective])
@@ -165,8 +171,12 @@ class Group(GroupHandle):
     @staticmethod
     def release(reservation: Request, collective: str) -> None:
         """If it has made no call, it counts as that collective, refused."""
-        if work := reservation._place[0]:
-            lib.pyc_reservation_release(work, COLLECTIVES[collective])
+        try:
+            if work := reservation._place[0]:
+                lib.pyc_reservation_release(work, COLLECTIVES[collective])
+        except MemoryError:  # all later calls would wait for it, so it gets a second try
+            if work := reservation._place[0]:
+                lib.pyc_reservation_release(work, COLLECTIVES[collective])
 
     def share_array(self, size_bytes: int, is_inherited: bool) -> Any:
         """A buffer that owns its memory, or None if the ranks cannot share any."""

@@ -32,14 +32,42 @@ static void interrupt(pyc_work *work, pyc_wait *wait) {
     PyEval_RestoreThread(thread);
 }
 
+/* A wait that this thread has left to run signal handlers. */
+typedef struct suspension {
+    pyc_work *work;
+    const pyc_wait *wait;
+    const struct suspension *outer;
+} suspension;
+
+static _Thread_local const suspension *suspended;
+
+/* A peer may answer a handler's call only once the interrupted one has ended. The copies leave
+ * those waits as they are. */
+static void progress_suspended(void) {
+    for (const suspension *each = suspended; each; each = each->outer) {
+        pyc_wait copy = *each->wait;
+        pyc_work_progress(each->work, &copy);
+    }
+}
+
+static bool run_handlers(pyc_work *work, const pyc_wait *wait) {
+    suspension own = {work, wait, suspended};
+    suspended = &own;
+    bool goes_on = PyErr_CheckSignals() == 0 && log_stalls();
+    suspended = own.outer;
+    return goes_on;
+}
+
 bool pyc_python_wait(pyc_work *work, int64_t timeout_ns) {
     for (pyc_wait wait = {.timeout_ns = timeout_ns};;) {
         PyThreadState *thread = PyEval_SaveThread();
         pyc_wait_result result = pyc_work_progress(work, &wait);
+        if (result == PYC_WAIT_AGAIN)
+            progress_suspended();
         PyEval_RestoreThread(thread);
         if (result != PYC_WAIT_AGAIN)
             return result == PYC_WAIT_DONE || pyc_python_raise_last_error();
-        if (PyErr_CheckSignals() != 0 || !log_stalls()) {
+        if (!run_handlers(work, &wait)) {
             interrupt(work, &wait);
             return false;
         }

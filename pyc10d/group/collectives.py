@@ -38,6 +38,7 @@ def plan_all_reduce(
     return member_of(group).plan_all_reduce(x, op)
 
 
+@counted()
 def shared_empty(
     shape: int | Sequence[int], dtype: Any = float, group: ProcessGroup | None = None
 ) -> Array:

@@ -36,20 +36,29 @@ from pyc10d.reduce_op import ReduceOp
 T = TypeVar("T")
 # `Communicator.call`, within a reservation.
 Caller = Callable[..., Any]
+_REENTERED = (
+    "a signal handler, a finalizer or a custom op made a call on a group, or waited for its "
+    "future, while interrupting another call on it. Set a flag there, and do that afterwards."
+)
 
 
-def _run_routines(routines: "queue.SimpleQueue[Callable[[], None] | None]") -> None:
-    while routine := routines.get():
-        routine()
-        del routine
+class _RoutineThread(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(name="pyc10d routines", daemon=True)
+        self.routines: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+
+    def run(self) -> None:
+        while routine := self.routines.get():
+            routine()
+            del routine
 
 
 class Communicator(Group):
     def __init__(self, context: Context, options: GroupOptions) -> None:
         self.callbacks = CallbackThread()
         self.exclusion: Exception | None = None  # why it can never be shrunk
-        self._routines: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._routine_thread: threading.Thread | None = None
+        self._routine_thread: _RoutineThread | None = None
+        self._is_starting = False  # under the lock below
         self._order = threading.RLock()  # keeps the queue in the order of the reservations
         self._threads_in_routines: list[int] = []
         self._mismatched: Work | None = None
@@ -184,36 +193,50 @@ class Communicator(Group):
             finally:
                 self.release(work, collective)
 
+        # Before the reservation, behind which a finalizer on the new thread could wait.
+        thread = self._thread_for_routines()
         with self._order:
-            self.reserve(work)
+            if self._is_starting:
+                raise DistError(_REENTERED)
             try:
-                thread = self._thread_for_routines()
-                self._routines.put(run)
-                self.pass_reservation(work, thread)
+                self._is_starting = True
+                self.reserve(work)
+                thread.routines.put(run)
+                self.pass_reservation(work, thread.ident or 0)
+            except DistError:  # the group has been destroyed
+                thread.routines.put(None)
+                raise
             except BaseException as error:
                 self.abort(DistBackendError, f"it could not start a call: {error!r}")
                 self.release(work, collective)
                 raise
+            finally:
+                self._is_starting = False
         return work
 
-    def _thread_for_routines(self) -> int:
-        if (thread := self._routine_thread) is None:
-            thread = threading.Thread(
-                target=_run_routines, args=(self._routines,), name="pyc10d routines", daemon=True
-            )
-            self._routine_thread = thread
-            thread.start()
-            self._threads_in_routines.append(thread.ident or 0)
-        return thread.ident or 0
+    def _thread_for_routines(self) -> _RoutineThread:
+        if self._routine_thread is None:
+            self.check_owner()
+            thread = _RoutineThread()
+            try:
+                thread.start()
+            except BaseException as error:
+                thread.routines.put(None)
+                self.abort(DistBackendError, f"it could not start a call: {error!r}")
+                raise
+            if self._routine_thread is None:
+                self._routine_thread = thread
+                self._threads_in_routines.append(thread.ident or 0)
+            else:  # another thread or a finalizer was quicker
+                thread.routines.put(None)
+        return self._routine_thread
 
     def check_can_wait(self) -> None:
         """For a wait that the core does not see."""
         self.check_owner()
-        if threading.get_ident() in self._threads_in_routines:
-            raise DistError(
-                "a signal handler, a finalizer or a custom op waited for a future of a group while "
-                "interrupting a call on it. Set a flag there, and wait afterwards."
-            )
+        with self._order:
+            if self._is_starting or threading.get_ident() in self._threads_in_routines:
+                raise DistError(_REENTERED)
 
     # ---- The end ----
 
@@ -236,7 +259,8 @@ class Communicator(Group):
         try:
             super().close()
         finally:
-            self._routines.put(None)
+            if self._routine_thread is not None:
+                self._routine_thread.routines.put(None)
             for work in pending_requests():
                 work.is_completed()
         if (work := self._mismatched) is not None and not work._was_seen:

@@ -48,10 +48,14 @@ def reduce(
     def routine(call: Caller) -> None:
         for own in outputs:
             reduction = _Reduction(communicator, call, op, own)
-            if inputs:
-                reduction.reduce_scatter(inputs, is_stacked=not spec.input_is_list)
-            else:
-                reduction.reduce(root if spec.peer else None)
+            try:
+                if inputs:
+                    reduction.reduce_scatter(inputs, is_stacked=not spec.input_is_list)
+                else:
+                    reduction.reduce(root if spec.peer else None)
+            except BaseException:
+                own.note_change()  # it may have been written in part
+                raise
 
     if async_op:
         return communicator.start(spec.collective, routine, output, FOR_CUSTOM_OP)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyc10d._native import counted, entry
+from pyc10d.errors import DistBackendError, DistError, PeerLostError
 from pyc10d.group import arguments, world
 from pyc10d.group.addressing import call, joined, peer, source
 from pyc10d.group.process_group import ProcessGroup, communicator_of
@@ -118,6 +119,18 @@ class P2POp:
 
 def batch_isend_irecv(p2p_op_list: Sequence[P2POp]) -> list[Work]:
     """Starts all the transfers, or none if one has a bad argument. Returns a work for each."""
+    try:
+        return _start_batch(p2p_op_list)
+    except (TypeError, ValueError, DistError):
+        raise
+    except BaseException as error:  # or later transfers would take these places
+        kind = DistBackendError if isinstance(error, MemoryError) else PeerLostError
+        for each in p2p_op_list:
+            communicator_of(each.group).abort(kind, f"{type(error).__name__} in a batch.")
+        raise
+
+
+def _start_batch(p2p_op_list: Sequence[P2POp]) -> list[Work]:
     checked = []
     for each in arguments.sequence("p2p_op_list", p2p_op_list):
         if not isinstance(each, P2POp):

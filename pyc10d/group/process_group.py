@@ -235,6 +235,7 @@ class ProcessGroup:
         """A barrier whose timeout names every missing rank, on every rank, as any call's does."""
         self.barrier(timeout=timeout)
 
+    @counted()
     def shared_empty(self, shape: int | Sequence[int], dtype: Any = float) -> Array:
         """Like `numpy.empty`, in memory that this group's collectives need not copy."""
         return self._communicator.shared_empty(shape, dtype)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pyc10d._native import FOR_NEW_GROUP
+from pyc10d._native import FOR_NEW_GROUP, counted
 from pyc10d._timeouts import Timeout, to_seconds
+from pyc10d.errors import DistBackendError, DistError
 from pyc10d.group import arguments, descriptions, world
 from pyc10d.group.communicator import Communicator
 from pyc10d.group.process_group import ProcessGroup, communicator_of
@@ -70,15 +71,22 @@ def _create(
         world.backend_name(backend)
         members = _members(ranks, root.size, sort_ranks)
         timeout_s = to_seconds(timeout, home.timeout_s)
+        names, group_id = [root.names[rank] for rank in members], home.next_id(members)
+    try:
         if not is_local:
             _agree(root, members)
         if root.rank not in members:
             return GroupMember.NON_GROUP_MEMBER
-        group = home.create_group(members, timeout_s, names=[root.names[rank] for rank in members])
-    group.group_desc = group_desc or ""
+        group = home.create_group(members, timeout_s, names=names)
+        group.group_desc = group_desc or ""
+    except BaseException as error:
+        if root.rank in members and not isinstance(error, DistError):  # the others know of those
+            root.abandon(home.job.context, group_id, error)
+        raise
     return group
 
 
+@counted()
 def new_group(
     ranks: Iterable[int] | None = None,
     timeout: Timeout | None = None,
@@ -120,13 +128,20 @@ def _create_disjoint(
             raise ValueError(f"expected one or more lists of ranks that share none, not {checked}")
     in_root = communicator_of(home.groups[0]).ranks_by_name
     in_world = [[in_root[communicator.names[rank]] for rank in ranks] for ranks in checked]
-    groups = [
-        _create(home, ranks, timeout, backend, group_desc, is_local, sort_ranks)
-        for ranks in in_world
-    ]
-    return next((group for group in groups if not world.is_outside(group)), None), groups
+    own, groups = None, []
+    try:
+        for ranks in in_world:
+            group = _create(home, ranks, timeout, backend, group_desc, is_local, sort_ranks)
+            own = own if world.is_outside(group) else group
+            groups.append(group)
+        return own, groups
+    except MemoryError:
+        if own is not None:  # its other members have it, and would wait in it
+            communicator_of(own).abort(DistBackendError, "it ran out of memory in a call.")
+        raise
 
 
+@counted()
 def new_subgroups_by_enumeration(
     ranks_per_subgroup_list: Iterable[Iterable[int]],
     timeout: Timeout | None = None,
@@ -140,6 +155,7 @@ def new_subgroups_by_enumeration(
     )
 
 
+@counted()
 def new_subgroups(
     group_size: int | None = None,
     group: ProcessGroup | None = None,
@@ -169,6 +185,7 @@ def new_subgroups(
     return _create_disjoint(parent, runs(), timeout, backend, group_desc)
 
 
+@counted()
 def split_group(
     parent_pg: ProcessGroup | None = None,
     split_ranks: Sequence[Sequence[int]] | None = None,

@@ -26,6 +26,10 @@ _EXIT_PATIENCE_S = 10.0
 BACKENDS = ("pyc10d", "gloo", "mpi")
 
 
+def _id_of(*identity: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(identity).encode()).digest()[:8]) | 1
+
+
 @dataclass(eq=False)
 class World:
     """The groups on one context. The first holds all its ranks."""
@@ -43,13 +47,12 @@ class World:
 
     def _create(
         self,
-        identity: object,
+        group_id: int,
         members: Sequence[int],
         names: Sequence[int],
         timeout_s: float,
         creation_timeout_s: float | None = None,
     ) -> ProcessGroup:
-        group_id = int.from_bytes(hashlib.sha256(repr(identity).encode()).digest()[:8]) | 1
         options = GroupOptions(
             group_id,
             members,
@@ -63,6 +66,10 @@ class World:
         tracing.follow(self.job, communicator)
         return ProcessGroup(communicator, communicator.rank)
 
+    def next_id(self, ranks: Sequence[int]) -> int:
+        parent_id = communicator_of(self.groups[0]).options.id if self.groups else 0
+        return _id_of(parent_id, list(ranks), self._creations[tuple(ranks)] + 1)
+
     def create_group(
         self,
         ranks: Sequence[int],
@@ -71,12 +78,11 @@ class World:
         names: Sequence[int] | None = None,
     ) -> ProcessGroup:
         """Collective among those ranks alone, who agree on the id by counting."""
+        group_id = self.next_id(ranks)
         self._creations[tuple(ranks)] += 1
-        parent_id = communicator_of(self.groups[0]).options.id if self.groups else 0
-        identity = (parent_id, list(ranks), self._creations[tuple(ranks)])
         members = [self.members[rank] for rank in ranks]
         self.groups.append(
-            self._create(identity, members, names or ranks, timeout_s, creation_timeout_s)
+            self._create(group_id, members, names or ranks, timeout_s, creation_timeout_s)
         )
         return self.groups[-1]
 
@@ -87,7 +93,9 @@ class World:
         was = communicator_of(old).options
         names = range(len(kept)) if old is self.groups[0] else [was.names[rank] for rank in kept]
         members = [was.members[rank] for rank in kept]
-        new = self._create((was.id, attempt), members, names, was.timeout_s, creation_timeout_s)
+        new = self._create(
+            _id_of(was.id, attempt), members, names, was.timeout_s, creation_timeout_s
+        )
         new.group_desc, new.shrunk_from = old.group_desc, kept
         return new
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyc10d.errors import MismatchError
+from pyc10d.errors import DistBackendError, MismatchError
 from pyc10d.group.communicator import Communicator
 from pyc10d.parallel import layout
 from pyc10d.parallel.buckets import Bucket, give_up
@@ -128,3 +128,8 @@ class Reducer:
     def abandon(self) -> None:
         self._in_pass.release()
         give_up(self._group)
+
+    def run_out_of_memory(self) -> None:
+        """Or this rank's next pass would pair with the others' present one."""
+        if self.is_syncing:
+            self._group.abort(DistBackendError, "it ran out of memory in a backward pass.")

@@ -13,7 +13,7 @@ from pyc10d.tensor.observers import PassObservers
 Seed = tuple[Vertex, Array | Callable[[], Array]]
 
 
-def _count_uses(roots: Sequence[Vertex]) -> collections.Counter[Vertex]:
+def count_uses(roots: Sequence[Vertex]) -> collections.Counter[Vertex]:
     uses = collections.Counter(roots)
     unvisited = list(uses)
     while unvisited:
@@ -46,7 +46,7 @@ def leaf_gradients(
     observers: PassObservers | None = None,
 ) -> dict[Leaf, Array]:
     """The results may share memory with each other, and may be read-only."""
-    uses = _count_uses([vertex for vertex, _ in seeds])
+    uses = count_uses([vertex for vertex, _ in seeds])
     awaited, totals = dict(uses), dict[Vertex, Array]()
     ready: list[Vertex] = []
     ready_leaves: list[Vertex] = []  # go first, so that an observer can send them off early

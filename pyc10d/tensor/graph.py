@@ -34,6 +34,10 @@ def _recording(is_on: bool) -> Iterator[None]:
         uninterrupted(_is_recording.reset, token)
 
 
+def set_recording(is_on: bool) -> None:
+    uninterrupted(_is_recording.set, is_on)
+
+
 def no_grad() -> contextlib._GeneratorContextManager[None]:
     """A context or decorator in which nothing is recorded."""
     return _recording(False)

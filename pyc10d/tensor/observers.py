@@ -23,6 +23,20 @@ class Observer(Protocol):
     def abandon(self) -> None:
         """Comes in place of `end` if the pass has raised. It must not raise itself."""
 
+    def run_out_of_memory(self) -> None:
+        """A pass that reaches its tensors has run out of memory, perhaps before `begin`."""
+
+
+def by_observer(vertices: Iterable[Vertex]) -> dict[Observer, dict[Leaf, Any]]:
+    """The observed leaves among them, with their tensors."""
+    reached: dict[Observer, dict[Leaf, Any]] = {}
+    for vertex in vertices:
+        if not isinstance(vertex, Leaf) or (tensor := vertex.tensor()) is None:
+            continue
+        if tensor._observer is not None and tensor._vertex is vertex:
+            reached.setdefault(tensor._observer, {})[vertex] = tensor
+    return reached
+
 
 class PassObservers:
     """The observers of one pass."""
@@ -32,13 +46,7 @@ class PassObservers:
         self._unfinished: list[Observer] = []
 
     def begin(self, vertices: Iterable[Vertex]) -> None:
-        reached: dict[Observer, dict[Leaf, Any]] = {}
-        for vertex in vertices:
-            if not isinstance(vertex, Leaf) or (tensor := vertex.tensor()) is None:
-                continue
-            if tensor._observer is not None and tensor._vertex is vertex:
-                reached.setdefault(tensor._observer, {})[vertex] = tensor
-        for observer, tensors in reached.items():
+        for observer, tensors in by_observer(vertices).items():
             if observer.begin(tensors.values()):
                 self._unfinished.append(observer)
                 self._takers |= {leaf: (observer, tensor) for leaf, tensor in tensors.items()}

@@ -12,8 +12,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyc10d.tensor import engine, numpy_calls
-from pyc10d.tensor.graph import Array, Leaf, Node, Op, Version, Vertex, is_grad_enabled, no_grad
-from pyc10d.tensor.observers import Observer, PassObservers
+from pyc10d.tensor.graph import (
+    Array,
+    Leaf,
+    Node,
+    Op,
+    Version,
+    Vertex,
+    is_grad_enabled,
+    no_grad,
+    set_recording,
+)
+from pyc10d.tensor.observers import Observer, PassObservers, by_observer
 from pyc10d.tensor.table import OPS
 
 # Guards every `.grad` and list of hooks.
@@ -319,7 +329,16 @@ class Tensor:
 
     def backward(self, gradient: Any = None, retain_graph: bool | None = None) -> None:
         """Adds this tensor's gradient to the `.grad` of each leaf that it was computed from."""
-        vertex = self._recorded()
+        vertex, was_recording = self._recorded(), is_grad_enabled()
+        try:
+            self._backward(vertex, gradient, retain_graph)
+        except MemoryError:
+            set_recording(was_recording)  # leaving no_grad() takes memory too
+            for observer in by_observer(engine.count_uses([vertex])):
+                observer.run_out_of_memory()
+            raise
+
+    def _backward(self, vertex: Vertex, gradient: Any, retain_graph: bool | None) -> None:
         if gradient is None and self.numel() != 1:
             raise ValueError(
                 f"a tensor of shape {self.shape} needs a gradient to start from; "

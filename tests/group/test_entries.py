@@ -1,9 +1,11 @@
-"""Most blocking calls may take an entry in C, and few with async_op do. The paths must agree."""
+"""Plain calls take an entry's fast path in C, and others go through cffi. The two must agree."""
 
+import array
 import copy
 import inspect
 import pickle
 import random
+import sys
 import threading
 import warnings
 import weakref
@@ -14,6 +16,9 @@ import numpy as np
 import pytest
 
 import pyc10d
+from pyc10d._native import CALLS
+from pyc10d.group.communicator import Communicator
+from pyc10d.group.process_group import communicator_of
 from support.jobs import await_file, run
 from support.torch_ranks import use_torch
 
@@ -66,7 +71,20 @@ def torch_kinds():
     ]
 
 
-def outcome(rank, size, kinds, seed, async_op):
+def through_cffi(function):
+    """Without the entries, which would also count a refused call."""
+
+    def call(*given, **named):
+        with (
+            communicator_of(pyc10d.group.WORLD).counting(CALLS[function.__name__].collective),
+            mock.patch.object(Communicator, "call", Communicator.call.__wrapped__),
+        ):
+            return function.__wrapped__(*given, **named)
+
+    return call
+
+
+def outcome(rank, size, kinds, seed, async_op, uses_cffi):
     """Ranks must all refuse a call or all make it, so only a lone one mixes kinds."""
     draws, made = random.Random(seed), []
     usual, count = draws.choice([kinds[0], *kinds]), draws.choice([1, 4, 3000])
@@ -115,7 +133,9 @@ def outcome(rank, size, kinds, seed, async_op):
         ]
     )()
     try:
-        if work := function(*arguments, async_op=async_op):
+        if work := (through_cffi(function) if uses_cffi else function)(
+            *arguments, async_op=async_op
+        ):
             work.wait()
     except (TypeError, ValueError) as error:
         return repr(error)
@@ -133,13 +153,74 @@ def test_both_paths_give_the_same_results_and_errors(make_kinds, size, monkeypat
     def body(rank, size):
         kinds, refused = make_kinds(), 0
         for seed in range(250):
-            expected = outcome(rank, size, kinds, seed, True)
-            assert outcome(rank, size, kinds, seed, False) == expected, seed
-            assert outcome(rank, size, kinds, seed, rank == 0) == expected, seed
+            expected = outcome(rank, size, kinds, seed, seed % 2 == 0, True)
+            assert outcome(rank, size, kinds, seed, False, False) == expected, seed
+            assert outcome(rank, size, kinds, seed, True, False) == expected, seed
             refused += isinstance(expected, str)
         assert 5 < refused < 200
 
     run(body, size, timeout=20)
+
+
+def plain_arguments(make, rank):
+    """For each row of the call table, on two ranks."""
+    pair = [make(2), make(2)]
+    return {
+        "all_reduce": (make(2), pyc10d.ReduceOp.MAX),
+        "all_reduce_coalesced": (pair,),
+        "reduce": (make(2), 1),
+        "reduce_scatter": (make(2), pair),
+        "reduce_scatter_tensor": (make(2), make(4)),
+        "broadcast": (make(2), 1),
+        "all_gather": ([make(1), make(3)], make(1 + 2 * rank)),
+        "all_gather_into_tensor": (make(4), make(2)),
+        "gather": (make(2), None if rank else pair),
+        "scatter": (make(2), None if rank else pair),
+        "all_to_all": (pair, [make(2), make(2)]),
+        "all_to_all_single": (make(2 + 4 * rank), make(4), [1 + 2 * rank] * 2, [1, 3]),
+        "barrier": (),
+        **dict.fromkeys(("send", "recv", "isend", "irecv"), (make(2), 1 - rank)),
+    }
+
+
+def frames_entered(function, arguments, options):
+    names = []
+    sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
+    try:
+        if isinstance(work := function(*arguments, **options), pyc10d.Work):
+            work.wait()
+    finally:
+        sys.setprofile(None)
+    return names
+
+
+@pytest.mark.parametrize(
+    "kind", ["array", "buffer", pytest.param("torch", marks=pytest.mark.torch)]
+)
+def test_plain_calls_enter_hardly_any_python(kind, monkeypatch):
+    if kind == "torch":
+        use_torch(monkeypatch)
+
+    collectives = {name: spec.collective for name, spec in CALLS.items()}
+
+    def make(count):
+        if kind == "torch":
+            return sys.modules["torch"].zeros(count)
+        return np.zeros(count) if kind == "array" else array.array("d", [0] * count)
+
+    def body(rank, size):
+        pyc10d.all_reduce(make(1))  # the entries learn of torch from the first tensor
+        table = plain_arguments(make, rank)
+        assert table.keys() == collectives.keys()
+        for owner in (pyc10d, pyc10d.group.WORLD):
+            for name, arguments in table.items():
+                # A coalesced call in the background makes a future, which is Python's work.
+                returns_work = collectives[name] and not name.endswith("coalesced")
+                for options in [{}, {"async_op": True}][: 1 + bool(returns_work)]:
+                    names = frames_entered(getattr(owner, name), arguments, options)
+                    assert len(names) <= 3, (owner, name, options, names)
+
+    run(body, 2)
 
 
 def test_a_function_with_an_entry_is_still_like_a_function():

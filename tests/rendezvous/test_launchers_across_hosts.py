@@ -102,6 +102,39 @@ def test_groups_from_communicators(under_mpirun):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.parametrize("has_default", [False, True])
+@pytest.mark.mpi
+def test_subgroups_of_a_communicator_count_its_ranks(under_mpirun, has_default):
+    done = under_mpirun(f"""
+        import numpy, pyc10d
+        from mpi4py import MPI
+        if {has_default}:
+            pyc10d.init_process_group()
+        own = MPI.COMM_WORLD.rank
+        comm = MPI.COMM_WORLD.Split(0, -own)  # its ranks 0, 1, 2 are the world's 2, 1, 0
+        parent = pyc10d.ProcessGroup.from_mpi(comm)
+        pyc10d.broadcast(x := numpy.array([own]), src=0, group=parent)
+        assert x[0] == 2
+        pair = pyc10d.split_group(parent, [[2, 1]])
+        assert (pair is None) == (own == 2)
+        if pair is not None:
+            assert pyc10d.get_process_group_ranks(pair) == [2, 1]
+            pyc10d.broadcast(x := numpy.array([own]), src=2, group=pair)
+            pyc10d.broadcast(y := numpy.array([own]), group_src=1, group=pair)
+            assert (x[0], y[0]) == (0, 1)
+            if own == 0:
+                pyc10d.send(x, dst=1, group=pair)
+            else:
+                assert pyc10d.recv(x, group=pair) == 2
+        host, _ = pyc10d.new_subgroups(group=parent)
+        names = comm.allgather(own)
+        pyc10d.all_reduce(total := numpy.array([10**own]), group=host)
+        assert total[0] == sum(10 ** names[rank] for rank in pyc10d.get_process_group_ranks(host))
+        assert sorted(comm.allgather(host.size())) == [1, 2, 2]
+    """)
+    assert done.returncode == 0, done.stdout
+
+
 @pytest.mark.parametrize(
     ("timeout", "alarm", "error"), [(0.2, 0, "DistTimeoutError"), (1000, 0.2, "KeyboardInterrupt")]
 )

@@ -66,7 +66,7 @@ def _create(
     sort_ranks: bool = True,
 ) -> Any:
     """`ranks` count in the world's first group."""
-    root = communicator_of(home.groups[0])
+    root = communicator_of(home.first)
     with root.counting("" if is_local else "all_gather"):
         world.backend_name(backend)
         members = _members(ranks, root.size, sort_ranks)
@@ -120,13 +120,13 @@ def _create_disjoint(
     If going through them raises, that is counted as a refused call.
     """
     home, communicator = world.world_of(parent), communicator_of(parent)
-    is_local = parent is not home.groups[0]
+    is_local = parent is not home.first
     with communicator.counting("" if is_local else "all_gather"):
         checked = [_members(ranks, parent.size(), False) for ranks in lists]
         everybody = [rank for ranks in checked for rank in ranks]
         if not checked or len(set(everybody)) < len(everybody):
             raise ValueError(f"expected one or more lists of ranks that share none, not {checked}")
-    in_root = communicator_of(home.groups[0]).ranks_by_name
+    in_root = communicator_of(home.first).ranks_by_name
     in_world = [[in_root[communicator.names[rank]] for rank in ranks] for ranks in checked]
     own, groups = None, []
     try:

@@ -42,6 +42,12 @@ class World:
     pid: int = field(default_factory=os.getpid)
     _creations: collections.Counter[tuple[int, ...]] = field(default_factory=collections.Counter)
 
+    @property
+    def first(self) -> ProcessGroup:
+        if not self.groups:  # by another thread, a signal handler or a finalizer
+            raise ValueError("the group has been destroyed")
+        return self.groups[0]
+
     def host_of(self, rank: int) -> int:
         return self.job.peers[self.members[rank]].host
 

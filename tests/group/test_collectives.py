@@ -249,7 +249,7 @@ def test_bad_blocks_are_refused_and_the_group_lives_on():
                 ValueError,
                 "add up to 4",
             ),
-            (lambda: pyc10d.all_to_all_single(x, np.ones(4), [1, 3], [2, 2]), ValueError, "itself"),
+            (lambda: pyc10d.all_to_all_single(x, np.ones(4), [1, 3], [2, 2]), ValueError, "own"),
         ]:
             with pytest.raises(kind, match=words):
                 call()

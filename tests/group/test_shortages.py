@@ -19,12 +19,14 @@ from support.shortages import with_failing_allocation
 from support.torch_ranks import use_torch
 
 TIMEOUT_S = 10
-WITH_THREADS = ["future", "background_custom_op", "coalesced", "gather_coalesced"]
+WITH_FUTURES = ["future", "coalesced", "gather_coalesced"]
+WITH_THREADS = [*WITH_FUTURES, "background_custom_op"]
 QUICK = {"blocking", "background", "strided", "transfers"}
 
 
-def each_call(quick):
-    return [pytest.param(name, marks=[pytest.mark.slow] * (name not in quick)) for name in CALLS]
+def each_call(quick, without=()):
+    names = [name for name in CALLS if name not in without]
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name not in quick)) for name in names]
 
 
 def try_steps(steps, disturb, n, rank):
@@ -63,10 +65,11 @@ def in_turn(name, disturb, folder, count=4, is_warm=False):
     return values_of(launch(body, 2))[1]
 
 
-@pytest.mark.parametrize("name", each_call(QUICK))
+@pytest.mark.parametrize("name", each_call(QUICK, without=WITH_FUTURES))
 def test_each_allocation_fails_in_turn(name, tmp_path):
     pytest.importorskip("_testcapi")
-    # Python's own Thread.start hangs if an allocation fails early in the new thread.
+    # Python's own Thread.start hangs if an allocation fails early in the new thread. So the
+    # routines' thread starts beforehand, and futures, whose thread comes and goes, are left out.
     failures = in_turn(name, with_failing_allocation, tmp_path, is_warm=name in WITH_THREADS)
     assert failures or name in {*QUICK, "planned"}  # the fast path may need no memory
 

@@ -350,8 +350,10 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 /* ---- The types ---- */
 
+/* ffi.gc() would free the group while the finalizers of a cycle can still reach it. */
 static void deallocate_handle(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
+    pyc_group_free((pyc_group *)(uintptr_t)((group_handle *)self)->address);
     Py_XDECREF(((group_handle *)self)->names);
     Py_XDECREF(((group_handle *)self)->ranks_by_name);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);

@@ -84,8 +84,8 @@ class Group(GroupHandle):
             check(lib.pyc_group_start_create(context.pointer, options, created, creation._place))
         finally:
             if created[0]:
-                self.pointer = ffi.gc(created[0], lib.pyc_group_free)
-        self.address = address_of(self.pointer)
+                self.pointer = created[0]
+                self.address = address_of(self.pointer)  # the base class frees it
         creation._block(0)
         creation._raise_error()
         self.uses_shared_memory = bool(lib.pyc_group_uses_shared_memory(self.pointer))

@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from pyc10d._blocking import before_blocking
 from pyc10d._native import _core
@@ -74,7 +74,11 @@ class _CffiRequest:
         self._pending[self] = None
 
     def __del__(self, free: Any = lib.pyc_work_free) -> None:
-        free(self._work[0])
+        if "_work" in vars(self):
+            free(self._work[0])
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"cannot pickle or copy a {type(self).__name__}")
 
     def is_completed(self) -> bool:
         """Whether it has ended, well or badly. Never blocks."""

@@ -104,10 +104,15 @@ class Communicator(Group):
         work._output = list(output) if isinstance(output, list) else output
         if not (async_op or spec.is_background or spec.collective):
             before_blocking()
-        self.submit(work, given, reservation)
-        if async_op or spec.is_background:
-            return work
-        work._block(0)
+        try:
+            self.submit(work, given, reservation)
+            if async_op or spec.is_background:
+                return work
+            work._block(0)
+        except BaseException:  # perhaps a signal handler's, between the start and the wait
+            if work._address and not work.is_completed():
+                work._interrupt()
+            raise
         work._raise_error()
         return work._peer() if spec.is_receive else None
 

@@ -12,7 +12,7 @@ import pytest
 
 import pyc10d
 from support.calls import CALLS, Wire, is_right_or_loud, short_lived_job
-from support.jobs import launch, values_of
+from support.jobs import launch, run, values_of
 
 TIMEOUT_S = 10
 INNER = [
@@ -176,3 +176,44 @@ def test_ctrl_c_at_a_random_moment(name, tmp_path):
             assert is_pending or name == "batch" or np.array_equal(arrays, seen)
 
     values_of(launch(body, 2))
+
+
+def test_a_finalizer_in_a_cycle_with_a_destroyed_group_gets_an_error():
+    def body(rank, size):
+        errors = []
+
+        class Trainer:
+            def __del__(self):
+                try:
+                    pyc10d.barrier(self.group)
+                except Exception as error:
+                    errors.append(str(error))
+
+        group, trainer = pyc10d.new_group(), Trainer()
+        trainer.group, trainer.cycle = group, trainer
+        pyc10d.destroy_process_group(group)
+        del group, trainer
+        gc.collect()
+        return errors
+
+    assert all("destroyed" in message for (message,) in run(body, 2))
+
+
+def test_an_exception_between_the_start_and_the_wait_frees_the_array():
+    def body(rank, size):
+        group, data = pyc10d.new_group(), np.full(2, 5, ">f8")  # Python steps in for this dtype
+
+        def submit_and_raise(*arguments, submit=group._communicator.submit):
+            submit(*arguments)
+            raise TimeoutError
+
+        if rank == 0:
+            group._communicator.submit = submit_and_raise
+            with pytest.raises(TimeoutError):
+                pyc10d.all_reduce(data, group=group)
+        pyc10d.barrier()
+        with pytest.raises(pyc10d.DistError):
+            pyc10d.all_reduce(np.ones(2), group=group)
+        return data.tolist()
+
+    assert run(body, 2) == [[5, 5]] * 2

@@ -18,12 +18,9 @@ import numpy as np
 
 from pyc10d import _torch
 
-Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 # Sees each object first, as Pickler.reducer_override does.
 Override = Callable[[object], Any]
 Packer = Callable[[object, Override | None], list[Any]]
-
-_BYTE = np.dtype(np.uint8)
 
 # Copying less than this costs less than a transfer of its own.
 _SMALLEST_APART_BYTES = 32 << 10
@@ -284,13 +281,6 @@ def pack_buffers(value: object, override: Override | None = None) -> list[Any]:
     if len(parts[0]) < _LARGEST_REUSED_BYTES:
         idle.append(packer)
     return parts
-
-
-def pack(value: object) -> list[Bytes]:
-    parts = pack_buffers(value)
-    if len(parts) == 1:
-        return [np.frombuffer(parts[0], _BYTE)]
-    return [np.frombuffer(part, _BYTE) for part in parts]
 
 
 def unpack(parts: Sequence[Any]) -> Any:

@@ -22,7 +22,7 @@ def agree(communicator: Communicator, call: Caller, own: T, explain: Explanation
     digests = np.empty((communicator.size, digest.size), digest.dtype)
     call("all_gather_into_tensor", digests, digest)
     if odd := np.flatnonzero((digests != digests[0]).any(axis=1)).tolist():
-        everyone = objects.gather_packed(communicator, call, _pickling.pack(own), None)
+        everyone = objects.gather_packed(communicator, call, _pickling.pack_buffers(own), None)
         raise explain(list(map(_pickling.unpack, everyone)), odd)
 
 

@@ -159,7 +159,7 @@ def test_views_beyond_their_storage_are_refused(tmp_path):
 def test_a_tensor_arrives_while_another_thread_imports_torch(tmp_path):
     import torch
 
-    (tmp_path / "tensor").write_bytes(_pickling.pack(torch.arange(3))[0])
+    (tmp_path / "tensor").write_bytes(_pickling.pack_buffers(torch.arange(3))[0])
     program = f"""
         import concurrent.futures, pathlib, pickle, sys
         import pyc10d._pickling

@@ -77,7 +77,8 @@ def test_a_scripts_names_are_the_receivers_own_beside_and_inside_a_lambda(tmp_pa
             assert rpc.rpc_sync(1, lambda: under_lock(str)) == "1"
             point, scaled, add = rpc.rpc_sync(1, lambda: (Point(1), Scaled(2), lambda: record(9)))
             assert (type(point), type(scaled), add(), seen) == (Point, Scaled, [9], [9])
-            assert sum(map(len, _pickling.pack((look_up, lambda t: t[0])))) < table.nbytes / 100
+            parts = _pickling.pack_buffers((look_up, lambda t: t[0]))
+            assert sum(map(len, parts)) < table.nbytes / 100
             try:
                 rpc.rpc_sync(1, refuse)
             except Refusal as error:
@@ -90,7 +91,7 @@ def test_a_scripts_names_are_the_receivers_own_beside_and_inside_a_lambda(tmp_pa
 
 
 def copied(value):
-    return _pickling.unpack([part.copy() for part in _pickling.pack(value)])
+    return _pickling.unpack([bytearray(part) for part in _pickling.pack_buffers(value)])
 
 
 @pytest.mark.parametrize("length", [2, 3000])
@@ -119,14 +120,14 @@ class Nested:
         self.inside = inside
 
     def __reduce__(self):
-        return _pickling.unpack, (_pickling.pack(self.inside),)
+        return _pickling.unpack, (_pickling.pack_buffers(self.inside),)
 
 
 def test_one_pickle_leaves_nothing_to_the_next():
     large = np.ones(10_000)
     with pytest.raises(TypeError):
-        _pickling.pack([large, "text", threading.Lock()])
-    assert len(_pickling.pack("text")) == 1
+        _pickling.pack_buffers([large, "text", threading.Lock()])
+    assert len(_pickling.pack_buffers("text")) == 1
     assert copied(["text", Nested(["text", 1]), "text"]) == ["text", ["text", 1], "text"]
     assert copied(large).sum() == 10_000
     witness = weakref.ref(large)

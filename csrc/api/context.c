@@ -1,6 +1,7 @@
 /* A context's life, from its sockets to its peer table. */
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "transport/single_copy.h"
 #include "transport/socket.h"
 #include "wireup/lifeline.h"
 #include "wireup/service.h"
@@ -10,6 +11,7 @@
 #include <string.h>
 
 pyc_status pyc_context_create(pyc_context **result) {
+    PYC_TRY(pyc_single_copy_configure());
     pyc_context *context = malloc(sizeof *context);
     if (!context)
         return pyc_fail_errno("allocate a context");

@@ -183,6 +183,11 @@ bool pyc_group_uses_shared_memory(const pyc_group *group) {
     return group->team.uses_shared_memory;
 }
 
+bool pyc_group_has_single_copy(const pyc_group *group) {
+    const pyc_segment *segment = &group->coll.task.segment;
+    return segment->memory && !pyc_region_of(segment, segment->rank)->cannot_read;
+}
+
 /* ---- Agreeing on who is left ---- */
 
 pyc_status pyc_group_retire(pyc_group *group, pyc_error *failure) {

@@ -14,8 +14,14 @@
 #define PYC_STRING_COPY_MIN_BYTES (1 * PYC_KIB)
 #define PYC_NON_TEMPORAL_MIN_BYTES (8 * PYC_MIB) /* of all that a call writes */
 
+#define PYC_SINGLE_COPY_MIN_BYTES (4 * PYC_MIB) /* of one block or transfer */
+/* Between two steps a rank attends to its peers, to errors and to signals. */
+#define PYC_SINGLE_COPY_STEP_BYTES (4 * PYC_MIB)
+#define PYC_OWN_COPY_STEP_BYTES (64 * PYC_KIB)
+
 /* ---- Over links ---- */
 
+#define PYC_RING_PIECE_BYTES (16 * PYC_KIB)
 #define PYC_CHUNK_BYTES (512 * PYC_KIB)
 #define PYC_LONGEST_SEND_BYTES (PYC_CHUNK_BYTES + PYC_KIB) /* with room for a header */
 #define PYC_PAIR_DOUBLING_MAX_BYTES (256 * PYC_KIB)

@@ -62,6 +62,8 @@ static void vote_on_transport(setup *self, pyc_task *task) {
     const pyc_team *team = self->team;
     if (self->fd >= 0)
         task->segment.memory = pyc_shared_memory_map(self->fd, pyc_segment_bytes(&task->segment));
+    if (task->segment.memory)
+        pyc_intranode_introduce(&task->segment);
     pyc_descriptor_close(&self->fd);
     pyc_fd_broadcast_close(&task->fd_broadcast);
     pyc_fd_broadcast_init(&task->fd_broadcast, team, PYC_CHANNEL_SHARED_ARRAYS);
@@ -75,8 +77,11 @@ static void vote_on_transport(setup *self, pyc_task *task) {
 static pyc_status adopt_transport(setup *self, pyc_task *task) {
     pyc_team *team = self->team;
     pyc_endpoints_switch(task->table, PYC_CHANNEL_COLLECTIVES);
-    if ((team->uses_shared_memory = self->vote >= (uint64_t)team->size))
+    if ((team->uses_shared_memory = self->vote >= (uint64_t)team->size)) {
+        if (task->segment.memory)
+            pyc_intranode_probe(&task->segment);
         return PYC_OK;
+    }
     pyc_task_drop_segment(task);
     if (team->context->transport != PYC_TRANSPORT_SHM)
         return PYC_OK;

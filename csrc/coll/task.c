@@ -15,6 +15,7 @@ pyc_status pyc_task_init(pyc_task *task, pyc_membership *membership, pyc_endpoin
     pyc_fd_broadcast_init(&task->fd_broadcast, team, PYC_CHANNEL_SEGMENT);
     task->topology_words = calloc(pyc_topology_words(team->size), sizeof *task->topology_words);
     task->segment = pyc_segment_layout(team->rank, team->size);
+    task->segment.is_oversubscribed = team->is_oversubscribed;
     task->segment.sources = calloc(size, sizeof *task->segment.sources);
     task->segment.targets = calloc(size, sizeof *task->segment.targets);
     task->executor = (pyc_executor){.table = table,
@@ -103,7 +104,7 @@ void pyc_task_begin(pyc_task *task, const pyc_call *call) {
     task->call = call;
     task->watchdog = (pyc_watchdog){0};
     if (task->segment.memory && task->table->channel == PYC_CHANNEL_COLLECTIVES &&
-        pyc_intranode_runs(&task->segment, call)) {
+        call->algorithm == PYC_ALGORITHM_AUTO) {
         task->kind = PYC_TASK_INTRANODE;
         pyc_intranode_begin(&task->intranode, &task->segment, call, &task->signature);
     } else {
@@ -143,11 +144,7 @@ pyc_status pyc_task_begin_call(pyc_task *task, const pyc_call *call) {
 static pyc_progress step_on_segment(pyc_task *task, pyc_need *need) {
     pyc_intranode_call *host = &task->intranode;
     pyc_progress progress = pyc_intranode_advance(host);
-    if (progress == PYC_DONE && host->has_declined) {
-        task->kind = PYC_TASK_SCHEDULE;
-        pyc_executor_begin(&task->executor, &task->topology, task->call, &task->signature);
-        return PYC_MOVED;
-    }
+
     if (progress == PYC_DONE || progress == PYC_MOVED)
         return progress;
     const pyc_segment *segment = &task->segment;
@@ -155,6 +152,8 @@ static pyc_progress step_on_segment(pyc_task *task, pyc_need *need) {
     need->peers[0] = host->awaited_rank;
     if (progress == PYC_DISAGREED) {
         need->their = &pyc_slot_of(segment, host->awaited_rank)->signature;
+        need->their_bytes = host->their_bytes;
+        need->own_bytes = host->own_bytes;
     } else {
         need->is_imminent = true;
         need->eventcount = &pyc_region_of(segment, host->awaited_rank)->eventcount;

@@ -108,6 +108,9 @@ int64_t pyc_assign_buckets(int64_t count, const int64_t *kinds, const int64_t *b
 /* Fails in a forked child. */
 pyc_status pyc_group_check_owner(const pyc_group *group);
 
+/* Whether this rank can read the processes of all the others. False if the group has no segment. */
+bool pyc_group_has_single_copy(const pyc_group *group);
+
 /* ---- Counting the calls that fail ---- */
 
 /* Take a mark before a call does anything that can fail. */

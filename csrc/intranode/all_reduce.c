@@ -1,4 +1,5 @@
-/* Allreduce on one host. Every element is reduced in rank order, in one pass.
+/* Allreduce on one host, and a large reduce among many ranks. Every element is reduced in rank
+ * order, in one pass.
  *
  * Small: each rank posts its array in its slot, and reduces all the slots.
  *
@@ -53,7 +54,10 @@ static void serve(pyc_intranode_call *host) {
                                             : pyc_buffer_of(segment, rank, host->next_served);
         segment->sources[rank] = segment->targets[rank] = input + own.start;
     }
-    pyc_intranode_reduce(host, own.end - own.start, segment->size);
+    bool has_root = host->call->collective == PYC_COLLECTIVE_REDUCE;
+    if (has_root)
+        segment->targets[0] = segment->targets[host->call->root];
+    pyc_intranode_reduce(host, own.end - own.start, has_root ? 1 : segment->size);
     pyc_intranode_mark_served(host);
 }
 
@@ -61,7 +65,8 @@ static pyc_progress finish(pyc_intranode_call *host) {
     const pyc_segment *segment = host->segment;
     pyc_span chunk = pyc_intranode_chunk(host, host->next_finished);
     const char *buffer = pyc_buffer_of(segment, segment->rank, host->next_finished);
-    if (!host->is_in_place)
+    if (!host->is_in_place &&
+        (host->call->collective != PYC_COLLECTIVE_REDUCE || host->call->root == segment->rank))
         copy_other_slices(segment, (char *)host->call->data + chunk.offset, buffer, chunk.bytes);
     return pyc_intranode_mark_finished(host);
 }

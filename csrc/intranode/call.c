@@ -1,4 +1,31 @@
 #include "intranode/steps.h"
+#include "schedule/shape.h"
+
+#include <unistd.h>
+
+/* Above this many ranks, the root of a large reduce would do too much of the work. */
+enum { MOST_RANKS_FOR_ONE_REDUCER = 4 };
+
+/* ---- Set-up ---- */
+
+void pyc_intranode_introduce(pyc_segment *segment) {
+    pyc_region *own = pyc_region_of(segment, segment->rank);
+    own->pid = getpid();
+    own->probe = pyc_expose(&segment->probe_token);
+}
+
+void pyc_intranode_probe(pyc_segment *segment) {
+    for (int32_t rank = 0; rank < segment->size; rank++) {
+        const pyc_region *theirs = pyc_region_of(segment, rank);
+        if (rank != segment->rank &&
+            !pyc_single_copy_read(theirs->pid, theirs->probe, NULL, 0, 0)) {
+            pyc_region_of(segment, segment->rank)->cannot_read = true;
+            return;
+        }
+    }
+}
+
+/* ---- Choosing the method ---- */
 
 static bool is_even(const pyc_part *parts, int32_t size) {
     for (int32_t rank = 1; parts && rank < size; rank++) {
@@ -8,18 +35,30 @@ static bool is_even(const pyc_part *parts, int32_t size) {
     return true;
 }
 
-static bool has_even_blocks(const pyc_call *call, int32_t size) {
-    return is_even(call->input_parts, size) && is_even(call->data_parts, size);
-}
-
-bool pyc_intranode_runs(const pyc_segment *segment, const pyc_call *call) {
-    if (call->algorithm != PYC_ALGORITHM_AUTO)
+/* Ranks with equal signatures choose alike, except in an all_to_all. */
+static bool is_exchange(const pyc_intranode_call *host) {
+    const pyc_segment *segment = host->segment;
+    const pyc_call *call = host->call;
+    switch (call->collective) {
+    case PYC_COLLECTIVE_ALL_REDUCE:
+    case PYC_COLLECTIVE_BROADCAST:
+    case PYC_COLLECTIVE_BARRIER:
         return false;
-    if (call->collective == PYC_COLLECTIVE_ALL_GATHER ||
-        call->collective == PYC_COLLECTIVE_REDUCE_SCATTER)
-        return has_even_blocks(call, segment->size);
-    return call->collective <= PYC_COLLECTIVE_BARRIER ||
-           call->collective == PYC_COLLECTIVE_ALL_TO_ALL;
+    case PYC_COLLECTIVE_REDUCE:
+        return pyc_intranode_fits_slot(host) || segment->size <= MOST_RANKS_FOR_ONE_REDUCER;
+    case PYC_COLLECTIVE_ALL_TO_ALL:
+        if (host->bytes >= segment->direct_min_bytes &&
+            !pyc_intranode_own_region(host)->cannot_read &&
+            !pyc_shared_array_find(segment, call->input_parts ? NULL : call->input, host->bytes))
+            return true;
+        /* fall through */
+    case PYC_COLLECTIVE_ALL_GATHER:
+    case PYC_COLLECTIVE_REDUCE_SCATTER:
+        return !is_even(call->input_parts, segment->size) ||
+               !is_even(call->data_parts, segment->size);
+    default:
+        return true;
+    }
 }
 
 /* The exchange of signatures is itself a barrier. */
@@ -29,20 +68,38 @@ static pyc_progress finish(pyc_intranode_call *host) {
 }
 
 static void prepare(pyc_intranode_call *host) {
-    const pyc_call *call = host->call;
-    bool is_uneven = false;
-    if (call->collective == PYC_COLLECTIVE_ALL_TO_ALL) {
-        is_uneven = !has_even_blocks(call, host->segment->size);
-        pyc_intranode_preface_of(host, host->segment->rank)->array_id = is_uneven ? PYC_UNEVEN : 0;
-    }
-    if (!host->bytes || is_uneven || call->collective == PYC_COLLECTIVE_BARRIER)
+    pyc_collective collective = host->call->collective;
+    if (collective == PYC_COLLECTIVE_ALL_TO_ALL)
+        pyc_intranode_preface_of(host, host->segment->rank)->array_id = 0;
+    if (host->is_exchange)
+        pyc_intranode_prepare_exchange(host);
+    else if (!host->bytes || collective == PYC_COLLECTIVE_BARRIER)
         return;
-    if (call->collective == PYC_COLLECTIVE_ALL_REDUCE)
+    else if (collective == PYC_COLLECTIVE_ALL_REDUCE || collective == PYC_COLLECTIVE_REDUCE)
         pyc_intranode_prepare_all_reduce(host);
-    else if (call->collective == PYC_COLLECTIVE_BROADCAST)
+    else if (collective == PYC_COLLECTIVE_BROADCAST)
         pyc_intranode_prepare_broadcast(host);
     else
         pyc_intranode_prepare_blocks(host);
+}
+
+/* ---- The exchange of signatures ---- */
+
+static void post(pyc_intranode_call *host) {
+    pyc_segment *segment = host->segment;
+    host->proceed = finish;
+    host->copy_out = pyc_copy;
+    host->exposed = NULL;
+    host->is_in_place = host->needs_nobody = false;
+    host->first_chunk = segment->chunks;
+    host->has_posted = true;
+    segment->calls++;
+    segment->met = 0;
+    prepare(host);
+
+    pyc_slot *slot = pyc_slot_of(segment, segment->rank);
+    slot->signature = *host->signature;
+    pyc_intranode_publish(host, &slot->stamp, segment->calls);
 }
 
 void pyc_intranode_begin(pyc_intranode_call *host, pyc_segment *segment, const pyc_call *call,
@@ -51,26 +108,43 @@ void pyc_intranode_begin(pyc_intranode_call *host, pyc_segment *segment, const p
     host->segment = segment;
     host->call = call;
     host->signature = signature;
-    host->proceed = finish;
-    host->copy_out = pyc_copy;
     host->bytes = (parts ? parts[0].count : call->count) * pyc_dtype_bytes(call->dtype);
-    host->met = 0;
+    host->is_exchange = is_exchange(host);
     host->exposed = NULL;
-    host->is_in_place = host->has_declined = false;
-    host->first_chunk = segment->chunks;
-    segment->calls++;
-    prepare(host);
+    host->has_posted = host->has_met = false;
+    host->their_bytes = host->own_bytes = 0;
+}
 
-    pyc_slot *slot = pyc_slot_of(segment, segment->rank);
-    slot->signature = *signature;
-    pyc_intranode_publish(host, &slot->stamp, segment->calls);
+/* Checks the others' slots for the call that was posted last. */
+static pyc_progress meet(pyc_intranode_call *host, const pyc_signature *signature) {
+    pyc_segment *segment = host->segment;
+    for (; segment->met < segment->size; segment->met++) {
+        if (segment->met == segment->rank)
+            continue;
+        const pyc_slot *slot = pyc_slot_of(segment, segment->met);
+        if (!pyc_intranode_has_reached(host, segment->met, &slot->stamp, segment->calls))
+            return PYC_BLOCKED;
+        if (!pyc_signature_equal(&slot->signature, signature)) {
+            host->awaited_rank = segment->met;
+            return PYC_DISAGREED;
+        }
+    }
+    return PYC_DONE;
+}
+
+static void count_rounds(const pyc_intranode_call *host) {
+    uint64_t most = 0;
+    for (int32_t rank = 0; rank < host->segment->size; rank++)
+        most = PYC_MAX(most, pyc_intranode_preface_of(host, rank)->rounds);
+    host->segment->chunks += most;
 }
 
 /* Only now do the ranks of an all_to_all learn of each other's lengths. All see the same. */
-static bool all_are_even(const pyc_intranode_call *host) {
+static bool all_chose_alike(const pyc_intranode_call *host) {
     for (int32_t rank = 0; rank < host->segment->size; rank++) {
-        if (pyc_intranode_preface_of(host, rank)->array_id == PYC_UNEVEN ||
-            pyc_slot_of(host->segment, rank)->signature.count != host->signature->count)
+        if ((pyc_intranode_preface_of(host, rank)->array_id == PYC_OFFER) != host->is_exchange ||
+            (!host->is_exchange &&
+             pyc_slot_of(host->segment, rank)->signature.count != host->signature->count))
             return false;
     }
     return true;
@@ -84,41 +158,50 @@ static bool all_expose_one_array(const pyc_intranode_call *host) {
     return true;
 }
 
-static void conclude_exchange(pyc_intranode_call *host) {
-    if (host->call->collective == PYC_COLLECTIVE_ALL_TO_ALL && !all_are_even(host)) {
-        host->segment->chunks = host->first_chunk;
-        host->segment->staging = PYC_STAGING_OWN;
-        host->has_declined = true;
-        host->proceed = finish;
+pyc_progress pyc_intranode_advance(pyc_intranode_call *host) {
+    pyc_segment *segment = host->segment;
+    pyc_progress progress;
+    if (host->has_met)
+        return host->proceed(host);
+    if (segment->has_left_early) {
+        if ((progress = meet(host, &segment->early_signature)) != PYC_DONE)
+            return progress;
+        count_rounds(host);
+        segment->has_left_early = false;
+    }
+    if (!host->has_posted)
+        post(host);
+    if ((segment->has_left_early = host->needs_nobody)) {
+        segment->early_signature = *host->signature;
+        return PYC_DONE;
+    }
+    if ((progress = meet(host, host->signature)) != PYC_DONE)
+        return progress;
+
+    if (host->call->collective == PYC_COLLECTIVE_ALL_TO_ALL && !all_chose_alike(host)) {
+        /* Flags may have been raised for the chunks that this attempt has staged. */
+        segment->chunks = host->first_chunk + 2;
+        host->is_exchange = true;
+        post(host);
+        return PYC_MOVED;
+    }
+    if (host->is_exchange) {
+        count_rounds(host);
     } else if (host->exposed && all_expose_one_array(host)) {
         host->is_in_place = true;
         host->next_staged = host->end_chunk;
     }
+    host->has_met = true;
+    return host->proceed(host);
 }
 
 void pyc_intranode_abandon(pyc_intranode_call *host) {
+    pyc_revoke(&host->segment->token);
+    if (!host->exposed)
+        return;
     uint64_t offset = pyc_intranode_preface_of(host, host->segment->rank)->offset;
-    if (host->exposed && !pyc_shared_array_revoke(host->exposed, offset, host->exposed_bytes)) {
+    if (!pyc_shared_array_revoke(host->exposed, offset, host->exposed_bytes)) {
         pyc_intranode_own_region(host)->has_revoked = true;
         atomic_thread_fence(memory_order_seq_cst); /* before the caller writes to the array */
     }
-}
-
-pyc_progress pyc_intranode_advance(pyc_intranode_call *host) {
-    const pyc_segment *segment = host->segment;
-    if (host->met == segment->size)
-        return host->proceed(host);
-    for (; host->met < segment->size; host->met++) {
-        if (host->met == segment->rank)
-            continue;
-        const pyc_slot *slot = pyc_slot_of(segment, host->met);
-        if (!pyc_intranode_has_reached(host, host->met, &slot->stamp, segment->calls))
-            return PYC_BLOCKED;
-        if (!pyc_signature_equal(&slot->signature, host->signature)) {
-            host->awaited_rank = host->met;
-            return PYC_DISAGREED;
-        }
-    }
-    conclude_exchange(host);
-    return host->proceed(host);
 }

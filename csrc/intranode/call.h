@@ -1,5 +1,5 @@
 /* A collective among the ranks of one host, on their common segment: a resumable state machine
- * that never waits. No rank touches another's arrays, unless all have exposed parts of one shared
+ * that never waits. No rank writes to another's arrays, unless all have exposed parts of one shared
  * array. */
 #ifndef PYC_INTRANODE_CALL_H
 #define PYC_INTRANODE_CALL_H
@@ -11,6 +11,15 @@
 
 typedef struct pyc_intranode_call pyc_intranode_call;
 
+/* How far a rank has got with the blocks of exchange.c. */
+typedef struct {
+    uint64_t rounds_to_stage, rounds_to_serve;
+    int32_t givers_read;
+    size_t read_bytes; /* from the next giver */
+    bool has_direct_giver;
+    size_t own_bytes_left;
+} pyc_exchange;
+
 struct pyc_intranode_call {
     pyc_segment *segment;
     const pyc_call *call;
@@ -19,11 +28,13 @@ struct pyc_intranode_call {
     pyc_progress (*proceed)(pyc_intranode_call *host);
     pyc_copier *copy_out; /* into the caller's output, and a broadcast's buffers */
     size_t bytes;         /* of one block */
-    int32_t met;          /* the slots of the ranks below this one have been checked */
+
     pyc_shared_array *exposed;
     size_t exposed_bytes;
-    bool is_in_place;  /* all ranks have exposed the same, so nothing is staged */
-    bool has_declined; /* after PYC_DONE, on all ranks or none: the call is for the links */
+    bool is_in_place; /* all ranks have exposed the same, so nothing is staged */
+    bool is_exchange, has_posted, has_met;
+    bool needs_nobody; /* its part is done once its slot is posted */
+    pyc_exchange exchange;
 
     /* Chunks, by their numbers on the segment: the call's own, and the next of each stage. */
     uint64_t first_chunk, end_chunk, next_staged, next_served, next_finished;
@@ -34,12 +45,14 @@ struct pyc_intranode_call {
     int32_t awaited_rank;
     const _Atomic uint64_t *awaited_flag;
     uint64_t awaited_value;
+    uint64_t their_bytes, own_bytes; /* of a block, if only they disagreed */
 };
 
-/* Equal on ranks whose signatures are. */
-bool pyc_intranode_runs(const pyc_segment *segment, const pyc_call *call);
+/* Set-up: each rank introduces itself, and once all have, tries whether it may read the others. */
+void pyc_intranode_introduce(pyc_segment *segment);
+void pyc_intranode_probe(pyc_segment *segment);
 
-/* Posts the signature. The arguments outlive the call. */
+/* The arguments outlive the call. */
 void pyc_intranode_begin(pyc_intranode_call *host, pyc_segment *segment, const pyc_call *call,
                          const pyc_signature *signature);
 pyc_progress pyc_intranode_advance(pyc_intranode_call *host);

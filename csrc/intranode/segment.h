@@ -6,12 +6,14 @@
 #include "base/eventcount.h"
 #include "base/numbers.h"
 #include "base/signature.h"
+#include "transport/single_copy.h"
 
 #include <stddef.h>
 
 /* Every call starts by posting its signature here, whatever its size, so ranks that disagree still
- * meet. A small payload follows in the same cache lines. No call ends before it has seen all ranks'
- * slots, so once a rank is in a call, nobody reads the slots of the call before last. */
+ * meet. A small payload follows in the same cache lines. No rank posts before it has seen all
+ * ranks' slots of the last call, so once a rank is in a call, nobody reads the slots of the call
+ * before last. */
 typedef struct {
     _Atomic uint64_t stamp; /* the number of the call on this segment, stored last */
     pyc_signature signature;
@@ -20,17 +22,36 @@ typedef struct {
 
 /* Starts the payload of a call that uses chunks, and of any that has a block for each rank. */
 typedef struct {
-    uint64_t array_id; /* of the shared array that the rank exposes; or 0, or PYC_UNEVEN */
-    uint64_t offset;   /* in its part of that */
+    uint64_t array_id; /* of the shared array that the rank exposes; or 0, or PYC_OFFER */
+    union {
+        uint64_t offset; /* in its part of that */
+        uint64_t rounds; /* that an offer may take */
+    };
 } pyc_preface;
 
-#define PYC_UNEVEN UINT64_MAX
+#define PYC_OFFER UINT64_MAX
+
+typedef struct {
+    uint64_t bytes;
+    uint64_t place; /* an offset from the offer's start, or an address in the giver's process */
+} pyc_offered_block;
+
+/* The payload of an exchange: the blocks that the rank gives, and how they travel. */
+typedef struct {
+    pyc_preface preface;
+    uint32_t mode, chunk_bytes;
+    pyc_exposure exposure;
+    pyc_offered_block blocks[];
+} pyc_offer;
 
 /* Larger arrays pass through the staging buffers in chunks, numbered through all calls. */
 typedef struct {
     _Alignas(PYC_APART_BYTES) pyc_eventcount eventcount; /* notified for every flag of the region */
     _Atomic bool has_revoked; /* the owner has left a call, but could not revoke its array */
     _Atomic int32_t cpu;      /* a hint: 1 more than where the owner last waited for long */
+    _Alignas(PYC_APART_BYTES) pyc_exposure probe; /* set once, with `pid`, before the first call */
+    int32_t pid;
+    _Atomic bool cannot_read; /* the owner, from the others' processes. Published by `served`. */
     _Alignas(PYC_APART_BYTES) _Atomic uint64_t staged; /* chunks that the owner has copied in */
     _Alignas(PYC_APART_BYTES) _Atomic uint64_t served; /* chunks that it has read from others */
 } pyc_region;
@@ -60,6 +81,13 @@ typedef struct {
     pyc_staging staging;
     uint64_t run_first_chunk;
     int32_t run_first_root;
+    int32_t met; /* the slots of the ranks below this one have been checked */
+    /* The last call ended before all had come, so the next checks their slots for it. */
+    bool has_left_early;
+    pyc_signature early_signature;
+    _Atomic uint64_t token, probe_token;
+    size_t direct_min_bytes;
+    bool is_oversubscribed;
     /* Room for `size` pointers each, lent by the owner for the operands of a reduction. */
     const void **sources;
     void **targets;

@@ -9,6 +9,7 @@
 void pyc_intranode_prepare_all_reduce(pyc_intranode_call *host);
 void pyc_intranode_prepare_broadcast(pyc_intranode_call *host);
 void pyc_intranode_prepare_blocks(pyc_intranode_call *host);
+void pyc_intranode_prepare_exchange(pyc_intranode_call *host);
 
 static inline bool pyc_intranode_fits_slot(const pyc_intranode_call *host) {
     return host->bytes <= host->segment->payload_bytes;
@@ -43,7 +44,8 @@ static inline bool pyc_intranode_expose(pyc_intranode_call *host, const void *da
     pyc_shared_array *array = host->exposed = pyc_shared_array_find(host->segment, data, bytes);
     host->exposed_bytes = bytes;
     *pyc_intranode_preface_of(host, host->segment->rank) =
-        array ? (pyc_preface){array->id, (uint64_t)((const char *)data - array->own)}
+        array ? (pyc_preface){.array_id = array->id,
+                              .offset = (uint64_t)((const char *)data - array->own)}
               : (pyc_preface){0};
     return array != NULL;
 }

@@ -1,8 +1,10 @@
 /* Which send meets which receive, and what becomes of each request. No I/O happens here. */
 #include "base/error.h"
+#include "base/tuning.h"
 #include "p2p/p2p.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 static pyc_signature signature_of(bool is_send, int32_t rank, const pyc_p2p_header *header) {
     return (pyc_signature){.tag = header->tag,
@@ -46,6 +48,7 @@ static void end(pyc_p2p *p2p, pyc_p2p_request *request, const pyc_error *error) 
         free(request);
         return;
     }
+    pyc_revoke(&request->token);
     count_pending(p2p, request->work.peer, -1);
     if (p2p->membership->recorder.trace)
         pyc_trace_add_transfer(&p2p->membership->recorder,
@@ -60,6 +63,26 @@ static void send_header(pyc_p2p *p2p, pyc_p2p_request *request, pyc_p2p_kind kin
     pyc_list_insert_before(&p2p->peers[request->work.peer].outgoing, &request->queue);
 }
 
+static void send_rts(pyc_p2p *p2p, pyc_p2p_request *send) {
+    const pyc_team *team = p2p->worker.team;
+    if (pyc_single_copy_is_allowed && team->uses_shared_memory &&
+        pyc_team_is_local(team, send->work.peer) &&
+        pyc_p2p_bytes(&send->header) >= PYC_SINGLE_COPY_MIN_BYTES)
+        send->header.source =
+            (pyc_p2p_source){pyc_expose(&send->token), (uintptr_t)send->data, getpid()};
+    send_header(p2p, send, PYC_P2P_RTS);
+}
+
+static void answer_rts(pyc_p2p *p2p, pyc_p2p_request *receive, const pyc_p2p_header *rts) {
+    pyc_p2p_peer *peer = &p2p->peers[receive->work.peer];
+    receive->header.source = rts->source;
+    if (rts->source.pid && !peer->cannot_read &&
+        pyc_team_is_local(p2p->worker.team, receive->work.peer))
+        pyc_list_insert_before(&peer->reading, &receive->queue);
+    else
+        send_header(p2p, receive, PYC_P2P_CTS);
+}
+
 /* ---- Failing ---- */
 
 static void disconnect(pyc_p2p *p2p, int32_t rank) {
@@ -67,7 +90,7 @@ static void disconnect(pyc_p2p *p2p, int32_t rank) {
     endpoint->cannot_send = endpoint->cannot_receive = true;
     endpoint->outgoing = endpoint->incoming = (pyc_frame){0};
     p2p->peers[rank].filling = NULL;
-    p2p->peers[rank].is_held = false;
+    p2p->peers[rank].is_held = p2p->peers[rank].awaits_source = false;
 }
 
 void pyc_p2p_fail_peer(pyc_p2p *p2p, int32_t rank, const pyc_error *error) {
@@ -145,7 +168,7 @@ static void deliver(pyc_p2p *p2p, pyc_p2p_request *receive, pyc_p2p_request *sen
     if (!bind(p2p, receive, sent->work.peer, &sent->header))
         return;
     if (sent->header.kind == PYC_P2P_RTS) {
-        send_header(p2p, receive, PYC_P2P_CTS);
+        answer_rts(p2p, receive, &sent->header);
     } else {
         if (sent->header.count)
             memmove(receive->data, sent->data, pyc_p2p_bytes(&sent->header));
@@ -181,9 +204,10 @@ void pyc_p2p_match(pyc_p2p *p2p, pyc_p2p_request *request) {
             pyc_match_add(&p2p->posted_receives, &request->entries[0], peer, tag);
     } else if (peer == p2p->worker.team->rank) {
         offer(p2p, request);
+    } else if (pyc_p2p_bytes(&request->header) <= PYC_EAGER_MAX_BYTES) {
+        send_header(p2p, request, PYC_P2P_EAGER);
     } else {
-        bool is_small = pyc_p2p_bytes(&request->header) <= PYC_EAGER_MAX_BYTES;
-        send_header(p2p, request, is_small ? PYC_P2P_EAGER : PYC_P2P_RTS);
+        send_rts(p2p, request);
     }
 }
 
@@ -194,8 +218,20 @@ void pyc_p2p_was_written(pyc_p2p *p2p, pyc_p2p_request *request) {
         pyc_match_add(&p2p->awaiting_cts, &request->entries[0], peer, (int64_t)request->header.id);
     else if (request->header.kind == PYC_P2P_CTS)
         pyc_list_insert_before(&p2p->peers[peer].cleared, &request->queue);
+    else if (request->header.kind == PYC_P2P_READING)
+        pyc_list_insert_before(&p2p->peers[peer].reading, &request->queue);
     else
         end(p2p, request, NULL);
+}
+
+void pyc_p2p_was_read(pyc_p2p *p2p, pyc_p2p_request *request, bool has_succeeded) {
+    pyc_list_remove(&request->queue);
+    p2p->peers[request->work.peer].cannot_read |= !has_succeeded;
+    bool is_whole = request->read_bytes == pyc_p2p_bytes(&request->header);
+    send_header(p2p, request,
+                !has_succeeded ? PYC_P2P_CTS
+                : is_whole     ? PYC_P2P_FIN
+                               : PYC_P2P_READING);
 }
 
 void pyc_p2p_was_filled(pyc_p2p *p2p, pyc_p2p_request *request) {
@@ -242,16 +278,25 @@ static bool take_send(pyc_p2p *p2p, int32_t rank) {
     else if (is_eager)
         peer->filling = receive;
     else
-        send_header(p2p, receive, PYC_P2P_CTS);
+        answer_rts(p2p, receive, sent);
     return true;
 }
 
 static bool take_answer(pyc_p2p *p2p, int32_t rank) {
     const pyc_p2p_header *answer = &p2p->peers[rank].arriving;
-    pyc_p2p_request *send =
-        take(pyc_match_oldest(&p2p->awaiting_cts, rank, (int64_t)answer->id), 0);
-    if (!send)
+    pyc_match_entry *entry = pyc_match_oldest(&p2p->awaiting_cts, rank, (int64_t)answer->id);
+    if (!entry)
         return false;
+    if (answer->kind == PYC_P2P_READING) {
+        PYC_CONTAINER_OF(entry, pyc_p2p_request, entries)->moved_bytes +=
+            PYC_SINGLE_COPY_STEP_BYTES;
+        return true;
+    }
+    pyc_p2p_request *send = take(entry, 0);
+    if (answer->kind == PYC_P2P_FIN) {
+        end(p2p, send, NULL);
+        return true;
+    }
     if (answer->kind == PYC_P2P_CTS) {
         send_header(p2p, send, PYC_P2P_DATA);
         return true;
@@ -276,9 +321,9 @@ void pyc_p2p_take_header(pyc_p2p *p2p, int32_t rank) {
     pyc_p2p_peer *peer = &p2p->peers[rank];
     uint32_t kind = peer->arriving.kind;
     peer->is_held = false;
-    bool is_valid = kind <= PYC_P2P_RTS       ? take_send(p2p, rank)
-                    : kind <= PYC_P2P_DECLINE ? take_answer(p2p, rank)
-                                              : kind == PYC_P2P_DATA && take_data(peer);
+    bool is_valid = kind <= PYC_P2P_RTS   ? take_send(p2p, rank)
+                    : kind <= PYC_P2P_FIN ? take_answer(p2p, rank)
+                                          : kind == PYC_P2P_DATA && take_data(peer);
     if (!is_valid) {
         pyc_fail(PYC_ERROR_NETWORK, "rank %d sent a point-to-point frame that makes no sense.",
                  p2p->worker.team->names[rank]);

@@ -2,7 +2,9 @@
  *
  * A small send is eager: its elements follow its header, and wait at the receiver as an unexpected
  * message if their receive has not been posted. A large one takes the rendezvous protocol, and so
- * is never buffered: RTS (ready to send), CTS (clear to send), and then the elements. */
+ * is never buffered: RTS (ready to send), CTS (clear to send), and then the elements. Within a host
+ * the RTS may say where the elements lie. The receiver then reads them in a single copy, and
+ * answers with FIN; or with a CTS after all, if it cannot. */
 #ifndef PYC_P2P_P2P_H
 #define PYC_P2P_P2P_H
 
@@ -11,6 +13,7 @@
 #include "msg/request.h"
 #include "p2p/match_table.h"
 #include "reduce/table.h"
+#include "transport/single_copy.h"
 
 #define PYC_EAGER_MAX_BYTES (64 * PYC_KIB)
 /* Past this, a link is left unread until a receive makes room, which slows its sender. */
@@ -21,16 +24,30 @@ typedef enum {
     PYC_P2P_RTS,
     PYC_P2P_CTS,
     PYC_P2P_DECLINE, /* in place of a CTS: the receiver is leaving */
-    PYC_P2P_DATA,    /* the elements for the oldest CTS follow */
+    PYC_P2P_READING, /* a single copy is getting on, which puts off the sender's deadline */
+    PYC_P2P_FIN,
+    PYC_P2P_DATA, /* the elements for the oldest CTS follow */
 } pyc_p2p_kind;
+
+/* Where a send's elements lie. Zeros if they cannot be read. */
+typedef struct {
+    pyc_exposure exposure;
+    uint64_t address;
+    int64_t pid;
+} pyc_p2p_source;
 
 typedef struct {
     uint32_t kind, dtype;
     int64_t tag;
     uint64_t count;
-    uint64_t label; /* of a dtype that is moved as bytes */
-    uint64_t id;    /* of an RTS */
+    uint64_t label;        /* of a dtype that is moved as bytes */
+    uint64_t id;           /* of an RTS */
+    pyc_p2p_source source; /* only an RTS carries it */
 } pyc_p2p_header;
+
+static inline size_t pyc_p2p_header_bytes(uint32_t kind) {
+    return kind == PYC_P2P_RTS ? sizeof(pyc_p2p_header) : offsetof(pyc_p2p_header, source);
+}
 
 typedef enum { PYC_P2P_SEND, PYC_P2P_RECEIVE, PYC_P2P_UNEXPECTED } pyc_p2p_role;
 
@@ -51,8 +68,10 @@ typedef struct {
     uint64_t number; /* in the order of posting */
     pyc_p2p_header header;
     char *data;
-    uint64_t moved_bytes;
-    int64_t posted_ns; /* if the group is traced */
+    _Atomic uint64_t token; /* of a send that is exposed */
+    uint64_t read_bytes;    /* by a single copy */
+    uint64_t moved_bytes;   /* over the link, with headers */
+    int64_t posted_ns;      /* if the group is traced */
     pyc_p2p_deadline deadline;
 } pyc_p2p_request;
 
@@ -65,6 +84,8 @@ typedef struct {
     struct iovec outgoing_parts[2], incoming_part;
 
     pyc_list cleared; /* receives whose CTS has been written */
+    pyc_list reading; /* receives that read their send's array */
+    bool cannot_read, awaits_source;
     pyc_p2p_header arriving;
     pyc_p2p_request *filling; /* takes the elements that follow `arriving` */
     bool is_held;             /* `arriving` has no receive, and there is no room to keep it */
@@ -124,6 +145,7 @@ void pyc_p2p_match(pyc_p2p *p2p, pyc_p2p_request *request);
 /* Acts on the peer's whole `arriving` header, and sets `filling` or `is_held` if need be. */
 void pyc_p2p_take_header(pyc_p2p *p2p, int32_t rank);
 void pyc_p2p_was_filled(pyc_p2p *p2p, pyc_p2p_request *request);
+void pyc_p2p_was_read(pyc_p2p *p2p, pyc_p2p_request *request, bool has_succeeded);
 void pyc_p2p_was_written(pyc_p2p *p2p, pyc_p2p_request *request);
 /* Ends the transfers with that rank, or the receives from PYC_ANY_RANK. What has arrived stays. */
 void pyc_p2p_fail_peer(pyc_p2p *p2p, int32_t rank, const pyc_error *error);

@@ -25,6 +25,7 @@ static pyc_status open_peers(pyc_p2p *p2p) {
     for (int32_t rank = 0; rank < team->size; rank++) {
         pyc_list_init(&peers[rank].outgoing);
         pyc_list_init(&peers[rank].cleared);
+        pyc_list_init(&peers[rank].reading);
     }
     p2p->peers = peers;
     return PYC_OK;
@@ -40,7 +41,8 @@ void pyc_p2p_request_init(pyc_p2p_request *request, const pyc_p2p_op *op, bool i
     if (op->dtype == PYC_DTYPE_BYTES)
         memcpy(&request->header.label, op->type_label, sizeof request->header.label);
     request->data = op->data;
-    request->moved_bytes = 0;
+    atomic_init(&request->token, 0);
+    request->read_bytes = request->moved_bytes = 0;
     request->deadline = (pyc_p2p_deadline){0};
 }
 

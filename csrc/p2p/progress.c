@@ -1,4 +1,5 @@
 /* Moves headers and elements over the links, a bounded amount on each, and never waits. */
+#include "base/tuning.h"
 #include "p2p/p2p.h"
 
 /* Whether the stream moved. */
@@ -12,7 +13,8 @@ static bool write_some(pyc_p2p *p2p, pyc_p2p_peer *peer, pyc_endpoint *endpoint)
     pyc_p2p_request *request = PYC_CONTAINER_OF(peer->outgoing.next, pyc_p2p_request, queue);
     pyc_p2p_header *header = &request->header;
     if (!endpoint->outgoing.left_bytes) {
-        endpoint->outgoing = pyc_frame_of(peer->outgoing_parts, header, sizeof *header);
+        endpoint->outgoing =
+            pyc_frame_of(peer->outgoing_parts, header, pyc_p2p_header_bytes(header->kind));
         if (header->kind == PYC_P2P_EAGER || header->kind == PYC_P2P_DATA)
             pyc_frame_add(&endpoint->outgoing, request->data, pyc_p2p_bytes(header));
     }
@@ -43,9 +45,15 @@ static bool read_some(pyc_p2p *p2p, int32_t rank, pyc_endpoint *endpoint) {
     bool was_held = peer->is_held;
     if (!was_held) {
         if (!endpoint->incoming.left_bytes)
-            endpoint->incoming =
-                pyc_frame_of(&peer->incoming_part, &peer->arriving, sizeof peer->arriving);
+            endpoint->incoming = pyc_frame_of(&peer->incoming_part, &peer->arriving,
+                                              pyc_p2p_header_bytes(PYC_P2P_EAGER));
         pyc_progress progress = pyc_stream_receive(endpoint);
+        if (progress == PYC_DONE && peer->arriving.kind == PYC_P2P_RTS &&
+            (peer->awaits_source ^= true)) {
+            endpoint->incoming = pyc_frame_of(&peer->incoming_part, &peer->arriving.source,
+                                              sizeof peer->arriving.source);
+            return true;
+        }
         if (progress != PYC_DONE)
             return account(p2p, progress);
     }
@@ -56,6 +64,17 @@ static bool read_some(pyc_p2p *p2p, int32_t rank, pyc_endpoint *endpoint) {
         read_elements(p2p, peer, endpoint);
     }
     return !was_held || !peer->is_held;
+}
+
+static void read_directly(pyc_p2p *p2p, pyc_p2p_peer *peer) {
+    pyc_p2p_request *request = PYC_CONTAINER_OF(peer->reading.next, pyc_p2p_request, queue);
+    const pyc_p2p_source *source = &request->header.source;
+    uint64_t done = request->read_bytes;
+    size_t bytes = PYC_MIN(pyc_p2p_bytes(&request->header) - done, PYC_SINGLE_COPY_STEP_BYTES);
+    request->read_bytes += bytes;
+    pyc_p2p_was_read(p2p, request,
+                     pyc_single_copy_read((int32_t)source->pid, source->exposure,
+                                          request->data + done, source->address + done, bytes));
 }
 
 pyc_progress pyc_p2p_progress(pyc_worker *worker) {
@@ -71,6 +90,10 @@ pyc_progress pyc_p2p_progress(pyc_worker *worker) {
         int32_t rank = table->active[i];
         pyc_p2p_peer *peer = &p2p->peers[rank];
         pyc_endpoint *endpoint = &table->endpoints[rank];
+        if (!pyc_list_is_empty(&peer->reading) && pyc_list_is_empty(&peer->outgoing)) {
+            read_directly(p2p, peer);
+            has_moved = true;
+        }
         if (!pyc_list_is_empty(&peer->outgoing))
             has_moved |= write_some(p2p, peer, endpoint);
         endpoint->is_paused = !peer->pending && !p2p->pending_from_any && !p2p->is_leaving;

@@ -148,6 +148,10 @@ class Group(GroupHandle):
             )
             raise
 
+    @property
+    def has_single_copy(self) -> bool:
+        return bool(lib.pyc_group_has_single_copy(self.pointer))
+
     # ---- Starting requests ----
 
     def check_arguments(self, arguments: Arguments) -> None:

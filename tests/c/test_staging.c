@@ -4,19 +4,21 @@
 #include "check.h"
 #include "intranode/call.h"
 #include "noise.h"
+#include "schedule/shape.h"
 
-enum { MOST_RANKS = 4, MOST_COUNT = 20000, CALLS = 3000 };
+enum { MOST_RANKS = 5, MOST_COUNT = 20000, CALLS = 3000 };
 
 typedef struct {
     pyc_segment segment;
     const void *sources[MOST_RANKS];
     void *targets[MOST_RANKS];
     int calls_done;
-    bool is_in_call;
+    bool is_in_call, is_blocked;
     pyc_call call;
     pyc_signature signature;
     pyc_intranode_call host;
-    pyc_part parts[MOST_RANKS];
+    size_t count; /* of the longest block */
+    pyc_part input_parts[MOST_RANKS], data_parts[MOST_RANKS];
     uint32_t input[MOST_RANKS * MOST_COUNT], data[MOST_RANKS * MOST_COUNT];
 } member;
 
@@ -26,34 +28,55 @@ static uint32_t element(int call, int32_t rank, size_t index) {
     return (uint32_t)(call * 1000003u + rank * 100003u + index * 7);
 }
 
-static bool is_uneven(const pyc_call *call, int number) {
-    return call->collective == PYC_COLLECTIVE_ALL_TO_ALL && noise(number + 2 * CALLS) % 4 == 0;
+/* In an uneven call, a block is shorter if it is the last rank's own or, in half of them, by
+ * chance. */
+static size_t count_of(const member *self, int32_t giver, int32_t taker) {
+    const pyc_call *call = &self->call;
+    int32_t last = self->segment.size - 1;
+    uint64_t choice = noise(self->calls_done + 2 * CALLS);
+    if (call->collective == PYC_COLLECTIVE_ALL_GATHER)
+        taker = giver;
+    else if (call->collective == PYC_COLLECTIVE_REDUCE_SCATTER)
+        giver = taker;
+    else if (call->collective != PYC_COLLECTIVE_ALL_TO_ALL)
+        return call->count;
+    if (choice % 4 == 0) /* the others stage before they learn of it */
+        return call->count - (giver == last && taker == last);
+    return choice % 4 == 1 ? noise(choice + giver * MOST_RANKS + taker) % (call->count + 1)
+                           : call->count;
 }
 
 static void begin(member *self, size_t most_count) {
     static const pyc_collective COLLECTIVES[] = {
         PYC_COLLECTIVE_ALL_REDUCE,     PYC_COLLECTIVE_BROADCAST,  PYC_COLLECTIVE_BROADCAST,
-        PYC_COLLECTIVE_REDUCE_SCATTER, PYC_COLLECTIVE_ALL_GATHER, PYC_COLLECTIVE_ALL_TO_ALL};
+        PYC_COLLECTIVE_REDUCE_SCATTER, PYC_COLLECTIVE_ALL_GATHER, PYC_COLLECTIVE_ALL_TO_ALL,
+        PYC_COLLECTIVE_REDUCE,         PYC_COLLECTIVE_GATHER,     PYC_COLLECTIVE_SCATTER};
     int number = self->calls_done;
     int32_t rank = self->segment.rank, size = self->segment.size;
     pyc_call *call = &self->call;
     *call = (pyc_call){.collective = COLLECTIVES[noise(number) % LENGTH(COLLECTIVES)],
                        .dtype = PYC_DTYPE_UINT32,
                        .op = PYC_OP_SUM,
-                       .count = 1 + noise(number + CALLS) % most_count,
+                       .count = 1 + noise(number + CALLS) % (noise(~number) % 4 ? most_count : 16),
                        .input = self->input,
                        .data = self->data};
-    if (call->collective == PYC_COLLECTIVE_BROADCAST)
+    const pyc_shape *shape = pyc_shape_of(call->collective);
+    if (shape->has_root)
         call->root = (int32_t)(noise(number + 3 * CALLS) % (uint64_t)size);
     for (size_t i = 0; i < call->count * (size_t)size; i++)
         self->input[i] = self->data[i] = element(number, rank, i);
-    /* Only the last rank's own block is shorter, so the others stage before they learn of it. */
-    if (is_uneven(call, number) && rank == size - 1) {
-        for (int32_t i = 0; i < size; i++)
-            self->parts[i] = (pyc_part){self->data + i * call->count, call->count - (i == rank)};
-        call->input_parts = call->data_parts = self->parts;
+    for (int32_t i = 0; i < size; i++) {
+        self->input_parts[i] = (pyc_part){self->input + i * call->count, count_of(self, rank, i)};
+        self->data_parts[i] = (pyc_part){self->data + i * call->count, count_of(self, i, rank)};
     }
+    if (shape->input >= PYC_ALL_BLOCKS && !shape->has_root)
+        call->input_parts = self->input_parts;
+    if (shape->data >= PYC_ALL_BLOCKS && !shape->has_root)
+        call->data_parts = self->data_parts;
+    self->count = call->count;
     self->signature = (pyc_signature){.sequence = (uint64_t)number, .count = call->count};
+    if (call->collective != PYC_COLLECTIVE_ALL_TO_ALL)
+        call->count = count_of(self, rank, rank);
     pyc_intranode_begin(&self->host, &self->segment, call, &self->signature);
 }
 
@@ -64,24 +87,41 @@ static uint32_t sum_of_elements(const member *self, size_t index) {
     return sum;
 }
 
-static void check_result(const member *self) {
+static uint32_t expected(const member *self, int32_t block, size_t i) {
     const pyc_call *call = &self->call;
     int number = self->calls_done;
-    NAME_CASE("rank %d of %d, call %d", self->segment.rank, self->segment.size, number);
-    CHECK_EQUAL(self->host.has_declined, is_uneven(call, number));
-    size_t count = call->count, own = (size_t)self->segment.rank * count;
-    for (size_t i = 0; i < count && !self->host.has_declined; i++) {
-        if (call->collective == PYC_COLLECTIVE_ALL_REDUCE) {
-            CHECK_EQUAL(self->data[i], sum_of_elements(self, i));
-        } else if (call->collective == PYC_COLLECTIVE_REDUCE_SCATTER) {
-            CHECK_EQUAL(self->data[i], sum_of_elements(self, own + i));
-        } else if (call->collective == PYC_COLLECTIVE_BROADCAST) {
-            CHECK_EQUAL(self->data[i], element(number, call->root, i));
-        } else {
-            size_t source = call->collective == PYC_COLLECTIVE_ALL_GATHER ? i : own + i;
-            for (int32_t rank = 0; rank < self->segment.size; rank++)
-                CHECK_EQUAL(self->data[rank * count + i], element(number, rank, source));
-        }
+    int32_t rank = self->segment.rank;
+    size_t own = (size_t)rank * self->count;
+    uint32_t untouched = element(number, rank, block * self->count + i);
+    if (i >= count_of(self, block, rank) ||
+        (block && pyc_shape_of(call->collective)->data < PYC_ALL_BLOCKS))
+        return untouched;
+    switch (call->collective) {
+    case PYC_COLLECTIVE_ALL_REDUCE:
+        return sum_of_elements(self, i);
+    case PYC_COLLECTIVE_REDUCE:
+        return rank == call->root ? sum_of_elements(self, i) : untouched;
+    case PYC_COLLECTIVE_REDUCE_SCATTER:
+        return sum_of_elements(self, own + i);
+    case PYC_COLLECTIVE_BROADCAST:
+        return element(number, call->root, i);
+    case PYC_COLLECTIVE_SCATTER:
+        return element(number, call->root, own + i);
+    case PYC_COLLECTIVE_GATHER:
+        return rank == call->root ? element(number, block, i) : untouched;
+    case PYC_COLLECTIVE_ALL_GATHER:
+        return element(number, block, i);
+    default:
+        return element(number, block, own + i);
+    }
+}
+
+static void check_result(member *self) {
+    NAME_CASE("rank %d of %d, call %d", self->segment.rank, self->segment.size, self->calls_done);
+    self->call.count = self->count;
+    for (int32_t block = 0; block < self->segment.size; block++) {
+        for (size_t i = 0; i < self->count; i++)
+            CHECK_EQUAL(self->data[block * self->count + i], expected(self, block, i));
     }
 }
 
@@ -93,14 +133,18 @@ static bool step(member *self, size_t most_count) {
         begin(self, most_count);
         return self->is_in_call = true;
     }
+    /* As in a real wait, it sleeps on one flag. */
+    if (self->is_blocked && *self->host.awaited_flag < self->host.awaited_value)
+        return false;
     pyc_progress progress = pyc_intranode_advance(&self->host);
+    self->is_blocked = progress == PYC_BLOCKED;
     CHECK(progress != PYC_DISAGREED);
     if (progress == PYC_DONE) {
         check_result(self);
         self->is_in_call = false;
         self->calls_done++;
     }
-    return progress != PYC_BLOCKED;
+    return true;
 }
 
 static void run_job(int32_t size, size_t buffer_bytes, size_t most_count) {
@@ -109,6 +153,8 @@ static void run_job(int32_t size, size_t buffer_bytes, size_t most_count) {
     CHECK(layout.memory);
     layout.payload_bytes = PYC_CACHE_LINE_BYTES;
     layout.buffer_bytes = buffer_bytes;
+    layout.direct_min_bytes = most_count * 2;
+    layout.is_oversubscribed = size % 2;
     for (int32_t rank = 0; rank < size; rank++) {
         member *self = &members[rank];
         self->segment = layout;
@@ -116,10 +162,15 @@ static void run_job(int32_t size, size_t buffer_bytes, size_t most_count) {
         self->segment.sources = self->sources;
         self->segment.targets = self->targets;
         self->calls_done = 0;
+        pyc_intranode_introduce(&self->segment);
     }
     /* The others take a step only when the leader is blocked, or now and then. */
     for (uint64_t turn = 0;; turn++) {
         int32_t leader = (int32_t)(noise(turn / 50) % (uint64_t)size);
+        /* From then on reads fail, which each taker finds out in the middle of a call. */
+
+        if (members[leader].calls_done > CALLS / 2 + 100 * leader)
+            pyc_region_of(&layout, leader)->pid = 0;
         bool has_moved = noise(~turn) % 8 && step(&members[leader], most_count);
         for (int32_t i = 0; i < size && !has_moved; i++)
             has_moved = step(&members[(noise(turn) % 64 + i) % (uint64_t)size], most_count);

@@ -38,6 +38,7 @@ def test_starts_its_own_ranks():
     output = report("-n", "2")
     assert "launcher: pyc10d run, 2 ranks" in output
     assert "transport: shared memory between all ranks" in output
+    assert "single copy: " in output
     assert re.search(r" 1 +\S+ +\S+ +[\d,-]+ +(avx2|avx512|neon|baseline)\n", output)
 
 
@@ -73,7 +74,7 @@ def test_warns_of_a_bad_layout():
 )
 def test_advice_on_other_machines(change, expected):
     cpus, cores = frozenset(range(4)), frozenset("0123")
-    good = Facts(0, 0, "node", "none", "auto", cpus, cores, None, "avx2", 2, 1024)
+    good = Facts(0, 0, "node", "none", "auto", cpus, cores, None, "avx2", 2, 1024, True)
     found = list(warnings([replace(good, rank=rank, **change) for rank in range(2)]))
     assert all(words in text for words, text in zip(expected, found, strict=True))
 

@@ -9,11 +9,11 @@ import pyc10d
 from pyc10d._native import ALGORITHMS
 
 _CALLS_A_LAP = 6
-_COUNTS = (1, 3, 17, 250, 1000, 4099, 20_000, 70_001)
-_WEIGHTS = (3, 3, 3, 3, 3, 3, 2, 1)
+_COUNTS = (1, 3, 17, 250, 1000, 4099, 20_000, 70_001, 524_301)  # the last may take a single copy
+_WEIGHTS = (3, 3, 3, 3, 3, 3, 2, 1, 0.25)
 _REDUCTIONS = {"SUM": np.add, "MAX": np.maximum, "MIN": np.minimum}
 # Small integers, whose sums are exact in any order. The period is prime, to show a wrong offset.
-_PATTERN = np.resize(np.random.default_rng(0).integers(-999, 999, 10_007), 7 * max(_COUNTS))
+_PATTERN = np.resize(np.random.default_rng(0).integers(-999, 999, 10_007, "i2"), 7 * max(_COUNTS))
 _PATTERNS = [_PATTERN.astype(dtype) for dtype in ("float32", "float64", "int32", "int64")]
 
 
@@ -70,6 +70,12 @@ class _Call:
         data = self._input(self._rank).copy()
         return [pyc10d.all_reduce(data, **self._reducing("all_reduce"))], data, self._reduced()
 
+    def shared_all_reduce(self):
+        data = pyc10d.shared_empty(self._count, self._pattern.dtype, group=self._group)
+        data[:] = self._input(self._rank)
+        op = getattr(pyc10d.ReduceOp, self._op)
+        return [pyc10d.all_reduce(data, op, **self._options)], data, self._reduced()
+
     def reduce(self):
         data = self._input(self._rank).copy()
         work = pyc10d.reduce(data, group_dst=self._root, **self._reducing("reduce"))
@@ -125,7 +131,7 @@ class _Call:
 _KINDS = (
     *(_Call.all_reduce, _Call.transfer) * 2,
     *(_Call.reduce, _Call.reduce_scatter, _Call.broadcast, _Call.all_gather),
-    *(_Call.gather, _Call.scatter, _Call.all_to_all),
+    *(_Call.gather, _Call.scatter, _Call.all_to_all, _Call.shared_all_reduce),
 )
 
 

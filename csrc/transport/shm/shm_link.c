@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "base/tuning.h"
 #include "reduce/copy.h"
 #include "transport/link.h"
 #include "transport/socket.h"
@@ -100,6 +101,7 @@ static uint64_t room(shm_link *link, ring_direction direction) {
 
 static ssize_t move(shm_link *link, ring_direction direction, const struct iovec *parts,
                     int part_count) {
+
     ring *ring = link->rings[direction];
     /* A quarter at a time lets the two ends copy side by side. */
     uint64_t allowed = room(link, direction);
@@ -115,10 +117,15 @@ static ssize_t move(shm_link *link, ring_direction direction, const struct iovec
             size_t bytes =
                 PYC_MIN(part->iov_len - done, PYC_MIN(end - position, link->ring_bytes - offset));
             char *own = (char *)part->iov_base + done, *shared = ring->bytes + offset;
-            if (direction == SENDING)
-                pyc_copy(shared, own, bytes);
-            else
+            if (direction == SENDING) {
+                /* So that the receiver copies one piece out while the next goes in. */
+                if (done)
+                    atomic_store_explicit(&ring->ends[SENDING].position, position,
+                                          memory_order_release);
+                pyc_copy(shared, own, bytes = PYC_MIN(bytes, PYC_RING_PIECE_BYTES));
+            } else {
                 pyc_copy(own, shared, bytes);
+            }
             done += bytes;
             position += bytes;
         }

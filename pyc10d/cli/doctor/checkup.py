@@ -12,6 +12,7 @@ from pyc10d.cli import wording
 from pyc10d.cli.doctor import advice, facts
 from pyc10d.cli.doctor.facts import Facts
 from pyc10d.group import world
+from pyc10d.group.process_group import communicator_of
 from pyc10d.rendezvous import launcher
 
 _SIZES = {"8 B": 8, "1 MiB": 1 << 20}
@@ -36,6 +37,21 @@ def _transport(everyone: list[Facts]) -> str:
         return "shared memory between all ranks"
     near = [wording.ranks([each.rank for each in host]) for host in hosts if len(host) > 1]
     return f"shared memory among {' and among '.join(near)}; TCP between hosts"
+
+
+def _single_copy(everyone: list[Facts]) -> Iterator[str]:
+    hosts = facts.by_host(everyone)
+    if everyone[0].transport == "tcp" or len(hosts) == len(everyone):
+        return
+    if len(hosts) > 1:
+        yield "single copy: not probed across hosts; the first large transfer tries it"
+    elif without := [each.rank for each in everyone if not each.has_single_copy]:
+        yield (
+            f"single copy: off for {wording.ranks(without)}, by PYC10D_SINGLE_COPY, ptrace_scope, "
+            "seccomp or PID namespaces; large blocks take two copies"
+        )
+    else:
+        yield "single copy: on"
 
 
 def _time_all_reduce(byte_count: int) -> float:
@@ -74,8 +90,10 @@ def examine(timeout_s: float) -> None:
     )
     pyc10d.init_process_group(timeout=timeout_s)
     everyone: list[Any] = [None] * launch.size
-    pyc10d.all_gather_object(everyone, facts.collect(world.world_of(world.resolve(None)).job))
-    say(*_table(everyone), f"transport: {_transport(everyone)}")
+    group = world.resolve(None)
+    own = facts.collect(world.world_of(group).job, communicator_of(group).has_single_copy)
+    pyc10d.all_gather_object(everyone, own)
+    say(*_table(everyone), f"transport: {_transport(everyone)}", *_single_copy(everyone))
     for name, byte_count in _SIZES.items():
         say(f"all_reduce of {name}: correct, {wording.duration(_time_all_reduce(byte_count))}")
     say(*[f"warning: {text}" for text in advice.warnings(everyone)] or ["no warnings"])

@@ -34,6 +34,7 @@ class Facts:
     isa: str
     blas_threads: int
     file_limit: int
+    has_single_copy: bool
 
 
 def _core_of(cpu: int) -> str:
@@ -74,7 +75,7 @@ def _blas_threads(cpu_count: int) -> int:
     return min(asked or cpu_count, cpu_count)
 
 
-def collect(job: Job) -> Facts:
+def collect(job: Job, has_single_copy: bool) -> Facts:
     own, cpus = job.peers[job.rank], frozenset(os.sched_getaffinity(0))
     ip = f"[{own.ip}]" if ":" in own.ip else own.ip
     return Facts(
@@ -89,6 +90,7 @@ def collect(job: Job) -> Facts:
         isa=isa_name(),
         blas_threads=_blas_threads(len(cpus)),
         file_limit=resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+        has_single_copy=has_single_copy,
     )
 
 

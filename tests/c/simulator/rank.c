@@ -34,8 +34,10 @@ pyc_progress __wrap_pyc_task_step(pyc_task *task, pyc_need *need) {
     pyc_progress progress = __real_pyc_task_step(task, need);
     if (is_on_segment && progress == PYC_DONE) {
         all->tally.segment_runs++;
-        /* On the segment every rank meets every other. Blocks that differ are left to the links. */
-        CHECK(all->scenario.fault != MISMATCH || self->calls_begun <= all->scenario.faulty_call);
+        /* On the segment a rank meets every other, unless it only gives. The length of a block
+         * concerns its two ends alone. */
+        CHECK(all->scenario.fault != MISMATCH || self->calls_begun <= all->scenario.faulty_call ||
+              task->segment.has_left_early || !difference_lasts(&all->scenario));
     }
     want_links(self);
     if (progress == PYC_BLOCKED) {

@@ -43,7 +43,8 @@ static exercise common_call(const scenario *plan, int32_t rank, int index) {
     if (plan->strains_buffers) {
         static const pyc_collective STAGED[] = {
             PYC_COLLECTIVE_ALL_REDUCE, PYC_COLLECTIVE_BROADCAST,      PYC_COLLECTIVE_BROADCAST,
-            PYC_COLLECTIVE_ALL_GATHER, PYC_COLLECTIVE_REDUCE_SCATTER, PYC_COLLECTIVE_ALL_TO_ALL};
+            PYC_COLLECTIVE_ALL_GATHER, PYC_COLLECTIVE_REDUCE_SCATTER, PYC_COLLECTIVE_ALL_TO_ALL,
+            PYC_COLLECTIVE_REDUCE,     PYC_COLLECTIVE_GATHER,         PYC_COLLECTIVE_SCATTER};
         task.collective = STAGED[draw_below(&draws, LENGTH(STAGED))];
         task.algorithm = PYC_ALGORITHM_AUTO;
     } else if (plan->has_segment && draw_below(&draws, 2)) {
@@ -94,7 +95,7 @@ static void prepare_odd_call(const scenario *plan, exercise *task) {
 }
 
 /* Counts that are checked pair by pair are no part of the history. */
-static bool difference_lasts(const scenario *plan) {
+bool difference_lasts(const scenario *plan) {
     exercise task = common_call(plan, plan->faulty_rank, plan->faulty_call);
     return possible_difference(plan, &task) != OTHER_COUNT ||
            !pyc_shape_of(task.collective)->counts_by_pair;

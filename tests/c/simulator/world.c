@@ -92,7 +92,10 @@ static void share_segment(world *self) {
     for (int32_t rank = 0; rank < self->scenario.size; rank++) {
         pyc_segment *segment = &self->ranks[rank].group->coll.task.segment;
         segment->memory = memory;
+        pyc_intranode_introduce(segment);
         if (self->scenario.strains_buffers) {
+            segment->direct_min_bytes = PYC_KIB;
+            segment->is_oversubscribed = segment->size % 2;
             segment->payload_bytes = PYC_CACHE_LINE_BYTES;
             segment->buffer_bytes = (size_t)segment->size * PYC_APART_BYTES;
         }

@@ -116,6 +116,7 @@ void suspend(simulated_rank *self, int64_t wake_ns, const pyc_need *need);
 /* ---- scenario.c ---- */
 
 scenario draw_scenario(uint64_t *draws);
+bool difference_lasts(const scenario *plan);
 /* Readies the rank's next call, and returns its stamp. */
 uint8_t prepare_call(const scenario *plan, int32_t rank, int index, exercise *task);
 

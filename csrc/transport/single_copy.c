@@ -1,0 +1,55 @@
+#include "transport/single_copy.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "transport/handshake.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <sys/uio.h>
+
+_Atomic bool pyc_single_copy_is_allowed = true;
+
+static _Atomic uint64_t next_token;
+
+pyc_status pyc_single_copy_configure(void) {
+    static const char *const WORDS[] = {"0", "1", "off", "on", "no", "yes", "false", "true"};
+    const char *given = getenv("PYC10D_SINGLE_COPY");
+    for (size_t i = 0; i < PYC_LENGTH(WORDS); i++) {
+        if (strcasecmp(given && *given ? given : "1", WORDS[i]) == 0) {
+            pyc_single_copy_is_allowed = i % 2;
+            return PYC_OK;
+        }
+    }
+    return pyc_fail(PYC_ERROR_VALUE, "PYC10D_SINGLE_COPY is '%s'. Set it to 0 or 1, or unset it.",
+                    given);
+}
+
+static void draw_first_token(void) {
+    uint64_t random;
+    pyc_random_bytes(&random, sizeof random);
+    next_token = random | 1;
+}
+
+pyc_exposure pyc_expose(_Atomic uint64_t *token) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, draw_first_token);
+    uint64_t value = atomic_fetch_add(&next_token, 2); /* odd, and so never 0 */
+    /* Relaxed: readers learn of it through a release, of a flag or of a link's bytes. */
+    atomic_store_explicit(token, value, memory_order_relaxed);
+    return (pyc_exposure){(uintptr_t)token, value};
+}
+
+bool pyc_single_copy_read(int32_t pid, pyc_exposure exposure, void *target, uint64_t address,
+                          size_t bytes) {
+    /* The kernel copies one range after the other, and unpinning the first's pages is a barrier. */
+    uint64_t token = 0;
+    struct iovec own[] = {{target, bytes}, {&token, sizeof token}};
+    struct iovec theirs[] = {{(void *)(uintptr_t)address, bytes},
+                             {(void *)(uintptr_t)exposure.token_address, sizeof token}};
+    return pyc_single_copy_is_allowed && pid > 0 &&
+           process_vm_readv(pid, own, PYC_LENGTH(own), theirs, PYC_LENGTH(theirs), 0) ==
+               (ssize_t)(bytes + sizeof token) &&
+           token == exposure.token;
+}

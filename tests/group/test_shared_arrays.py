@@ -244,9 +244,11 @@ def test_without_shared_memory_all_ranks_get_ordinary_arrays():
         x[:] = 1
         pyc10d.all_reduce(x)
         assert (x == size).all() and not is_shared(x)
-        with pytest.raises(MemoryError):
+        # The first rank to run out of memory breaks the group.
+        with pytest.raises((MemoryError, pyc10d.DistBackendError)):
             pyc10d.shared_empty(2**57)
-        pyc10d.barrier()
+        with pytest.raises(pyc10d.DistBackendError, match="ran out of memory"):
+            pyc10d.barrier()
 
     run(body, 3)
 

@@ -14,6 +14,8 @@
 #define PYC_STRING_COPY_MIN_BYTES (1 * PYC_KIB)
 #define PYC_NON_TEMPORAL_MIN_BYTES (8 * PYC_MIB) /* of all that a call writes */
 
+#define PYC_STAGER_MIN_BYTES (4 * PYC_KIB)
+#define PYC_MEMORY_READ_NS_PER_KIB 100 /* what a non-temporal store is taken to cost its reader */
 #define PYC_SINGLE_COPY_MIN_BYTES (4 * PYC_MIB) /* of one block or transfer */
 /* Between two steps a rank attends to its peers, to errors and to signals. */
 #define PYC_SINGLE_COPY_STEP_BYTES (4 * PYC_MIB)

@@ -39,8 +39,8 @@ static void offer_shares(const pyc_intranode_call *host, share_finder *place_of,
     int32_t own = host->segment->rank;
     for (int32_t share = 0; (size_t)share < share_count(host); share++) {
         int32_t taker = share + (share >= own);
-        pyc_copy(place_of(host, own, taker, chunk), input_for(host, taker) + span.offset,
-                 span.bytes);
+        pyc_intranode_copy_in(host, place_of(host, own, taker, chunk),
+                              input_for(host, taker) + span.offset, span.bytes);
     }
 }
 

@@ -21,12 +21,10 @@ static char *place_of(const pyc_intranode_call *host, uint64_t chunk) {
            (chunk - host->first_chunk) % host->most_staged * host->chunk_bytes;
 }
 
-/* A large array is staged with non-temporal stores too: that costs less than taking each line back
- * from a reader with whom the root shares no cache. */
 static void stage(pyc_intranode_call *host) {
     pyc_span chunk = pyc_intranode_chunk(host, host->next_staged);
-    host->copy_out(place_of(host, host->next_staged), (char *)host->call->data + chunk.offset,
-                   chunk.bytes);
+    pyc_intranode_copy_in(host, place_of(host, host->next_staged),
+                          (char *)host->call->data + chunk.offset, chunk.bytes);
     pyc_intranode_mark_staged(host);
 }
 

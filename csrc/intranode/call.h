@@ -26,7 +26,7 @@ struct pyc_intranode_call {
     const pyc_signature *signature;
     /* What follows the exchange of signatures. */
     pyc_progress (*proceed)(pyc_intranode_call *host);
-    pyc_copier *copy_out; /* into the caller's output, and a broadcast's buffers */
+    pyc_copier *copy_out; /* into the caller's output */
     size_t bytes;         /* of one block */
 
     pyc_shared_array *exposed;

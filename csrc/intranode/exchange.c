@@ -135,7 +135,8 @@ static void stage(pyc_intranode_call *host) {
             continue;
         block input = input_for(host, taker);
         pyc_span span = span_of(offer_of(host, own), input.bytes, round);
-        pyc_copy(place_of(host, own, taker, round), input.data + span.offset, span.bytes);
+        pyc_intranode_copy_in(host, place_of(host, own, taker, round), input.data + span.offset,
+                              span.bytes);
         if (!has_block_per_taker(host))
             break;
     }

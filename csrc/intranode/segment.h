@@ -6,6 +6,7 @@
 #include "base/eventcount.h"
 #include "base/numbers.h"
 #include "base/signature.h"
+#include "reduce/copy.h"
 #include "transport/single_copy.h"
 
 #include <stddef.h>
@@ -86,6 +87,7 @@ typedef struct {
     bool has_left_early;
     pyc_signature early_signature;
     _Atomic uint64_t token, probe_token;
+    pyc_stager stagers[PYC_STAGING_EXCHANGE + 1];
     size_t direct_min_bytes;
     bool is_oversubscribed;
     /* Room for `size` pointers each, lent by the owner for the operands of a reduction. */

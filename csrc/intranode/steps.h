@@ -34,6 +34,11 @@ static inline void pyc_intranode_expect_output(pyc_intranode_call *host, size_t 
         host->copy_out = pyc_copy_non_temporal;
 }
 
+static inline void pyc_intranode_copy_in(const pyc_intranode_call *host, void *buffer,
+                                         const void *source, size_t bytes) {
+    pyc_stage(&host->segment->stagers[host->segment->staging], buffer, source, bytes);
+}
+
 static inline pyc_preface *pyc_intranode_preface_of(const pyc_intranode_call *host, int32_t rank) {
     return (pyc_preface *)pyc_slot_of(host->segment, rank)->payload;
 }

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/tuning.h"
+#include "base/wait.h"
 #include "reduce/kernels.h"
 
 #if defined(__x86_64__)
@@ -48,3 +49,30 @@ void pyc_copy_non_temporal(void *target, const void *source, size_t bytes) {
 }
 
 #endif
+
+void pyc_stage(pyc_stager *stager, void *target, const void *source, size_t bytes) {
+    /* A prime, or the trials would always fall on the same chunks of a call. */
+    enum { COPIES_PER_TRIAL = 61, MOST_VOTES = 2 };
+    if (bytes < PYC_STAGER_MIN_BYTES) {
+        pyc_copy(target, source, bytes);
+        return;
+    }
+    uint32_t turn = stager->copies++ % COPIES_PER_TRIAL;
+    size_t timed = turn < 2 ? PYC_MIN(bytes, PYC_RING_PIECE_BYTES) : 0;
+    if (timed) {
+        int64_t start_ns = pyc_now_ns();
+        (turn ? pyc_copy_non_temporal : pyc_copy)(target, source, timed);
+        int64_t ns_per_kib = (pyc_now_ns() - start_ns) * (int64_t)PYC_KIB / (int64_t)timed;
+        if (turn == 0)
+            stager->cached_ns_per_kib = ns_per_kib;
+        else if (stager->cached_ns_per_kib > ns_per_kib + PYC_MEMORY_READ_NS_PER_KIB)
+            stager->votes += stager->votes < MOST_VOTES;
+        else
+            stager->votes -= stager->votes > 1 - MOST_VOTES;
+    } else { /* large chunks must not make the trials rare */
+        stager->copies +=
+            (uint32_t)PYC_MIN(bytes / PYC_RING_PIECE_BYTES / 2, COPIES_PER_TRIAL - 1 - turn);
+    }
+    (stager->votes > 0 ? pyc_copy_non_temporal : pyc_copy)(
+        (char *)target + timed, (const char *)source + timed, bytes - timed);
+}

@@ -3,11 +3,23 @@
 #define PYC_REDUCE_COPY_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 typedef void pyc_copier(void *target, const void *source, size_t bytes);
 
 pyc_copier pyc_copy;
 /* For a target that would not stay in the cache anyway. */
 pyc_copier pyc_copy_non_temporal;
+
+/* Copies into a buffer that another core has read, and will read next. If the two share no cache,
+ * taking each line back costs far more than going through memory. Which holds can change, in a
+ * virtual machine above all, so now and then both ways are timed. Zeroed at first. */
+typedef struct {
+    uint32_t copies;
+    int32_t votes; /* above 0 for non-temporal stores */
+    int64_t cached_ns_per_kib;
+} pyc_stager;
+
+void pyc_stage(pyc_stager *stager, void *target, const void *source, size_t bytes);
 
 #endif

@@ -32,6 +32,7 @@ typedef struct {
     size_t ring_bytes;
     ring *rings[2];    /* by ring_direction; NULL until first used */
     uint64_t limit[2]; /* how far this end is known to be free to move */
+    pyc_stager stager;
     bool peer_has_gone;
     int map_errno; /* why the peer's ring could not be received or used */
 } shm_link;
@@ -122,7 +123,7 @@ static ssize_t move(shm_link *link, ring_direction direction, const struct iovec
                 if (done)
                     atomic_store_explicit(&ring->ends[SENDING].position, position,
                                           memory_order_release);
-                pyc_copy(shared, own, bytes = PYC_MIN(bytes, PYC_RING_PIECE_BYTES));
+                pyc_stage(&link->stager, shared, own, bytes = PYC_MIN(bytes, PYC_RING_PIECE_BYTES));
             } else {
                 pyc_copy(own, shared, bytes);
             }

@@ -47,7 +47,7 @@ static bool is_exchange(const pyc_intranode_call *host) {
     case PYC_COLLECTIVE_REDUCE:
         return pyc_intranode_fits_slot(host) || segment->size <= MOST_RANKS_FOR_ONE_REDUCER;
     case PYC_COLLECTIVE_ALL_TO_ALL:
-        if (host->bytes >= segment->direct_min_bytes &&
+        if (segment->is_oversubscribed && host->bytes >= segment->direct_min_bytes &&
             !pyc_intranode_own_region(host)->cannot_read &&
             !pyc_shared_array_find(segment, call->input_parts ? NULL : call->input, host->bytes))
             return true;

@@ -315,9 +315,9 @@ static pyc_progress begin_taking(pyc_intranode_call *host) {
 
 static bool may_be_direct(const pyc_intranode_call *host, size_t largest_bytes) {
     const pyc_segment *segment = host->segment;
-    /* The root of a gather gains nothing from it, unless its givers need its CPU. */
+    /* Two copies on two cores are as quick, unless one rank has to stage for all. */
     if (shape_of(host)->reduces || largest_bytes < segment->direct_min_bytes ||
-        (host->call->collective == PYC_COLLECTIVE_GATHER && !segment->is_oversubscribed))
+        (host->call->collective != PYC_COLLECTIVE_SCATTER && !segment->is_oversubscribed))
         return false;
     for (int32_t taker = 0; taker < segment->size; taker++) {
         if (gives(host, segment->rank, taker) && pyc_region_of(segment, taker)->cannot_read)

@@ -1,8 +1,9 @@
 #include "reduce/copy.h"
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "base/tuning.h"
-#include "base/wait.h"
+
 #include "reduce/kernels.h"
 
 #if defined(__x86_64__)

@@ -18,6 +18,8 @@ def integer(value: Any, expectation: str) -> int:
 
 
 def rank(name: str, value: object, size: int) -> int:
+    if type(value) is int and 0 <= value < size:
+        return value
     expectation = f"{name} must be a rank from 0 to {size - 1}"
     if not 0 <= (number := integer(value, expectation)) < size:
         raise ValueError(f"{expectation}, not {number}")

@@ -16,6 +16,7 @@ from pyc10d._native.arrays import Array, Operand, dtypes_by_type_number, label_f
 from pyc10d._native.calls import (
     ALGORITHMS,
     CALLS,
+    COLLECTIVES,
     FOR_CUSTOM_OP,
     FOR_NEW_GROUP,
     FOR_OBJECTS,
@@ -38,6 +39,7 @@ from pyc10d._native.status import failure_listeners, raise_last_error
 __all__ = [
     "ALGORITHMS",
     "CALLS",
+    "COLLECTIVES",
     "FOR_CUSTOM_OP",
     "FOR_NEW_GROUP",
     "FOR_OBJECTS",

@@ -165,22 +165,9 @@ class Group(GroupHandle):
             arguments.struct.reservation = reservation._place[0]
         check(lib.pyc_group_submit(self.pointer, arguments.struct, request._place))
 
-    def reserve(self, request: Request) -> None:
-        check(lib.pyc_group_reserve(self.pointer, request._place))
-
     @staticmethod
     def pass_reservation(reservation: Request, thread: int) -> None:
         lib.pyc_reservation_pass(reservation._place[0], thread)
-
-    @staticmethod
-    def release(reservation: Request, collective: str) -> None:
-        """If it has made no call, it counts as that collective, refused."""
-        try:
-            if work := reservation._place[0]:
-                lib.pyc_reservation_release(work, COLLECTIVES[collective])
-        except MemoryError:  # all later calls would wait for it, so it gets a second try
-            if work := reservation._place[0]:
-                lib.pyc_reservation_release(work, COLLECTIVES[collective])
 
     def share_array(self, size_bytes: int, is_inherited: bool) -> Any:
         """A buffer that owns its memory, or None if the ranks cannot share any."""

@@ -243,6 +243,19 @@ static PyObject *is_completed(PyObject *object, PyObject *Py_UNUSED(nothing)) {
     return Py_NewRef(Py_True);
 }
 
+static PyObject *reserve(PyObject *self, PyObject *group_address) {
+    if (pyc_group_reserve(PyLong_AsVoidPtr(group_address), &((request *)self)->work) != PYC_OK)
+        return pyc_python_raise_last_error();
+    return Py_NewRef(Py_None);
+}
+
+/* It allocates nothing, since all later calls would wait for a reservation that stays. */
+static PyObject *release(PyObject *self, PyObject *collective) {
+    if (((request *)self)->work)
+        pyc_reservation_release(((request *)self)->work, (pyc_collective)PyLong_AsLong(collective));
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *slot_address(PyObject *self, void *Py_UNUSED(closure)) {
     return PyLong_FromVoidPtr(&((request *)self)->work);
 }
@@ -270,6 +283,8 @@ int pyc_python_add_requests(PyObject *module) {
         {"is_completed", is_completed, METH_NOARGS,
          "is_completed($self, /)\n--\n\nWhether it has ended, well or badly. Never blocks."},
         {"_block", block_for, METH_O, NULL},
+        {"_reserve", reserve, METH_O, NULL},
+        {"_release", release, METH_O, NULL},
         {NULL, NULL, 0, NULL}};
     static PyMemberDef members[] = {FIELD(owner), FIELD(output), FIELD(input),         FIELD(held),
                                     FIELD(error), FIELD(on_end), {NULL, 0, 0, 0, NULL}};

@@ -98,6 +98,18 @@ class _CffiRequest:
         self._raise_error()
         return True
 
+    def _reserve(self, group_address: int) -> None:
+        check(lib.pyc_group_reserve(ffi.cast("pyc_group *", group_address), self._work))
+
+    def _release(self, collective: int) -> None:
+        """If it has made no call, it counts as that collective, refused."""
+        try:
+            if work := self._work[0]:
+                lib.pyc_reservation_release(work, collective)
+        except MemoryError:  # all later calls would wait for it, so it gets a second try
+            if work := self._work[0]:
+                lib.pyc_reservation_release(work, collective)
+
     def _block(self, timeout_ns: int) -> None:
         wait = ffi.new("pyc_wait *", [timeout_ns])
         try:

@@ -9,8 +9,9 @@ from typing import Any
 
 from pyc10d._native import Array, counted, entry
 from pyc10d._timeouts import Timeout
+from pyc10d.group import objects
 from pyc10d.group.addressing import call, joined, member_of, root_or_zero
-from pyc10d.group.process_group import ProcessGroup
+from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.group.work import Work
 from pyc10d.reduce_op import ReduceOp
 
@@ -235,7 +236,7 @@ def all_gather_object(
 ) -> None:
     """Puts a copy of rank r's object in `object_list[r]` on every rank."""
     if group := joined(group):
-        group.all_gather_object(object_list, obj)
+        objects.gather(communicator_of(group), "object_list", object_list, obj, None)
 
 
 @counted("gather")
@@ -261,7 +262,8 @@ def broadcast_object_list(
 ) -> None:
     """Fills the list, on every other rank, with copies of rank `src`'s objects."""
     if group := joined(group):
-        group.broadcast_object_list(object_list, root_or_zero(group, "src", src, group_src))
+        root = root_or_zero(group, "src", src, group_src)
+        objects.broadcast(communicator_of(group), object_list, root)
 
 
 @counted("scatter")

@@ -17,6 +17,7 @@ import numpy as np
 from pyc10d._blocking import before_blocking
 from pyc10d._native import (
     CALLS,
+    COLLECTIVES,
     Arguments,
     Array,
     Context,
@@ -165,10 +166,10 @@ class Communicator(Group):
         reservation = Request(self)
         try:
             self._threads_in_routines.append(threading.get_ident())
-            self.reserve(reservation)
+            reservation._reserve(self.address)
             return self._run_in(reservation, routine, intent)
         finally:
-            self.release(reservation, collective)
+            reservation._release(COLLECTIVES[collective])
             self._threads_in_routines.remove(threading.get_ident())
 
     def _run_in(self, reservation: Request, routine: Callable[[Caller], T], intent: int) -> T:
@@ -196,7 +197,7 @@ class Communicator(Group):
                 if isinstance(error, MismatchError) and self._mismatched is None:
                     self._mismatched = work
             finally:
-                self.release(work, collective)
+                work._release(COLLECTIVES[collective])
 
         # Before the reservation, behind which a finalizer on the new thread could wait.
         thread = self._thread_for_routines()
@@ -205,7 +206,7 @@ class Communicator(Group):
                 raise DistError(_REENTERED)
             try:
                 self._is_starting = True
-                self.reserve(work)
+                work._reserve(self.address)
                 thread.routines.put(run)
                 self.pass_reservation(work, thread.ident or 0)
             except DistError:  # the group has been destroyed
@@ -213,7 +214,7 @@ class Communicator(Group):
                 raise
             except BaseException as error:
                 self.abort(DistBackendError, f"it could not start a call: {error!r}")
-                self.release(work, collective)
+                work._release(COLLECTIVES[collective])
                 raise
             finally:
                 self._is_starting = False

@@ -101,3 +101,19 @@ def test_bad_objects_leave_the_group_usable():
         return sum_of_ranks()
 
     assert run(body, 2) == sums_of_ranks(2)
+
+
+def test_pickles_of_every_length_around_that_of_a_head():
+    def body(rank, size):
+        for length in range(440, 520):
+            texts = ["x" * length, "y", "z" * (960 - length)]
+            everywhere, own, box = [None] * size, [None], [texts[rank]]
+            pyc10d.all_gather_object(everywhere, texts[rank])
+            pyc10d.scatter_object_list(own, texts if rank == 1 else None, src=1)
+            pyc10d.broadcast_object_list(box, src=2)
+            assert (everywhere, own, box) == (texts, [texts[rank]], [texts[2]])
+            if rank < 2:
+                pyc10d.recv_object_list(own, 0) if rank else pyc10d.send_object_list(own, 1)
+                assert own == texts[:1]
+
+    run(body, 3)

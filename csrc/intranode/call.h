@@ -17,6 +17,7 @@ typedef struct {
     int32_t givers_read;
     size_t read_bytes; /* from the next giver */
     bool has_direct_giver;
+    uint64_t direct_reads; /* of all ranks, when it last looked */
     size_t own_bytes_left;
 } pyc_exchange;
 

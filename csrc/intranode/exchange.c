@@ -230,6 +230,7 @@ static pyc_progress read_directly(pyc_intranode_call *host) {
                                   offered(host, giver, segment->rank)->place + done, bytes))
             own->cannot_read = true;
         host->exchange.read_bytes += bytes;
+        atomic_fetch_add_explicit(&own->direct_reads, 1, memory_order_relaxed);
         return PYC_MOVED;
     }
     if (host->exchange.has_direct_giver)
@@ -281,6 +282,20 @@ static bool keep_own_block(pyc_intranode_call *host) {
 
 /* ---- Both ---- */
 
+/* Round 0 raises no flag until its end, however long it takes. Those that wait for it must not time
+ * out meanwhile. They need no waking for this, since they look before they give up. */
+static bool direct_reads_have_moved(pyc_intranode_call *host) {
+    const pyc_segment *segment = host->segment;
+    if (offer_of(host, segment->rank)->mode != DIRECT && !host->exchange.has_direct_giver)
+        return false;
+    uint64_t before = host->exchange.direct_reads, now = 0;
+    for (int32_t rank = 0; rank < segment->size; rank++)
+        now +=
+            atomic_load_explicit(&pyc_region_of(segment, rank)->direct_reads, memory_order_relaxed);
+    host->exchange.direct_reads = now;
+    return now != before;
+}
+
 static pyc_progress move_blocks(pyc_intranode_call *host) {
     pyc_progress given = give(host);
     if (given == PYC_MOVED)
@@ -298,7 +313,7 @@ static pyc_progress move_blocks(pyc_intranode_call *host) {
         (!host->next_staged || host->next_staged <= host->exchange.rounds_to_stage) &&
         give(host) != PYC_BLOCKED)
         return PYC_MOVED;
-    return PYC_BLOCKED;
+    return direct_reads_have_moved(host) ? PYC_MOVED : PYC_BLOCKED;
 }
 
 static pyc_progress begin_taking(pyc_intranode_call *host) {

@@ -53,6 +53,7 @@ typedef struct {
     _Alignas(PYC_APART_BYTES) pyc_exposure probe; /* set once, with `pid`, before the first call */
     int32_t pid;
     _Atomic bool cannot_read; /* the owner, from the others' processes. Published by `served`. */
+    _Atomic uint64_t direct_reads; /* a sign of progress for the others' timeouts: orders nothing */
     _Alignas(PYC_APART_BYTES) _Atomic uint64_t staged; /* chunks that the owner has copied in */
     _Alignas(PYC_APART_BYTES) _Atomic uint64_t served; /* chunks that it has read from others */
 } pyc_region;

@@ -182,7 +182,37 @@ static void run_job(int32_t size, size_t buffer_bytes, size_t most_count) {
     pyc_memory_unmap(layout.memory, pyc_segment_bytes(&layout));
 }
 
+/* A call that does not move times out, and the giver of a direct block only waits. */
+static void test_a_direct_read_moves_the_giver(void) {
+    pyc_segment layout = pyc_segment_layout(0, 2);
+    layout.memory = pyc_private_memory_map(pyc_segment_bytes(&layout));
+    CHECK(layout.memory);
+    layout.direct_min_bytes = 1;
+    for (int32_t rank = 0; rank < 2; rank++) {
+        member *self = &members[rank];
+        self->segment = layout;
+        self->segment.rank = rank;
+        self->segment.sources = self->sources;
+        self->call = (pyc_call){.collective = PYC_COLLECTIVE_SCATTER,
+                                .dtype = PYC_DTYPE_UINT32,
+                                .count = MOST_COUNT,
+                                .input = self->input,
+                                .data = self->input};
+        self->signature = (pyc_signature){0};
+        pyc_intranode_introduce(&self->segment);
+        pyc_intranode_begin(&self->host, &self->segment, &self->call, &self->signature);
+    }
+    members[1].call.data = members[1].data;
+    pyc_intranode_call *giver = &members[0].host, *taker = &members[1].host;
+    CHECK_EQUAL(pyc_intranode_advance(giver), PYC_BLOCKED);
+    CHECK_EQUAL(pyc_intranode_advance(taker), PYC_MOVED);
+    CHECK_EQUAL(pyc_intranode_advance(giver), PYC_MOVED);
+    CHECK_EQUAL(pyc_intranode_advance(giver), PYC_BLOCKED);
+    pyc_memory_unmap(layout.memory, pyc_segment_bytes(&layout));
+}
+
 int main(void) {
+    test_a_direct_read_moves_the_giver();
     for (int32_t size = 2; size <= MOST_RANKS; size++)
         run_job(size, (size_t)size * PYC_APART_BYTES, 400);
     run_job(2, 24 * PYC_KIB, MOST_COUNT); /* a broadcast's chunks are smaller than a buffer */

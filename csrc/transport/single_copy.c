@@ -4,14 +4,11 @@
 #include "base/numbers.h"
 #include "transport/handshake.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/uio.h>
 
 _Atomic bool pyc_single_copy_is_allowed = true;
-
-static _Atomic uint64_t next_token;
 
 pyc_status pyc_single_copy_configure(void) {
     static const char *const WORDS[] = {"0", "1", "off", "on", "no", "yes", "false", "true"};
@@ -26,16 +23,11 @@ pyc_status pyc_single_copy_configure(void) {
                     given);
 }
 
-static void draw_first_token(void) {
-    uint64_t random;
-    pyc_random_bytes(&random, sizeof random);
-    next_token = random | 1;
-}
-
 pyc_exposure pyc_expose(_Atomic uint64_t *token) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, draw_first_token);
-    uint64_t value = atomic_fetch_add(&next_token, 2); /* odd, and so never 0 */
+    /* Drawn each time: children of one parent would count alike, and at like addresses. */
+    uint64_t value;
+    pyc_random_bytes(&value, sizeof value);
+    value |= 1; /* never 0 */
     /* Relaxed: readers learn of it through a release, of a flag or of a link's bytes. */
     atomic_store_explicit(token, value, memory_order_relaxed);
     return (pyc_exposure){(uintptr_t)token, value};

@@ -78,6 +78,8 @@ static void name_call(pyc_error *error, const pyc_team *team, const pyc_signatur
                              pyc_collective_name(call->collective & ~PYC_SIGNATURE_REFUSED_BIT));
         else if (call->intent == PYC_INTENT_CUSTOM_OP)
             pyc_error_append(error, "a reduction with a custom op");
+        else if (call->intent == PYC_INTENT_OBJECTS && call->detail) /* its label is its root */
+            pyc_error_append(error, "gather of objects(root=%.8s)", (const char *)&call->detail);
         else if (call->intent == PYC_INTENT_NEW_GROUP)
             pyc_error_append(error, "new_group()");
         else if (call->intent == PYC_INTENT_SHARED_ARRAY)

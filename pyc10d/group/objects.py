@@ -96,7 +96,8 @@ def gather_packed(
     """To the root, or with none to all ranks."""
     head_bytes = _head_bytes(communicator)
     body, table = _body(own, head_bytes), np.empty(communicator.size * head_bytes, _BYTE)
-    call("all_gather_into_tensor", table, _head(own, body, 0, head_bytes))
+    label = b"" if root is None else b"%d" % communicator.names[root]  # or it goes unchecked
+    call("all_gather_into_tensor", table, _head(own, body, 0, head_bytes), label=label)
     content = table.tobytes()
     heads = [_read_head(content, start) for start in range(0, len(content), head_bytes)]
     most_parts = max([head[2] for head in heads])

@@ -117,3 +117,15 @@ def test_pickles_of_every_length_around_that_of_a_head():
                 assert own == texts[:1]
 
     run(body, 3)
+
+
+@pytest.mark.parametrize("other_root", [0, None])
+def test_ranks_that_gather_small_objects_to_different_places_are_told(other_root, transport):
+    def body(rank, size):
+        with pytest.raises(pyc10d.MismatchError, match=r"gather of objects\(root=1\)"):
+            if rank == 0 or other_root is not None:
+                pyc10d.gather_object(rank, None, other_root if rank else 1)
+            else:
+                pyc10d.all_gather_object([None] * size, rank)
+
+    run(body, 2, transport)

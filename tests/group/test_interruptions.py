@@ -155,8 +155,14 @@ def test_ctrl_c_at_a_random_moment(name, tmp_path):
     is_pending = name in ("background", "future", "tensor", "background_custom_op", "coalesced")
 
     def body(rank):
-        wire, draws = Wire(tmp_path, rank), random.Random(name)
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        wire, draws, is_armed = Wire(tmp_path, rank), random.Random(name), False
+
+        def interrupt(*_):
+            """Python may run it long after the timer's end, if another thread took the signal."""
+            if is_armed:
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, interrupt)
         for _ in range(25):
             pyc10d.init_process_group(timeout=TIMEOUT_S)
             steps = [(*CALLS[name](step, 1 << 12), step) for step in range(1, 5)]
@@ -164,9 +170,11 @@ def test_ctrl_c_at_a_random_moment(name, tmp_path):
             start = time.monotonic()
             # Within Thread.start, Python can turn a KeyboardInterrupt into a RuntimeError.
             with contextlib.suppress(KeyboardInterrupt, RuntimeError):
+                is_armed = True
                 signal.setitimer(signal.ITIMER_REAL, 10 ** draws.uniform(-5, -2.5) * (rank == 0))
                 all(is_right_or_loud(*each) for each in steps)
-                signal.setitimer(signal.ITIMER_REAL, 0)
+                is_armed = False
+            is_armed = False
             arrays = [x for _, x, _ in steps]
             seen = np.array(arrays)
             with contextlib.suppress(pyc10d.DistError):

@@ -141,13 +141,14 @@ def test_subgroups_of_a_communicator_count_its_ranks(under_mpirun, has_default):
 @pytest.mark.mpi
 def test_waiting_in_mpi_for_a_rank_that_never_comes(under_mpirun, timeout, alarm, error):
     done = under_mpirun(f"""
-        import signal, time, pyc10d
+        import signal, time
         from mpi4py import MPI
+        from pyc10d import ProcessGroup
         if MPI.COMM_WORLD.rank != 0:
             time.sleep(1000)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, {alarm})
-        pyc10d.ProcessGroup.from_mpi(MPI.COMM_WORLD, timeout={timeout})
+        ProcessGroup.from_mpi(MPI.COMM_WORLD, timeout={timeout})
     """)
     assert done.returncode != 0 and error in done.stdout
 

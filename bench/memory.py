@@ -65,8 +65,9 @@ def peak_bytes(collective: str, algorithm: str, rows: NDArray[np.float32]) -> in
 
 def run_rank(sizes: list[int]) -> None:
     rows = np.ones((max(sizes) // ROW.nbytes, len(ROW)), np.float32)
+    init_process_group = pyc10d.init_process_group  # loads the modules, which are no scratch memory
     baseline = status_bytes("VmRSS")
-    pyc10d.init_process_group()
+    init_process_group()
 
     def say_row(heading: str, cells: list[str]) -> None:
         if pyc10d.get_rank() == 0:

@@ -27,12 +27,13 @@ def sockets() -> int:
 
 def measure_as_rank(launched: float) -> None:
     array = np.ones(2**18, np.float32)
+    init_process_group = pyc10d.init_process_group  # loads the modules
     imported, resident, own_share = (
         time.time(),
         kibibytes("Rss"),
         kibibytes("Pss_Anon") + kibibytes("Pss_Shmem"),
     )
-    pyc10d.init_process_group()
+    init_process_group()
     pyc10d.all_reduce(array[:1])
     ready = time.time()
     pyc10d.all_reduce(array)

@@ -61,7 +61,7 @@ class Communicator(Group):
         self._routine_thread: _RoutineThread | None = None
         self._is_starting = False  # under the lock below
         self._order = threading.RLock()  # keeps the queue in the order of the reservations
-        self._threads_in_routines: list[int] = []
+        self._threads_in_routines: dict[object, int] = {}
         self._mismatched: Work | None = None
         super().__init__(context, options)
 
@@ -165,12 +165,14 @@ class Communicator(Group):
         """Runs a routine on this thread. Errors name its calls by the `intent`."""
         reservation = Request(self)
         try:
-            self._threads_in_routines.append(threading.get_ident())
+            self._threads_in_routines[reservation] = threading.get_ident()
             reservation._reserve(self.address)
             return self._run_in(reservation, routine, intent)
         finally:
-            reservation._release(COLLECTIVES[collective])
-            self._threads_in_routines.remove(threading.get_ident())
+            try:  # a signal handler may raise after any call
+                reservation._release(COLLECTIVES[collective])
+            finally:
+                self._threads_in_routines.pop(reservation, None)
 
     def _run_in(self, reservation: Request, routine: Callable[[Caller], T], intent: int) -> T:
         try:
@@ -232,7 +234,7 @@ class Communicator(Group):
                 raise
             if self._routine_thread is None:
                 self._routine_thread = thread
-                self._threads_in_routines.append(thread.ident or 0)
+                self._threads_in_routines[thread] = thread.ident or 0
             else:  # another thread or a finalizer was quicker
                 thread.routines.put(None)
         return self._routine_thread
@@ -241,7 +243,7 @@ class Communicator(Group):
         """For a wait that the core does not see."""
         self.check_owner()
         with self._order:
-            if self._is_starting or threading.get_ident() in self._threads_in_routines:
+            if self._is_starting or threading.get_ident() in self._threads_in_routines.values():
                 raise DistError(_REENTERED)
 
     # ---- The end ----

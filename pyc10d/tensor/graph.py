@@ -27,11 +27,12 @@ def is_grad_enabled() -> bool:
 
 @contextlib.contextmanager
 def _recording(is_on: bool) -> Iterator[None]:
-    token = uninterrupted(_is_recording.set, is_on)
+    was_on = _is_recording.get()
     try:
+        uninterrupted(_is_recording.set, is_on)  # Ctrl-C may follow at once
         yield
     finally:
-        uninterrupted(_is_recording.reset, token)
+        uninterrupted(_is_recording.set, was_on)
 
 
 def set_recording(is_on: bool) -> None:

@@ -332,10 +332,11 @@ class Tensor:
         vertex, was_recording = self._recorded(), is_grad_enabled()
         try:
             self._backward(vertex, gradient, retain_graph)
-        except MemoryError:
-            set_recording(was_recording)  # leaving no_grad() takes memory too
-            for observer in by_observer(engine.count_uses([vertex])):
-                observer.run_out_of_memory()
+        except BaseException as error:
+            set_recording(was_recording)  # it may have come on the way into no_grad(), or out
+            if isinstance(error, MemoryError):
+                for observer in by_observer(engine.count_uses([vertex])):
+                    observer.run_out_of_memory()
             raise
 
     def _backward(self, vertex: Vertex, gradient: Any, retain_graph: bool | None) -> None:

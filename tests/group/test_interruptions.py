@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import pyc10d
+from pyc10d.tensor import is_grad_enabled
 from support.calls import CALLS, Wire, is_right_or_loud, short_lived_job
 from support.jobs import launch, run, values_of
 
@@ -170,11 +171,14 @@ def test_ctrl_c_at_a_random_moment(name, tmp_path):
             start = time.monotonic()
             # Within Thread.start, Python can turn a KeyboardInterrupt into a RuntimeError.
             with contextlib.suppress(KeyboardInterrupt, RuntimeError):
-                is_armed = True
-                signal.setitimer(signal.ITIMER_REAL, 10 ** draws.uniform(-5, -2.5) * (rank == 0))
-                all(is_right_or_loud(*each) for each in steps)
-                is_armed = False
-            is_armed = False
+                try:
+                    is_armed, delay_s = True, 10 ** draws.uniform(-5, -2.5)
+                    signal.setitimer(signal.ITIMER_REAL, delay_s * (rank == 0))
+                    all(is_right_or_loud(*each) for each in steps)
+                finally:
+                    is_armed = False
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            assert is_grad_enabled()
             arrays = [x for _, x, _ in steps]
             seen = np.array(arrays)
             with contextlib.suppress(pyc10d.DistError):

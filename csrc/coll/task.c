@@ -15,7 +15,7 @@ pyc_status pyc_task_init(pyc_task *task, pyc_membership *membership, pyc_endpoin
     pyc_fd_broadcast_init(&task->fd_broadcast, team, PYC_CHANNEL_SEGMENT);
     task->topology_words = calloc(pyc_topology_words(team->size), sizeof *task->topology_words);
     task->segment = pyc_segment_layout(team->rank, team->size);
-    task->segment.is_oversubscribed = team->is_oversubscribed;
+
     task->segment.sources = calloc(size, sizeof *task->segment.sources);
     task->segment.targets = calloc(size, sizeof *task->segment.targets);
     task->executor = (pyc_executor){.table = table,

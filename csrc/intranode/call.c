@@ -47,11 +47,6 @@ static bool is_exchange(const pyc_intranode_call *host) {
     case PYC_COLLECTIVE_REDUCE:
         return pyc_intranode_fits_slot(host) || segment->size <= MOST_RANKS_FOR_ONE_REDUCER;
     case PYC_COLLECTIVE_ALL_TO_ALL:
-        if (segment->is_oversubscribed && host->bytes >= segment->direct_min_bytes &&
-            !pyc_intranode_own_region(host)->cannot_read &&
-            !pyc_shared_array_find(segment, call->input_parts ? NULL : call->input, host->bytes))
-            return true;
-        /* fall through */
     case PYC_COLLECTIVE_ALL_GATHER:
     case PYC_COLLECTIVE_REDUCE_SCATTER:
         return !is_even(call->input_parts, segment->size) ||

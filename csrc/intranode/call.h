@@ -14,9 +14,9 @@ typedef struct pyc_intranode_call pyc_intranode_call;
 /* How far a rank has got with the blocks of exchange.c. */
 typedef struct {
     uint64_t rounds_to_stage, rounds_to_serve;
-    int32_t givers_read;
-    size_t read_bytes; /* from the next giver */
-    bool has_direct_giver;
+
+    size_t read_bytes; /* directly */
+
     uint64_t direct_reads; /* of all ranks, when it last looked */
     size_t own_bytes_left;
 } pyc_exchange;

@@ -2,9 +2,9 @@
  *
  * Each giver says in its slot how long its blocks are, and chooses how they travel.
  *   Inline: they follow in the slot. A rank that takes nothing then leaves at once.
- *   Direct: each taker reads its block from the giver's array, in one copy. That is round 0.
- *   Staged: in rounds 1, 2, ... a chunk of each block passes through the giver's buffers.
- * A taker whose direct read fails says so, for good, and its givers stage their blocks after all.
+ *   Direct, in a scatter: each taker reads its block from the root's array, in one copy. That is
+ * round 0. Staged: in rounds 1, 2, ... a chunk of each block passes through the giver's buffers. A
+ * taker whose direct read fails says so, for good, and the root stages its block after all.
  * Reductions go in rank order, in one pass. */
 #include "intranode/steps.h"
 #include "schedule/shape.h"
@@ -113,12 +113,12 @@ static bool has_passed(pyc_intranode_call *host, int32_t rank, const _Atomic uin
 /* Whether every taker has served that round, or all of its own if they are fewer. */
 static bool takers_have_served(pyc_intranode_call *host, uint64_t round) {
     int32_t own = host->segment->rank;
-    bool is_direct = offer_of(host, own)->mode == DIRECT;
+    bool has_round_0 = offer_of(host, own)->mode == DIRECT;
     for (int32_t taker = 0; taker < host->segment->size; taker++) {
         const _Atomic uint64_t *served = &pyc_region_of(host->segment, taker)->served;
         if (taker == own || !gives(host, own, taker))
             continue;
-        if (is_direct && !has_passed(host, taker, served, 0))
+        if (has_round_0 && !has_passed(host, taker, served, 0))
             return false;
         uint64_t last = PYC_MIN(round, staged_rounds(host, own, taker));
         if (last && !has_passed(host, taker, served, last))
@@ -210,31 +210,30 @@ static pyc_progress take_from_slots(pyc_intranode_call *host) {
     return PYC_DONE;
 }
 
-/* One bounded read. Each taker starts with another giver. */
+static bool is_direct(const pyc_intranode_call *host) {
+    return shape_of(host)->has_root && offer_of(host, host->call->root)->mode == DIRECT;
+}
+
+/* One bounded read, or the end of round 0. */
 static pyc_progress read_directly(pyc_intranode_call *host) {
     const pyc_segment *segment = host->segment;
-    pyc_region *own = pyc_intranode_own_region(host);
-    for (; host->exchange.givers_read < segment->size - 1;
-         host->exchange.givers_read++, host->exchange.read_bytes = 0) {
-        int32_t giver = (segment->rank + 1 + host->exchange.givers_read) % segment->size;
-        if (!gives(host, giver, segment->rank) || offer_of(host, giver)->mode != DIRECT)
-            continue;
-        host->exchange.has_direct_giver = true;
-        block output = output_from(host, giver);
+    int32_t root = host->call->root;
+    if (segment->rank != root && is_direct(host)) {
+        pyc_region *own = pyc_intranode_own_region(host);
+        block output = output_from(host, root);
         size_t done = host->exchange.read_bytes;
         size_t bytes = PYC_MIN(output.bytes - done, PYC_SINGLE_COPY_STEP_BYTES);
-        if (!bytes || own->cannot_read)
-            continue;
-        if (!pyc_single_copy_read(pyc_region_of(segment, giver)->pid,
-                                  offer_of(host, giver)->exposure, output.data + done,
-                                  offered(host, giver, segment->rank)->place + done, bytes))
-            own->cannot_read = true;
-        host->exchange.read_bytes += bytes;
-        atomic_fetch_add_explicit(&own->direct_reads, 1, memory_order_relaxed);
-        return PYC_MOVED;
-    }
-    if (host->exchange.has_direct_giver)
+        if (bytes && !own->cannot_read) {
+            if (!pyc_single_copy_read(pyc_region_of(segment, root)->pid,
+                                      offer_of(host, root)->exposure, output.data + done,
+                                      offered(host, root, segment->rank)->place + done, bytes))
+                own->cannot_read = true;
+            host->exchange.read_bytes += bytes;
+            atomic_fetch_add_explicit(&own->direct_reads, 1, memory_order_relaxed);
+            return PYC_MOVED;
+        }
         pyc_intranode_publish(host, &own->served, host->first_chunk + 1);
+    }
     host->exchange.rounds_to_serve = most_rounds(host, false);
     host->next_served = 1;
     return PYC_DONE;
@@ -286,7 +285,7 @@ static bool keep_own_block(pyc_intranode_call *host) {
  * out meanwhile. They need no waking for this, since they look before they give up. */
 static bool direct_reads_have_moved(pyc_intranode_call *host) {
     const pyc_segment *segment = host->segment;
-    if (offer_of(host, segment->rank)->mode != DIRECT && !host->exchange.has_direct_giver)
+    if (!is_direct(host))
         return false;
     uint64_t before = host->exchange.direct_reads, now = 0;
     for (int32_t rank = 0; rank < segment->size; rank++)
@@ -330,9 +329,9 @@ static pyc_progress begin_taking(pyc_intranode_call *host) {
 
 static bool may_be_direct(const pyc_intranode_call *host, size_t largest_bytes) {
     const pyc_segment *segment = host->segment;
-    /* Two copies on two cores are as quick, unless one rank has to stage for all. */
-    if (shape_of(host)->reduces || largest_bytes < segment->direct_min_bytes ||
-        (host->call->collective != PYC_COLLECTIVE_SCATTER && !segment->is_oversubscribed))
+    /* Two copies are as quick, unless one rank has to stage for all. */
+    if (largest_bytes < segment->direct_min_bytes ||
+        host->call->collective != PYC_COLLECTIVE_SCATTER)
         return false;
     for (int32_t taker = 0; taker < segment->size; taker++) {
         if (gives(host, segment->rank, taker) && pyc_region_of(segment, taker)->cannot_read)

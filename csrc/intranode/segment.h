@@ -90,7 +90,7 @@ typedef struct {
     _Atomic uint64_t token, probe_token;
     pyc_stager stagers[PYC_STAGING_EXCHANGE + 1];
     size_t direct_min_bytes;
-    bool is_oversubscribed;
+
     /* Room for `size` pointers each, lent by the owner for the operands of a reduction. */
     const void **sources;
     void **targets;

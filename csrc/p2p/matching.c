@@ -65,9 +65,8 @@ static void send_header(pyc_p2p *p2p, pyc_p2p_request *request, pyc_p2p_kind kin
 
 static void send_rts(pyc_p2p *p2p, pyc_p2p_request *send) {
     const pyc_team *team = p2p->worker.team;
-    /* Two copies on two cores are quicker, if the sender has a core and nothing else to do. */
-    bool is_busy = send->work.is_background || team->is_oversubscribed;
-    if (is_busy && pyc_single_copy_is_allowed && team->uses_shared_memory &&
+    /* Two copies on two cores are quicker, if the sender has nothing else to do. */
+    if (send->work.is_background && pyc_single_copy_is_allowed && team->uses_shared_memory &&
         pyc_team_is_local(team, send->work.peer) &&
         pyc_p2p_bytes(&send->header) >= PYC_SINGLE_COPY_MIN_BYTES)
         send->header.source =

@@ -154,7 +154,7 @@ static void run_job(int32_t size, size_t buffer_bytes, size_t most_count) {
     layout.payload_bytes = PYC_CACHE_LINE_BYTES;
     layout.buffer_bytes = buffer_bytes;
     layout.direct_min_bytes = most_count * 2;
-    layout.is_oversubscribed = size % 2;
+
     for (int32_t rank = 0; rank < size; rank++) {
         member *self = &members[rank];
         self->segment = layout;

@@ -41,8 +41,9 @@ def move_in_every_way(rank, size, count=2 * LEAST + 3):
     wanted = [block(giver, rank, count) for giver in ranks]
     pyc10d.all_to_all(got := [np.zeros(count, np.int32) for _ in ranks], given)
     check(got, wanted)
-    pyc10d.scatter(got[0], given if rank == size - 1 else None, size - 1)
-    check(got, wanted[-1:])
+    for root in (0, size - 1):
+        pyc10d.scatter(got[0], given if rank == root else None, root)
+        check(got, [wanted[root]])
     pyc10d.gather(given[0], got if rank == 0 else None, 0)
     check(got, wanted if rank == 0 else [])
     got = [np.zeros(count >> 12 * giver, np.int32) for giver in ranks]

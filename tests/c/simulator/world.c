@@ -95,7 +95,7 @@ static void share_segment(world *self) {
         pyc_intranode_introduce(segment);
         if (self->scenario.strains_buffers) {
             segment->direct_min_bytes = PYC_KIB;
-            segment->is_oversubscribed = segment->size % 2;
+
             segment->payload_bytes = PYC_CACHE_LINE_BYTES;
             segment->buffer_bytes = (size_t)segment->size * PYC_APART_BYTES;
         }

@@ -166,8 +166,11 @@ def test_a_rank_that_was_probed_for_long_still_learns_that_it_is_excluded(tmp_pa
             pyc10d.group.WORLD._communicator.ping(2)
         assert pyc10d.shrink_group().shrunk_from == [0, 1]
         pyc10d.destroy_process_group()
-        time.sleep(0.3)
-        os.kill(int((tmp_path / "pid").read_text()), signal.SIGCONT)
+        (tmp_path / str(rank)).touch()
+        if rank == 0:
+            await_file(tmp_path / "1")
+            time.sleep(0.3)
+            os.kill(int((tmp_path / "pid").read_text()), signal.SIGCONT)
 
     run(body, 3, "shm", timeout=2)
 

@@ -8,7 +8,13 @@
 
 pyc_connection *pyc_connection_add(pyc_context *context, pyc_connection initial) {
     pyc_connection *connection = malloc(sizeof *connection);
-    if (!connection) {
+    /* Now, since the peer would take the end of an established control link for a death. */
+    initial.inbox = malloc(sizeof *initial.inbox);
+    initial.spare_outbox = malloc(sizeof *initial.inbox);
+    if (!connection || !initial.inbox || !initial.spare_outbox) {
+        free(connection);
+        free(initial.inbox);
+        free(initial.spare_outbox);
         pyc_context_report_errno(context, "allocate a connection");
         return NULL;
     }
@@ -104,6 +110,7 @@ void pyc_connections_free_ended(pyc_context *context) {
         }
         *place = connection->next;
         free(connection->inbox);
+        free(connection->spare_outbox);
         free(connection);
     }
 }

@@ -47,7 +47,8 @@ struct pyc_connection {
     int64_t due_ns;        /* when to dial, or to stop awaiting a request */
     size_t received_bytes; /* of the handshake's next part, or of `inbox` */
     pyc_handshake handshake;
-    pyc_control_message *inbox; /* an open control link's */
+    pyc_control_message *inbox; /* for a control link */
+    char *spare_outbox;         /* room for one message, until its peer takes it over */
     bool has_failed_to_send;    /* which took the reset that a read would have seen */
     bool awaits_room;           /* epoll reports when it can be written */
 };

@@ -91,13 +91,9 @@ static void hang_up(pyc_context *context, pyc_connection *connection, ssize_t re
 
 void pyc_control_open(pyc_context *context, pyc_connection *connection, bool has_dialled) {
     pyc_remote *remote = &context->peers[connection->key.peer];
-    connection->inbox = malloc(sizeof *connection->inbox);
-    if (!remote->outbox)
-        remote->outbox = malloc(sizeof(pyc_control_message));
-    if (!connection->inbox || !remote->outbox) {
-        pyc_context_report_errno(context, "allocate a control link");
-        pyc_connection_end(context, connection);
-        return;
+    if (!remote->outbox) {
+        remote->outbox = connection->spare_outbox;
+        connection->spare_outbox = NULL;
     }
     remote->control = connection;
     remote->will_announce = has_dialled;

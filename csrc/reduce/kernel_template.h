@@ -158,8 +158,8 @@ INLINE lanes divide(pyc_dtype dtype, lanes value, int32_t divisor) {
     return (lanes)((f32s)value / (float)divisor);
 }
 
-INLINE void reduce_vector(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *args, size_t offset,
-                          size_t bytes) {
+INLINE lanes reduce_sources(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *args, size_t offset,
+                            size_t bytes) {
     bool may_scale = op == PYC_OP_SUM;
     lanes result = load(dtype, args->sources[0], offset, bytes);
     if (may_scale && args->scale_first)
@@ -172,8 +172,32 @@ INLINE void reduce_vector(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *arg
     }
     if (may_scale && args->divisor)
         result = divide(dtype, result, args->divisor);
+    return result;
+}
+
+INLINE void reduce_vector(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *args, size_t offset,
+                          size_t bytes) {
+    lanes result = reduce_sources(dtype, op, args, offset, bytes);
     for (int32_t i = 0; i < args->target_count; i++)
         store(dtype, args->targets[i], offset, bytes, result);
+}
+
+INLINE void convert_vector(pyc_dtype from, pyc_dtype to, pyc_op op, const pyc_reduce_args *args,
+                           size_t first, size_t count) {
+    size_t read = pyc_dtype_bytes(from), written = pyc_dtype_bytes(to);
+    lanes result = reduce_sources(from, op, args, first * read, count * read);
+    for (int32_t i = 0; i < args->target_count; i++)
+        store(to, args->targets[i], first * written, count * written, result);
+}
+
+/* One of the two dtypes is a half type, and the other float32. */
+INLINE void reduce_and_convert(pyc_dtype from, pyc_dtype to, pyc_op op,
+                               const pyc_reduce_args *args) {
+    size_t step = sizeof(lanes) / sizeof(float), first = 0;
+    for (; first + step <= args->count; first += step)
+        convert_vector(from, to, op, args, first, step);
+    if (first < args->count)
+        convert_vector(from, to, op, args, first, (args->count - first) % step);
 }
 
 INLINE u32s reduce_upper_halves(pyc_op op, const pyc_reduce_args *pair, u32s left, u32s right) {
@@ -223,6 +247,13 @@ INLINE size_t reduce_pair(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *arg
 INLINE void reduce_all(pyc_dtype dtype, pyc_op op, const pyc_reduce_args *given) {
     /* A copy, so that the compiler knows that no store can change it. */
     const pyc_reduce_args args = *given;
+    if (pyc_dtype_is_half(dtype) && (args.sources_are_wide || args.targets_are_wide)) {
+        if (args.sources_are_wide)
+            reduce_and_convert(PYC_DTYPE_FLOAT32, dtype, op, &args);
+        else
+            reduce_and_convert(dtype, PYC_DTYPE_FLOAT32, op, &args);
+        return;
+    }
     size_t bytes = args.count * pyc_dtype_bytes(dtype), offset = 0;
     bool is_plain = !args.scale_first && !args.scale_rest && !args.round_each_step;
     if (is_plain && args.source_count == 2 && args.target_count <= 2)

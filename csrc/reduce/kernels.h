@@ -16,6 +16,8 @@ typedef struct {
     /* The rest is for floating-point dtypes. */
     bool scale_first, scale_rest; /* which sources are multiplied by `factor` as they are read */
     bool round_each_step;         /* half types are rounded after each operation, as NumPy does */
+    /* For half types, at most one: those arrays are partial results in float32. */
+    bool sources_are_wide, targets_are_wide;
     double factor;
     int32_t divisor; /* of the result, unless it is 0 */
 } pyc_reduce_args;

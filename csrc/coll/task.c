@@ -120,18 +120,12 @@ void pyc_task_begin_descriptor(pyc_task *task, const pyc_call *call, int *fd) {
     pyc_fd_broadcast_begin(&task->fd_broadcast, fd);
 }
 
-static bool only_receives(const pyc_call *call, int32_t rank) {
-    bool spreads =
-        call->collective == PYC_COLLECTIVE_BROADCAST || call->collective == PYC_COLLECTIVE_SCATTER;
-    return pyc_shape_of(call->collective)->has_root && spreads != (call->root == rank);
-}
-
 pyc_status pyc_task_begin_recorded(pyc_task *task, const pyc_call *call) {
     pyc_membership *membership = task->membership;
     pyc_task_record(task);
     if (pyc_membership_is_troubled(membership))
         PYC_TRY(pyc_watchdog_admit(membership, &task->signature,
-                                   only_receives(call, membership->team->rank)));
+                                   pyc_only_receives(call, membership->team->rank)));
     pyc_task_begin(task, call);
     return PYC_OK;
 }

@@ -1,5 +1,5 @@
 /* Broadcast on one host. The root posts a small array in its slot, and stages a large one chunk by
- * chunk while the others copy the chunk before. It stays until all have read its buffers. */
+ * chunk while the others copy the chunk before. It leaves once all is staged. */
 #include "intranode/steps.h"
 
 /* Nobody else works while the first chunk is staged, nor the root while the last is read. */
@@ -33,6 +33,8 @@ static pyc_progress write_chunks(pyc_intranode_call *host) {
         stage(host);
         return PYC_MOVED;
     }
+    if (host->next_staged == host->end_chunk && !host->is_in_place)
+        return pyc_intranode_leave_unread(host);
     bool is_read = pyc_intranode_others_have_served(host, host->next_finished);
     return is_read ? pyc_intranode_mark_finished(host) : PYC_BLOCKED;
 }
@@ -54,6 +56,7 @@ void pyc_intranode_prepare_broadcast(pyc_intranode_call *host) {
     bool is_root = segment->rank == host->call->root;
     if (pyc_intranode_fits_slot(host) && is_root) {
         pyc_copy(pyc_slot_of(segment, segment->rank)->payload, host->call->data, host->bytes);
+        host->needs_nobody = true;
     } else if (pyc_intranode_fits_slot(host)) {
         host->proceed = read_slot;
     } else {
@@ -63,8 +66,10 @@ void pyc_intranode_prepare_broadcast(pyc_intranode_call *host) {
                                       segment->size == 2 ? PYC_STAGING_BROADCAST : PYC_STAGING_OWN);
         host->most_staged = PYC_STAGING_BUFFERS * segment->buffer_bytes / host->chunk_bytes;
         pyc_intranode_expect_output(host, host->bytes);
-        if (!pyc_intranode_expose(host, host->call->data, host->bytes) && is_root)
+        if (!pyc_intranode_expose(host, host->call->data, host->bytes) && is_root) {
             stage(host);
+            host->needs_nobody = host->end_chunk - host->first_chunk <= host->most_staged;
+        }
         host->proceed = is_root ? write_chunks : read_chunks;
     }
 }

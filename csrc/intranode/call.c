@@ -84,12 +84,11 @@ static void post(pyc_intranode_call *host) {
     pyc_segment *segment = host->segment;
     host->proceed = finish;
     host->copy_out = pyc_copy;
-    host->exposed = NULL;
     host->is_in_place = host->needs_nobody = false;
     host->first_chunk = segment->chunks;
     host->has_posted = true;
     segment->calls++;
-    segment->met = 0;
+    segment->met = segment->end_reader = 0;
     prepare(host);
 
     pyc_slot *slot = pyc_slot_of(segment, segment->rank);
@@ -153,6 +152,31 @@ static bool all_expose_one_array(const pyc_intranode_call *host) {
     return true;
 }
 
+/* A call that stages nothing need not wait for the readers: by the time of the next, all ranks
+ * have been seen to post this one. */
+static bool may_post(pyc_intranode_call *host) {
+    pyc_segment *segment = host->segment;
+    if (segment->next_reader >= segment->end_reader ||
+        (pyc_only_receives(host->call, segment->rank) &&
+         (host->is_exchange || host->call->collective == PYC_COLLECTIVE_BROADCAST)))
+        return true;
+    for (int32_t rank; (rank = segment->next_reader) < segment->end_reader;
+         segment->next_reader++) {
+        if (rank != segment->rank &&
+            !pyc_intranode_has_reached(host, rank, &pyc_region_of(segment, rank)->served,
+                                       segment->chunks))
+            return false;
+    }
+    return true;
+}
+
+static pyc_progress proceed_alone(pyc_intranode_call *host) {
+    pyc_progress progress = host->proceed(host);
+    if ((host->segment->has_left_early = progress == PYC_DONE))
+        host->segment->early_signature = *host->signature;
+    return progress;
+}
+
 pyc_progress pyc_intranode_advance(pyc_intranode_call *host) {
     pyc_segment *segment = host->segment;
     pyc_progress progress;
@@ -161,22 +185,28 @@ pyc_progress pyc_intranode_advance(pyc_intranode_call *host) {
     if (segment->has_left_early) {
         if ((progress = meet(host, &segment->early_signature)) != PYC_DONE)
             return progress;
-        count_rounds(host);
+        if (segment->early_signature.collective != PYC_COLLECTIVE_BROADCAST)
+            count_rounds(host);
         segment->has_left_early = false;
     }
-    if (!host->has_posted)
+    if (!host->has_posted) {
+        if (!may_post(host))
+            return PYC_BLOCKED;
         post(host);
-    if ((segment->has_left_early = host->needs_nobody)) {
-        segment->early_signature = *host->signature;
-        return PYC_DONE;
     }
-    if ((progress = meet(host, host->signature)) != PYC_DONE)
+    if (host->needs_nobody)
+        return proceed_alone(host);
+    progress = meet(host, host->signature);
+    if (progress == PYC_BLOCKED && host->is_exchange && pyc_intranode_keep_own_block(host))
+        return PYC_MOVED;
+    if (progress != PYC_DONE)
         return progress;
 
     if (host->call->collective == PYC_COLLECTIVE_ALL_TO_ALL && !all_chose_alike(host)) {
         /* Flags may have been raised for the chunks that this attempt has staged. */
         segment->chunks = host->first_chunk + 2;
         host->is_exchange = true;
+        host->exposed = NULL;
         post(host);
         return PYC_MOVED;
     }

@@ -34,7 +34,7 @@ struct pyc_intranode_call {
     size_t exposed_bytes;
     bool is_in_place; /* all ranks have exposed the same, so nothing is staged */
     bool is_exchange, has_posted, has_met;
-    bool needs_nobody; /* its part is done once its slot is posted */
+    bool needs_nobody; /* `proceed` gives all that it has, and ends, without a wait */
     pyc_exchange exchange;
 
     /* Chunks, by their numbers on the segment: the call's own, and the next of each stage. */

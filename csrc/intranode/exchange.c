@@ -1,10 +1,11 @@
 /* Any blocks between any ranks of one host: gather, scatter, reduce, and calls with uneven blocks.
  *
  * Each giver says in its slot how long its blocks are, and chooses how they travel.
- *   Inline: they follow in the slot. A rank that takes nothing then leaves at once.
- *   Direct, in a scatter: each taker reads its block from the root's array, in one copy. That is
- * round 0. Staged: in rounds 1, 2, ... a chunk of each block passes through the giver's buffers. A
- * taker whose direct read fails says so, for good, and the root stages its block after all.
+ * - Inline: they follow in the slot.
+ * - Staged: in rounds 1, 2, ... a chunk of each block passes through the giver's buffers.
+ * - Direct, in a scatter: each taker reads its block from the root's array, in one copy. That is
+ *   round 0. A taker whose read fails says so, for good, and the root stages its block after all.
+ * A rank that takes nothing leaves once its blocks are in the segment.
  * Reductions go in rank order, in one pass. */
 #include "intranode/steps.h"
 #include "schedule/shape.h"
@@ -30,6 +31,10 @@ static bool gives(const pyc_intranode_call *host, int32_t giver, int32_t taker) 
     const pyc_call *call = host->call;
     bool spreads = call->collective == PYC_COLLECTIVE_SCATTER;
     return !shape_of(host)->has_root || call->root == (spreads ? giver : taker);
+}
+
+static bool only_gives(const pyc_intranode_call *host) {
+    return shape_of(host)->has_root && !pyc_only_receives(host->call, host->segment->rank);
 }
 
 /* Otherwise a giver has the same block for all its takers. */
@@ -164,6 +169,8 @@ static pyc_progress give(pyc_intranode_call *host) {
         host->next_staged = 1;
     }
     uint64_t round = host->next_staged, depth = depth_of(host, offer);
+    if (round > host->exchange.rounds_to_stage && offer->mode == STAGED && only_gives(host))
+        return pyc_intranode_leave_unread(host);
     if (round > host->exchange.rounds_to_stage)
         return takers_have_served(host, round) ? PYC_DONE : PYC_BLOCKED;
     if (round > depth && !takers_have_served(host, round - depth))
@@ -214,6 +221,13 @@ static bool is_direct(const pyc_intranode_call *host) {
     return shape_of(host)->has_root && offer_of(host, host->call->root)->mode == DIRECT;
 }
 
+/* After its last round, a taker has served all of the call's, however many the others take. */
+static void mark_served(pyc_intranode_call *host) {
+    bool is_last = host->next_served > host->exchange.rounds_to_serve;
+    pyc_intranode_publish(host, &pyc_intranode_own_region(host)->served,
+                          is_last ? host->segment->chunks : host->first_chunk + host->next_served);
+}
+
 /* One bounded read, or the end of round 0. */
 static pyc_progress read_directly(pyc_intranode_call *host) {
     const pyc_segment *segment = host->segment;
@@ -236,6 +250,8 @@ static pyc_progress read_directly(pyc_intranode_call *host) {
     }
     host->exchange.rounds_to_serve = most_rounds(host, false);
     host->next_served = 1;
+    if (!host->exchange.rounds_to_serve)
+        mark_served(host);
     return PYC_DONE;
 }
 
@@ -263,13 +279,12 @@ static pyc_progress take(pyc_intranode_call *host) {
     }
     if (shape_of(host)->reduces)
         reduce(host, span);
-    pyc_intranode_publish(host, &pyc_intranode_own_region(host)->served,
-                          host->first_chunk + ++host->next_served);
+    host->next_served++;
+    mark_served(host);
     return PYC_MOVED;
 }
 
-/* Fills the time in which the rank would wait. Returns whether there was any left to copy. */
-static bool keep_own_block(pyc_intranode_call *host) {
+bool pyc_intranode_keep_own_block(pyc_intranode_call *host) {
     size_t *left = &host->exchange.own_bytes_left, bytes = PYC_MIN(*left, PYC_OWN_COPY_STEP_BYTES);
     if (!bytes)
         return false;
@@ -300,7 +315,7 @@ static pyc_progress move_blocks(pyc_intranode_call *host) {
     if (given == PYC_MOVED)
         return PYC_MOVED;
     pyc_progress taken = take(host);
-    if (taken == PYC_MOVED || (keep_own_block(host) && host->exchange.own_bytes_left))
+    if (taken == PYC_MOVED || (pyc_intranode_keep_own_block(host) && host->exchange.own_bytes_left))
         return PYC_MOVED;
     if (given == PYC_DONE && taken == PYC_DONE) {
         pyc_revoke(&host->segment->token);
@@ -319,12 +334,19 @@ static pyc_progress begin_taking(pyc_intranode_call *host) {
     if (take_from_slots(host) == PYC_DISAGREED)
         return PYC_DISAGREED;
     if (host->segment->chunks == host->first_chunk) { /* all was inline */
-        keep_own_block(host);
+        pyc_intranode_keep_own_block(host);
         if (!host->exchange.own_bytes_left)
             return PYC_DONE;
     }
     host->proceed = move_blocks;
     return move_blocks(host);
+}
+
+static pyc_progress give_alone(pyc_intranode_call *host) {
+    if (give(host) == PYC_MOVED)
+        return PYC_MOVED;
+    pyc_intranode_keep_own_block(host);
+    return host->exchange.own_bytes_left ? PYC_MOVED : PYC_DONE;
 }
 
 static bool may_be_direct(const pyc_intranode_call *host, size_t largest_bytes) {
@@ -367,8 +389,8 @@ static void choose_mode(pyc_intranode_call *host, int32_t count) {
 
 void pyc_intranode_prepare_exchange(pyc_intranode_call *host) {
     pyc_segment *segment = host->segment;
-    int32_t own = segment->rank, other = own == 0 ? 1 : 0, root = host->call->root;
-    bool is_giver = gives(host, own, own == root ? other : root) || shape_of(host)->reduces;
+    int32_t own = segment->rank;
+    bool is_giver = !pyc_only_receives(host->call, own) || shape_of(host)->reduces;
     int32_t count = !is_giver ? 0 : has_block_per_taker(host) ? segment->size : 1;
     segment->staging = PYC_STAGING_OWN;
     host->exchange = (pyc_exchange){0};
@@ -402,8 +424,10 @@ void pyc_intranode_prepare_exchange(pyc_intranode_call *host) {
         size_t blocks = shape_of(host)->data >= PYC_ALL_BLOCKS ? (size_t)segment->size : 1;
         pyc_intranode_expect_output(host, blocks * output.bytes);
     }
-    host->needs_nobody = offer->mode == INLINE && !gives(host, own == root ? other : root, own) &&
-                         host->exchange.own_bytes_left <= PYC_OWN_COPY_STEP_BYTES;
+    host->needs_nobody =
+        only_gives(host) &&
+        (offer->mode == INLINE ||
+         (offer->mode == STAGED && host->exchange.rounds_to_stage <= depth_of(host, offer)));
     if (host->needs_nobody)
-        keep_own_block(host);
+        host->proceed = give_alone;
 }

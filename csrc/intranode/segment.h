@@ -62,10 +62,10 @@ typedef struct {
  * buffers start in the middle of one. */
 enum { PYC_STAGING_BUFFERS = 2, PYC_BUFFER_SHIFT_BYTES = 2048 };
 
-/* Between calls each rank is free to write its own buffers. But a write is far cheaper for the rank
- * that last read the lines, so within a run of calls of one kind, that rank writes them next. It
- * must have been their only reader, since it stages before it knows that the others have moved on.
- */
+/* Between calls each rank is free to write its own buffers, once their last readers have served
+ * them. But a write is far cheaper for the rank that last read the lines, so within a run of calls
+ * of one kind, that rank writes them next. It must have been their only reader, since it stages
+ * before it knows that the others have moved on. */
 typedef enum {
     PYC_STAGING_OWN,       /* no rank writes another's buffers */
     PYC_STAGING_BROADCAST, /* of two ranks, in the buffers of the run's first root */
@@ -87,6 +87,8 @@ typedef struct {
     /* The last call ended before all had come, so the next checks their slots for it. */
     bool has_left_early;
     pyc_signature early_signature;
+    /* The ranks that may still be reading what this one staged in its last call: from, up to. */
+    int32_t next_reader, end_reader;
     _Atomic uint64_t token, probe_token;
     pyc_stager stagers[PYC_STAGING_EXCHANGE + 1];
     size_t direct_min_bytes;

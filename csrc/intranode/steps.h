@@ -10,6 +10,8 @@ void pyc_intranode_prepare_all_reduce(pyc_intranode_call *host);
 void pyc_intranode_prepare_broadcast(pyc_intranode_call *host);
 void pyc_intranode_prepare_blocks(pyc_intranode_call *host);
 void pyc_intranode_prepare_exchange(pyc_intranode_call *host);
+/* Of an exchange: fills the time in which the rank would wait. False if nothing was left. */
+bool pyc_intranode_keep_own_block(pyc_intranode_call *host);
 
 static inline bool pyc_intranode_fits_slot(const pyc_intranode_call *host) {
     return host->bytes <= host->segment->payload_bytes;
@@ -137,6 +139,15 @@ static inline bool pyc_intranode_others_have_served(pyc_intranode_call *host, ui
             return false;
     }
     return true;
+}
+
+/* For a rank that only gives, and has staged all. Its next call waits for the readers instead. */
+static inline pyc_progress pyc_intranode_leave_unread(const pyc_intranode_call *host) {
+    pyc_segment *segment = host->segment;
+    bool is_root = segment->rank == host->call->root;
+    segment->next_reader = is_root ? 0 : host->call->root;
+    segment->end_reader = is_root ? segment->size : host->call->root + 1;
+    return PYC_DONE;
 }
 
 static inline void pyc_intranode_mark_staged(pyc_intranode_call *host) {

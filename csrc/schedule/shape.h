@@ -36,4 +36,10 @@ static inline const pyc_shape *pyc_shape_of(pyc_collective collective) {
     return &shapes[collective];
 }
 
+static inline bool pyc_only_receives(const pyc_call *call, int32_t rank) {
+    bool spreads =
+        call->collective == PYC_COLLECTIVE_BROADCAST || call->collective == PYC_COLLECTIVE_SCATTER;
+    return pyc_shape_of(call->collective)->has_root && spreads != (call->root == rank);
+}
+
 #endif

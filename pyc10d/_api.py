@@ -37,6 +37,18 @@ from pyc10d.group.collectives import (
     scatter_object_list,
     shared_empty,
 )
+from pyc10d.group.options import (
+    AllgatherOptions,
+    AllreduceCoalescedOptions,
+    AllreduceOptions,
+    AllToAllOptions,
+    BarrierOptions,
+    BroadcastOptions,
+    GatherOptions,
+    ReduceOptions,
+    ReduceScatterOptions,
+    ScatterOptions,
+)
 from pyc10d.group.point_to_point import (
     P2POp,
     batch_isend_irecv,
@@ -52,6 +64,8 @@ from pyc10d.group.queries import (
     Backend,
     default_pg_timeout,
     get_backend,
+    get_backend_config,
+    get_default_backend_for_device,
     get_node_local_rank,
     get_pg_count,
     get_rank,
@@ -63,6 +77,9 @@ from pyc10d.group.queries import (
     is_mpi_available,
     is_nccl_available,
     is_torchelastic_launched,
+    is_ucc_available,
+    is_xccl_available,
+    supports_complex,
 )
 from pyc10d.group.shrink import shrink_group
 from pyc10d.group.subgroups import (
@@ -89,14 +106,21 @@ from pyc10d.store import (
 )
 
 __all__ = [
+    "AllToAllOptions",
+    "AllgatherOptions",
+    "AllreduceCoalescedOptions",
+    "AllreduceOptions",
     "AuthenticationError",
     "Backend",
+    "BarrierOptions",
+    "BroadcastOptions",
     "DistBackendError",
     "DistError",
     "DistNetworkError",
     "DistStoreError",
     "DistTimeoutError",
     "FileStore",
+    "GatherOptions",
     "GroupMember",
     "HashStore",
     "MismatchError",
@@ -106,6 +130,9 @@ __all__ = [
     "ProcessGroup",
     "QueueEmptyError",
     "ReduceOp",
+    "ReduceOptions",
+    "ReduceScatterOptions",
+    "ScatterOptions",
     "Store",
     "StoreTimeoutError",
     "TCPStore",
@@ -130,6 +157,8 @@ __all__ = [
     "gather",
     "gather_object",
     "get_backend",
+    "get_backend_config",
+    "get_default_backend_for_device",
     "get_global_rank",
     "get_group_rank",
     "get_node_local_rank",
@@ -147,6 +176,8 @@ __all__ = [
     "is_mpi_available",
     "is_nccl_available",
     "is_torchelastic_launched",
+    "is_ucc_available",
+    "is_xccl_available",
     "isend",
     "monitored_barrier",
     "new_group",
@@ -166,4 +197,5 @@ __all__ = [
     "shared_empty",
     "shrink_group",
     "split_group",
+    "supports_complex",
 ]

@@ -135,3 +135,7 @@ ReduceOp.__members__ = MappingProxyType(
 )
 for _member in ReduceOp.__members__.values():
     setattr(ReduceOp, _member.name, _member)
+
+# torch's older name for the ops is this module's: `pyc10d.reduce_op.SUM`.
+__members__ = ReduceOp.__members__
+SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR, PREMUL_SUM, *_ = __members__.values()

@@ -67,6 +67,14 @@ void pyc_reservation_release(pyc_work *reservation, pyc_collective refused) {
         pyc_coll_release(reservation, refused);
 }
 
+pyc_status pyc_group_set_timeout(pyc_group *group, int64_t timeout_ns) {
+    PYC_TRY(pyc_group_check_owner(group));
+    if (timeout_ns <= 0)
+        return pyc_fail(PYC_ERROR_VALUE, "a group's timeout must be longer than zero");
+    group->team.timeout_ns = pyc_bounded_ns(timeout_ns);
+    return PYC_OK;
+}
+
 /* ---- Calls that fail ---- */
 
 static pyc_error error_of(pyc_status status, const char *message) {

@@ -256,6 +256,8 @@ pyc_status pyc_group_refuse(pyc_group *group, pyc_collective collective);
 
 /* Whether this thread is in the interrupt check of a call on the group. */
 bool pyc_group_is_interrupted_here(const pyc_group *group);
+/* Replaces the timeout of this rank's calls, also of those in progress. */
+pyc_status pyc_group_set_timeout(pyc_group *group, int64_t timeout_ns);
 /* Breaks the group on all ranks, blaming this one, and ends the work in progress. */
 void pyc_group_abort(pyc_group *group, pyc_status status, const char *message);
 /* Says that somebody has waited `waited_ns` and has no more patience: a collective that stalls

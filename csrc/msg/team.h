@@ -12,9 +12,9 @@ typedef struct {
     pyc_context *context;
     uint64_t scope;
     int32_t rank, size;
-    int32_t *peers, *names; /* by rank; a name is its rank in messages for people */
-    int32_t *rank_of_peer;  /* PYC_NOBODY for those outside */
-    int64_t timeout_ns;
+    int32_t *peers, *names;     /* by rank; a name is its rank in messages for people */
+    int32_t *rank_of_peer;      /* PYC_NOBODY for those outside */
+    _Atomic int64_t timeout_ns; /* the one exception: any thread may replace it */
     bool is_oversubscribed, uses_shared_memory;
 } pyc_team;
 

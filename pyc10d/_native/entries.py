@@ -78,8 +78,9 @@ def _make(function: Any, number: int, collective: str, roles: Mapping[str, int])
         )
         for name, each in signature.parameters.items()
     )
+    positional = inspect.unwrap(function).__code__.co_argcount
     counts_as = COLLECTIVES.get(collective, NO_COLLECTIVE)
-    made = _core.entry(function, number, counts_as, function.__code__.co_argcount, parameters)
+    made = _core.entry(function, number, counts_as, positional, parameters)
     made.__signature__ = signature
     made.__call__ = function  # where mock's autospec looks for the parameters
     return functools.update_wrapper(made, function)

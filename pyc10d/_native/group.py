@@ -102,6 +102,10 @@ class Group(GroupHandle):
     def check_owner(self) -> None:
         check(lib.pyc_group_check_owner(self.pointer))
 
+    def set_timeout(self, timeout_s: float) -> None:
+        check(lib.pyc_group_set_timeout(self.pointer, nanoseconds(timeout_s)))
+        self.options = self.options._replace(timeout_s=timeout_s)
+
     def stop_receiving(self) -> None:
         lib.pyc_group_stop_receiving(self.pointer)
 

@@ -7,20 +7,23 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast, final
 
 from pyc10d._native import Array, counted, entry
-from pyc10d._timeouts import Timeout
+from pyc10d._timeouts import Timeout, to_seconds
+from pyc10d.errors import PeerLostError
 from pyc10d.group import arguments, dispatch, objects
 from pyc10d.group.communicator import Communicator
+from pyc10d.group.torch_methods import TorchMethods, or_as_in_torch
 from pyc10d.group.work import Work, as_future
 from pyc10d.reduce_op import ReduceOp
 
 
 @final
-class ProcessGroup:
+class ProcessGroup(TorchMethods):
     """A set of ranks that make the same calls in the same order.
 
     `init_process_group`, `new_group` and `from_mpi` make them. The methods are the module's
     functions without `group`, and their ranks count within the group. With `async_op=True` a
-    collective returns a `Work`, and otherwise None.
+    collective returns a `Work`, and otherwise None. They also take the arguments of torch's
+    methods, such as `broadcast([tensor], opts)`, and then return a `Work`.
 
     Attributes:
         shrunk_from: For a group from `shrink_group`, the rank that each member had in the old one.
@@ -58,6 +61,25 @@ class ProcessGroup:
         """The backend's name."""
         return "pyc10d"
 
+    @property
+    def group_name(self) -> str:
+        """The same on all its ranks, and unlike that of any other group of the job."""
+        return f"{self._communicator.options.id:016x}"
+
+    def set_timeout(self, timeout: Timeout) -> None:
+        """Replaces the timeout of this rank's calls on the group, also of those in progress."""
+        self._communicator.set_timeout(to_seconds(timeout, self._communicator.options.timeout_s))
+
+    def abort(self) -> None:
+        """Breaks the group at once: its calls, in progress or to come, raise on every rank."""
+        self._communicator.abort(PeerLostError, "it aborted the group.")
+
+    def shutdown(self) -> None:
+        """Finishes its background work and closes it. `destroy_process_group` may follow."""
+        from pyc10d.group import world
+
+        world.shut_down(self)
+
     def _call(self, name: str, given: dict[str, Any]) -> Work | None:
         """An entry makes most calls in C, so this runs only for what it leaves to Python."""
         work: Work | None = dispatch.call(self._communicator, name, given)
@@ -90,6 +112,7 @@ class ProcessGroup:
         return as_future(dispatch.all_reduce_coalesced(self._communicator, tensors, op, async_op))
 
     @entry
+    @or_as_in_torch
     def reduce(
         self,
         tensor: object,
@@ -103,6 +126,7 @@ class ProcessGroup:
         return self._call("reduce", locals())
 
     @entry
+    @or_as_in_torch
     def reduce_scatter(
         self,
         output: object,
@@ -116,6 +140,7 @@ class ProcessGroup:
         return self._call("reduce_scatter", locals())
 
     @entry
+    @or_as_in_torch
     def reduce_scatter_tensor(
         self,
         output: object,
@@ -133,6 +158,7 @@ class ProcessGroup:
     # ---- Moving arrays ----
 
     @entry
+    @or_as_in_torch
     def broadcast(
         self, tensor: object, src: int | None, async_op: bool = False, *, algorithm: str = "auto"
     ) -> Work | None:
@@ -152,6 +178,7 @@ class ProcessGroup:
         return self._call("all_gather", locals())
 
     @entry
+    @or_as_in_torch
     def all_gather_into_tensor(
         self,
         output_tensor: object,
@@ -180,6 +207,7 @@ class ProcessGroup:
         )
 
     @entry
+    @or_as_in_torch
     def gather(
         self,
         tensor: object,
@@ -191,6 +219,7 @@ class ProcessGroup:
         return self._call("gather", locals())
 
     @entry
+    @or_as_in_torch
     def scatter(
         self,
         tensor: object,
@@ -212,6 +241,7 @@ class ProcessGroup:
         return self._call("all_to_all", locals())
 
     @entry
+    @or_as_in_torch
     def all_to_all_single(
         self,
         output: object,
@@ -224,6 +254,7 @@ class ProcessGroup:
         return self._call("all_to_all_single", locals())
 
     @entry
+    @or_as_in_torch
     def barrier(self, async_op: bool = False, timeout: Timeout | None = None) -> Work | None:
         """Returns once every rank has called it. `timeout` replaces the group's."""
         return self._call("barrier", locals())
@@ -243,11 +274,13 @@ class ProcessGroup:
     # ---- Point to point ----
 
     @entry
+    @or_as_in_torch
     def send(self, tensor: object, dst: int, tag: int = 0) -> None:
         """Sends to rank `dst`. Above 64 KiB this waits for the matching receive."""
         self._call("send", locals())
 
     @entry
+    @or_as_in_torch
     def recv(self, tensor: object, src: int | None = None, tag: int = 0) -> int:
         """Receives the oldest send with that tag from `src`, or anybody. Returns the sender."""
         return cast(int, self._call("recv", locals()))

@@ -6,6 +6,7 @@ from pyc10d._net import settings
 from pyc10d._timeouts import DEFAULT_TIMEOUT_S
 from pyc10d.group import world
 from pyc10d.group.process_group import ProcessGroup
+from pyc10d.reduce_op import ReduceOp
 from pyc10d.rendezvous import launcher
 
 default_pg_timeout = timedelta(seconds=DEFAULT_TIMEOUT_S)
@@ -15,6 +16,7 @@ class Backend(str):
     """torch's names for backends. Those for CPUs all mean pyc10d."""
 
     PYC10D, GLOO, MPI, NCCL = "pyc10d", "gloo", "mpi", "nccl"
+    UCC, XCCL, FAKE, UNDEFINED = "ucc", "xccl", "fake", "undefined"
 
     def __new__(cls, name: str) -> "Backend":
         return super().__new__(cls, name.lower())
@@ -45,6 +47,21 @@ def is_nccl_available() -> bool:
     return False
 
 
+def is_ucc_available() -> bool:
+    """False, since that name is not accepted."""
+    return False
+
+
+def is_xccl_available() -> bool:
+    """False: pyc10d is for CPUs."""
+    return False
+
+
+def supports_complex(reduceOp: ReduceOp) -> bool:
+    """Whether the op reduces complex numbers."""
+    return ReduceOp(reduceOp).name not in ("MIN", "MAX", "BAND", "BOR", "BXOR")
+
+
 def is_torchelastic_launched() -> bool:
     """Whether torchrun started this process."""
     launch = launcher.detect()
@@ -69,6 +86,18 @@ def get_world_size(group: ProcessGroup | None = None) -> int:
 def get_backend(group: ProcessGroup | None = None) -> Backend:
     """The name given to `init_process_group`, or "pyc10d"."""
     return Backend(world.world_of(world.resolve(group)).backend)
+
+
+def get_backend_config(group: ProcessGroup | None = None) -> str:
+    """The backend with its device, as in "cpu:pyc10d"."""
+    return f"cpu:{get_backend(group)}"
+
+
+def get_default_backend_for_device(device: object) -> str:
+    """The backend for "cpu", which is the only device."""
+    if str(device).partition(":")[0] != "cpu":
+        raise ValueError(f"pyc10d runs on CPUs and has no backend for the device {device!r}")
+    return Backend.PYC10D
 
 
 def get_pg_count() -> int:

@@ -33,6 +33,9 @@ class Work(Request):
             return list(self._output)
         return [] if self._output is None else [self._output]
 
+    def synchronize(self) -> None:
+        """Does nothing, as with Gloo: only a GPU has streams to order. Use `wait`."""
+
     def source_rank(self) -> int:
         """Waits for a receive, and returns the sender's rank in the group."""
         if not self._is_receive():

@@ -125,15 +125,18 @@ class World:
             self.groups = [group for group in self.groups if group not in groups]
             for group in groups:
                 closing.callback(communicator_of(group).close)
-            if not finishes_work:
-                return
-            for group in groups:
-                communicator_of(group).finish(patience_s, only_routines=True)  # they may receive
-            # Or two ranks, each with a send that the other will never take, would wait for ever.
-            for group in groups:
-                communicator_of(group).stop_receiving()
-            for group in groups:
-                communicator_of(group).finish(patience_s)
+            if finishes_work:
+                _finish(groups, patience_s)
+
+
+def _finish(groups: Sequence[ProcessGroup], patience_s: float | None) -> None:
+    for group in groups:
+        communicator_of(group).finish(patience_s, only_routines=True)  # they may receive
+    # Or two ranks, each with a send that the other will never take, would wait for ever.
+    for group in groups:
+        communicator_of(group).stop_receiving()
+    for group in groups:
+        communicator_of(group).finish(patience_s)
 
 
 default: ProcessGroup | None = None
@@ -298,6 +301,13 @@ def destroy_process_group(group: ProcessGroup | None = None) -> None:
     """
     if not is_outside(group):
         _destroy(resolve(group), not _is_failing())
+
+
+def shut_down(group: ProcessGroup) -> None:
+    """It stays among the groups, and so its subgroups go on."""
+    with contextlib.closing(communicator_of(group)):
+        if not _is_failing():
+            _finish([group], None)
 
 
 def _leave_at_exit() -> None:

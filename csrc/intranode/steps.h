@@ -33,7 +33,7 @@ static inline void pyc_intranode_cut_into_chunks(pyc_intranode_call *host, size_
 
 static inline void pyc_intranode_expect_output(pyc_intranode_call *host, size_t bytes) {
     if (bytes >= PYC_NON_TEMPORAL_MIN_BYTES)
-        host->copy_out = pyc_copy_non_temporal;
+        host->copy_out = pyc_copy_to_memory;
 }
 
 static inline void pyc_intranode_copy_in(const pyc_intranode_call *host, void *buffer,

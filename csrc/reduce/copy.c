@@ -9,15 +9,20 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <emmintrin.h>
+#include <string.h>
 
 enum { PAGE_BYTES = 4096 };
 
-static bool has_fast_strings;
+static bool has_fast_strings, has_slow_non_temporal_stores;
 
-__attribute__((constructor)) static void detect_fast_strings(void) {
+__attribute__((constructor)) static void detect_cpu(void) {
     enum { ERMS_BIT = 1 << 9 };
     unsigned eax, ebx, ecx, edx;
     has_fast_strings = __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && ebx & ERMS_BIT;
+    __builtin_cpu_init();
+    has_slow_non_temporal_stores = __builtin_cpu_is("skylake-avx512") ||
+                                   __builtin_cpu_is("cascadelake") ||
+                                   __builtin_cpu_is("cooperlake");
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
     has_fast_strings = false; /* they cannot see what the instruction touches */
 #endif
@@ -39,7 +44,33 @@ void pyc_copy_non_temporal(void *target, const void *source, size_t bytes) {
     _mm_sfence(); /* a later release does not order those stores */
 }
 
+__attribute__((target("prfchw"))) static void copy_with_prefetch(char *target, const char *source,
+                                                                 size_t bytes) {
+    enum { AHEAD_BYTES = 1024 };
+    size_t offset = 0;
+    for (; offset + PYC_CACHE_LINE_BYTES <= bytes; offset += PYC_CACHE_LINE_BYTES) {
+        /* As integers, since the addresses may lie past the arrays. A prefetch never faults. */
+        __builtin_prefetch((const void *)((uintptr_t)source + offset + AHEAD_BYTES));
+        __builtin_prefetch((const void *)((uintptr_t)target + offset + AHEAD_BYTES), 1);
+        memcpy(target + offset, source + offset, PYC_CACHE_LINE_BYTES);
+    }
+    pyc_best_kernels->copy(target + offset, source + offset, bytes - offset);
+}
+
+/* One core of a Skylake server has few stores in flight past the cache. Fetching the target's lines
+ * ahead is a third quicker there, although it reads them. */
+void pyc_copy_to_memory(void *target, const void *source, size_t bytes) {
+    if (has_slow_non_temporal_stores)
+        copy_with_prefetch(target, source, bytes);
+    else
+        pyc_copy_non_temporal(target, source, bytes);
+}
+
 #else
+
+void pyc_copy_to_memory(void *target, const void *source, size_t bytes) {
+    pyc_copy_non_temporal(target, source, bytes);
+}
 
 void pyc_copy(void *target, const void *source, size_t bytes) {
     pyc_best_kernels->copy(target, source, bytes);

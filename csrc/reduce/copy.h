@@ -8,8 +8,9 @@
 typedef void pyc_copier(void *target, const void *source, size_t bytes);
 
 pyc_copier pyc_copy;
-/* For a target that would not stay in the cache anyway. */
 pyc_copier pyc_copy_non_temporal;
+/* For a target that would not stay in the cache anyway. */
+pyc_copier pyc_copy_to_memory;
 
 /* Copies into a buffer that another core has read, and will read next. If the two share no cache,
  * taking each line back costs far more than going through memory. Which holds can change, in a

@@ -45,4 +45,5 @@ int main(void) {
     for_each_isa(check_both_copies);
     check_copy(&(pyc_kernels){.isa = "pyc_copy", .copy = pyc_copy});
     check_copy(&(pyc_kernels){.isa = "pyc_copy_non_temporal", .copy = pyc_copy_non_temporal});
+    check_copy(&(pyc_kernels){.isa = "pyc_copy_to_memory", .copy = pyc_copy_to_memory});
 }

@@ -14,10 +14,7 @@ static pyc_progress read_slot(pyc_intranode_call *host) {
 
 /* Small chunks lie side by side, so that the root seldom waits to use a place again. */
 static char *place_of(const pyc_intranode_call *host, uint64_t chunk) {
-    const pyc_segment *segment = host->segment;
-    int32_t owner =
-        segment->staging == PYC_STAGING_BROADCAST ? segment->run_first_root : host->call->root;
-    return pyc_buffer_of(segment, owner, 0) +
+    return pyc_intranode_buffers_of(host->segment, host->call->root) +
            (chunk - host->first_chunk) % host->most_staged * host->chunk_bytes;
 }
 
@@ -63,7 +60,7 @@ void pyc_intranode_prepare_broadcast(pyc_intranode_call *host) {
         size_t even_share =
             pyc_round_up(pyc_divide_up(host->bytes, WANTED_CHUNKS), LEAST_CHUNK_BYTES);
         pyc_intranode_cut_into_chunks(host, PYC_MIN(even_share, segment->buffer_bytes),
-                                      segment->size == 2 ? PYC_STAGING_BROADCAST : PYC_STAGING_OWN);
+                                      pyc_intranode_staging_of(host));
         host->most_staged = PYC_STAGING_BUFFERS * segment->buffer_bytes / host->chunk_bytes;
         pyc_intranode_expect_output(host, host->bytes);
         if (!pyc_intranode_expose(host, host->call->data, host->bytes) && is_root) {

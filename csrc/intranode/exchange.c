@@ -8,7 +8,6 @@
  * A rank that takes nothing leaves once its blocks are in the segment.
  * Reductions go in rank order, in one pass. */
 #include "intranode/steps.h"
-#include "schedule/shape.h"
 
 /* Nobody else works while the first chunk is staged, nor the giver while the last is read. */
 #define WANTED_CHUNKS 8
@@ -98,7 +97,7 @@ static char *place_of(const pyc_intranode_call *host, int32_t giver, int32_t tak
     const pyc_offer *offer = offer_of(host, giver);
     size_t index = (round - 1) % depth_of(host, offer) * chunks_per_round(host) +
                    (has_block_per_taker(host) ? (size_t)(taker - (taker > giver)) : 0);
-    return pyc_buffer_of(host->segment, giver, 0) + index * offer->chunk_bytes;
+    return pyc_intranode_buffers_of(host->segment, giver) + index * offer->chunk_bytes;
 }
 
 /* How many rounds that block is staged in. For a direct one, ask after the taker's round 0. */
@@ -392,7 +391,7 @@ void pyc_intranode_prepare_exchange(pyc_intranode_call *host) {
     int32_t own = segment->rank;
     bool is_giver = !pyc_only_receives(host->call, own) || shape_of(host)->reduces;
     int32_t count = !is_giver ? 0 : has_block_per_taker(host) ? segment->size : 1;
-    segment->staging = PYC_STAGING_OWN;
+    pyc_intranode_join_run(host, pyc_intranode_staging_of(host));
     host->exchange = (pyc_exchange){0};
     host->next_staged = host->next_served = 0;
     host->proceed = begin_taking;

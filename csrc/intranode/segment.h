@@ -67,9 +67,9 @@ enum { PYC_STAGING_BUFFERS = 2, PYC_BUFFER_SHIFT_BYTES = 2048 };
  * of one kind, that rank writes them next. It must have been their only reader, since it stages
  * before it knows that the others have moved on. */
 typedef enum {
-    PYC_STAGING_OWN,       /* no rank writes another's buffers */
-    PYC_STAGING_BROADCAST, /* of two ranks, in the buffers of the run's first root */
-    PYC_STAGING_EXCHANGE,  /* each two ranks swap their places whenever a buffer is used again */
+    PYC_STAGING_OWN,      /* no rank writes another's buffers */
+    PYC_STAGING_ONE_WAY,  /* between two ranks, in the buffers of the run's first giver */
+    PYC_STAGING_EXCHANGE, /* each two ranks swap their places whenever a buffer is used again */
 } pyc_staging;
 
 /* One rank's view of the segment. */
@@ -82,7 +82,7 @@ typedef struct {
     /* Likewise equal: the latest run of calls that used chunks. */
     pyc_staging staging;
     uint64_t run_first_chunk;
-    int32_t run_first_root;
+    int32_t run_first_giver;
     int32_t met; /* the slots of the ranks below this one have been checked */
     /* The last call ended before all had come, so the next checks their slots for it. */
     bool has_left_early;

@@ -4,6 +4,7 @@
 
 #include "base/tuning.h"
 #include "intranode/call.h"
+#include "schedule/shape.h"
 
 /* Each readies what must be in place before the signature is posted, and sets `proceed`. */
 void pyc_intranode_prepare_all_reduce(pyc_intranode_call *host);
@@ -17,14 +18,31 @@ static inline bool pyc_intranode_fits_slot(const pyc_intranode_call *host) {
     return host->bytes <= host->segment->payload_bytes;
 }
 
-static inline void pyc_intranode_cut_into_chunks(pyc_intranode_call *host, size_t chunk_bytes,
-                                                 pyc_staging staging) {
+static inline void pyc_intranode_join_run(const pyc_intranode_call *host, pyc_staging staging) {
     pyc_segment *segment = host->segment;
     if (segment->staging != staging) {
         segment->staging = staging;
         segment->run_first_chunk = segment->chunks;
-        segment->run_first_root = host->call->root;
+        segment->run_first_giver = pyc_only_receives(host->call, 0);
     }
+}
+
+/* For a call in which no rank reads what it has staged itself. */
+static inline pyc_staging pyc_intranode_staging_of(const pyc_intranode_call *host) {
+    bool is_one_way = host->segment->size == 2 && pyc_shape_of(host->call->collective)->has_root;
+    return is_one_way ? PYC_STAGING_ONE_WAY : PYC_STAGING_OWN;
+}
+
+/* Where that rank stages in such a call. */
+static inline char *pyc_intranode_buffers_of(const pyc_segment *segment, int32_t giver) {
+    return pyc_buffer_of(
+        segment, segment->staging == PYC_STAGING_ONE_WAY ? segment->run_first_giver : giver, 0);
+}
+
+static inline void pyc_intranode_cut_into_chunks(pyc_intranode_call *host, size_t chunk_bytes,
+                                                 pyc_staging staging) {
+    pyc_segment *segment = host->segment;
+    pyc_intranode_join_run(host, staging);
     host->chunk_bytes = chunk_bytes;
     host->most_staged = PYC_STAGING_BUFFERS;
     host->next_staged = host->next_served = host->next_finished = segment->chunks;

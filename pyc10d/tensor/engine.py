@@ -1,6 +1,8 @@
 """The backward pass. It keeps its state to itself, so threads may run it on one graph at once."""
 
+import bisect
 import collections
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -39,6 +41,10 @@ def _undo_broadcasting(gradient: Array, vertex: Vertex, node: Node) -> Array:
     return np.asarray(gradient.sum(axes)).reshape(shape)
 
 
+def _urgency(vertex: Vertex) -> float:
+    return vertex.turn or math.inf
+
+
 def leaf_gradients(
     seeds: Sequence[Seed],
     retain_graph: bool,
@@ -58,7 +64,10 @@ def leaf_gradients(
         totals[vertex] = np.asarray(totals[vertex] + gradient) if vertex in totals else gradient
         awaited[vertex] -= 1
         if not awaited[vertex]:
-            (ready_leaves if isinstance(vertex, Leaf) else ready).append(vertex)
+            if vertex.turn:
+                bisect.insort(ready, vertex, key=_urgency)
+            else:
+                (ready_leaves if isinstance(vertex, Leaf) else ready).append(vertex)
 
     pending_seeds = list(reversed(seeds))
     while ready_leaves or ready or pending_seeds:

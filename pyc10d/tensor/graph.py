@@ -97,6 +97,9 @@ class Vertex:
     """Where the gradient of one tensor is summed up."""
 
     __slots__ = ("dtype", "hooks", "shape")
+    # Nodes with a turn run only when no other can, and the highest first. So collectives run in the
+    # same order on all ranks, whatever else is in their graphs.
+    turn = 0
 
     def __init__(self, array: Array) -> None:
         self.shape, self.dtype = array.shape, array.dtype

@@ -7,6 +7,7 @@ import copyreg
 import ctypes
 import functools
 import importlib
+import io
 import math
 import pickle
 import sys
@@ -129,6 +130,35 @@ def _reduce_tensor(tensor: Any) -> Any:
     return tensor.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 
 
+def _named_in(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+@functools.lru_cache(maxsize=32)
+def _load_script(archive: bytes) -> Any:
+    """A module that computes what the function did."""
+    return _whole_torch().jit.load(io.BytesIO(archive))
+
+
+def _run_script(archive: bytes, defaults: list[Any], /, *args: Any, **kwargs: Any) -> Any:
+    omitted = {name: value for index, name, value in defaults if index >= len(args)}
+    return _load_script(archive)(*args, **omitted | kwargs)
+
+
+def _reduce_script_function(function: Any) -> Any:
+    """TorchScript refuses to be pickled. It names a function as in "__torch__.module.name"."""
+    *path, name = (part for part in function.qualified_name.split(".") if "__torch_" not in part)
+    module = ".".join(path) or "__main__"
+    if getattr(sys.modules.get(module), name, None) is function:
+        return _named_in, (module, name)
+    defaults = [  # which the archive lacks
+        (index, each.name, each.default_value)
+        for index, each in enumerate(function.schema.arguments)
+        if each.has_default_value()
+    ]
+    return functools.partial, (_run_script, function.save_to_buffer(), defaults)
+
+
 def _in_main(name: str) -> Any:
     found: Any = sys.modules.get("__main__")
     for part in name.split("."):
@@ -214,6 +244,7 @@ def _pickler_type(base: Any, tensor_type: type | None, is_overridden: bool) -> A
     reducers[np.ndarray] = _reduce_array
     if tensor_type is not None:
         reducers[tensor_type] = _reduce_tensor
+        reducers[sys.modules["torch._C"].ScriptFunction] = _reduce_script_function
     members: dict[str, Any] = {"dispatch_table": reducers}
     fallback: Any = getattr(base, "reducer_override", None)
 

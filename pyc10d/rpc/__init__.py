@@ -3,7 +3,7 @@
 from pyc10d.rpc import functions
 from pyc10d.rpc.api import remote, rpc_async, rpc_sync
 from pyc10d.rpc.failures import RemoteError
-from pyc10d.rpc.lifetime import get_worker_info, init_rpc, is_available, shutdown
+from pyc10d.rpc.lifetime import get_rpc_timeout, get_worker_info, init_rpc, is_available, shutdown
 from pyc10d.rpc.options import (
     BackendType,
     RpcBackendOptions,
@@ -12,14 +12,18 @@ from pyc10d.rpc.options import (
 )
 from pyc10d.rpc.rref import RRef
 
+PyRRef = RRef  # torch's name for its base class
+
 __all__ = [
     "BackendType",
+    "PyRRef",
     "RRef",
     "RemoteError",
     "RpcBackendOptions",
     "TensorPipeRpcBackendOptions",
     "WorkerInfo",
     "functions",
+    "get_rpc_timeout",
     "get_worker_info",
     "init_rpc",
     "is_available",

@@ -6,7 +6,17 @@ from typing import Any
 from pyc10d._timeouts import Timeout
 from pyc10d.futures import Future
 from pyc10d.rpc import current
+from pyc10d.rpc.agent import Agent
+from pyc10d.rpc.messages import Request
 from pyc10d.rpc.rref import RRef, create
+
+
+def _checked(
+    to: Any, func: Any, args: Any, kwargs: Any, timeout: Any
+) -> tuple[Agent, int, Request, float]:
+    agent = current.require()
+    peer, request = current.rank_of(agent, to), current.request(func, args, kwargs)
+    return agent, peer, request, current.seconds(timeout, agent.timeout_s)
 
 
 def rpc_sync(
@@ -18,34 +28,20 @@ def rpc_sync(
         to: The worker's name, rank or `WorkerInfo`.
         timeout: Seconds; -1 for the default of `init_rpc`, and 0 for none.
     """
-    agent = current.require()
-    return agent.call(
-        current.rank_of(agent, to),
-        current.request(func, args, kwargs),
-        current.seconds(timeout, agent.timeout_s),
-    )
+    agent, peer, request, timeout_s = _checked(to, func, args, kwargs, timeout)
+    return agent.call(peer, request, timeout_s)
 
 
 def rpc_async(
     to: Any, func: Callable[..., Any], args: Any = None, kwargs: Any = None, timeout: Timeout = -1.0
 ) -> Future[Any]:
     """Like `rpc_sync`, but returns a future. The arguments may be changed once it has returned."""
-    agent = current.require()
-    return agent.start_call(
-        current.rank_of(agent, to),
-        current.request(func, args, kwargs),
-        current.seconds(timeout, agent.timeout_s),
-    )
+    agent, peer, request, timeout_s = _checked(to, func, args, kwargs, timeout)
+    return agent.start_call(peer, request, timeout_s)
 
 
 def remote(
     to: Any, func: Callable[..., Any], args: Any = None, kwargs: Any = None, timeout: Timeout = -1.0
 ) -> RRef[Any]:
     """Like `rpc_async`, but the result stays on that worker. Returns a reference to it."""
-    agent = current.require()
-    return create(
-        agent,
-        current.rank_of(agent, to),
-        current.request(func, args, kwargs),
-        current.seconds(timeout, agent.timeout_s),
-    )
+    return create(*_checked(to, func, args, kwargs, timeout))

@@ -21,6 +21,10 @@ class UnknownWorkerError(ValueError, RuntimeError):
     """A bad argument, which torch reports as a RuntimeError."""
 
 
+class WorkerTypeError(TypeError, ValueError):
+    """A bad argument, which torch reports as a ValueError."""
+
+
 def rank_of(agent: Agent, worker: Any) -> int:
     if isinstance(worker, str):
         rank = agent.ranks.get(worker)
@@ -29,7 +33,9 @@ def rank_of(agent: Agent, worker: Any) -> int:
     elif hasattr(worker, "__index__") and not isinstance(worker, bool):
         rank = int(worker) if 0 <= worker < len(agent.workers) else None
     else:
-        raise TypeError(f"a worker is given by its name, rank or WorkerInfo, not by {worker!r}")
+        raise WorkerTypeError(
+            f"a worker is given by its name, rank or WorkerInfo, not by {worker!r}"
+        )
     if rank is None:
         names = ", ".join(list(agent.ranks)[:16]) + ", ..." * (len(agent.ranks) > 16)
         raise UnknownWorkerError(f"there is no worker {worker!r}; there are {names}")
@@ -46,7 +52,7 @@ def seconds(timeout: Any, default_s: float) -> float:
 def request(func: Any, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
     if not callable(func):
         raise TypeError(f"func must be callable, not {func!r}")
-    if not (args is None or isinstance(args, tuple | list)):
+    if not (args is None or isinstance(args, (tuple, list))):
         raise TypeError(f"args must be a tuple, not {type(args).__name__}; for one, write (value,)")
     if not (kwargs is None or isinstance(kwargs, dict)):
         raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}")

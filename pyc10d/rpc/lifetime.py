@@ -14,6 +14,7 @@ from pyc10d.rendezvous import connect
 from pyc10d.rendezvous.join import Job
 from pyc10d.rpc import current, invocation
 from pyc10d.rpc.agent import Agent
+from pyc10d.rpc.failures import as_runtime_error
 from pyc10d.rpc.options import (
     BackendType,
     RpcBackendOptions,
@@ -58,6 +59,20 @@ def init_rpc(
         timeout: For the wait for the other workers, in seconds. The default is that of
             `init_process_group`.
     """
+    try:
+        _start(name, backend, rank, world_size, rpc_backend_options, timeout)
+    except (TypeError, ValueError) as error:  # torch reports most of these as RuntimeErrors
+        raise as_runtime_error(error).with_traceback(error.__traceback__) from error.__cause__
+
+
+def _start(
+    name: str,
+    backend: BackendType | None,
+    rank: int,
+    world_size: int | None,
+    rpc_backend_options: RpcBackendOptions | None,
+    timeout: Timeout | None,
+) -> None:
     if not isinstance(backend, BackendType | None):
         raise TypeError(f"backend must be a BackendType, or be left out, not {backend!r}")
     options = TensorPipeRpcBackendOptions() if rpc_backend_options is None else rpc_backend_options
@@ -133,6 +148,12 @@ def get_worker_info(worker_name: Any = None) -> WorkerInfo:
     """That worker's name and rank, or this one's."""
     agent = current.require()
     return agent.workers[agent.rank if worker_name is None else current.rank_of(agent, worker_name)]
+
+
+def get_rpc_timeout() -> float:
+    """The default timeout of calls, in seconds; 0 for none."""
+    timeout_s = current.require().timeout_s
+    return 0.0 if timeout_s == math.inf else timeout_s
 
 
 def is_available() -> bool:

@@ -53,7 +53,21 @@ class TensorPipeRpcBackendOptions(RpcBackendOptions):
         _channels: Any = None,
         transport: str | None = None,
     ) -> None:
-        if device_maps or devices:
-            raise ValueError("pyc10d runs on CPUs only; leave out device_maps and devices")
+        _refuse_devices(device_maps or devices)
         super().__init__(rpc_timeout, init_method)
         self.num_worker_threads, self.transport = num_worker_threads, transport
+        self.device_maps: dict[str, Any] = {}
+        self.devices: list[Any] = []
+
+    def set_device_map(self, to: str, device_map: Any) -> None:
+        """Takes only an empty one, since pyc10d is for CPUs."""
+        _refuse_devices(device_map)
+
+    def set_devices(self, devices: Any) -> None:
+        """Takes only an empty list, since pyc10d is for CPUs."""
+        _refuse_devices(devices)
+
+
+def _refuse_devices(given: object) -> None:
+    if given:
+        raise ValueError("pyc10d runs on CPUs only; leave out device_maps and devices")

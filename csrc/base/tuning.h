@@ -9,6 +9,10 @@
 /* Every rank reads every slot's payload, so their total is what counts. */
 #define PYC_ALL_PAYLOADS_BYTES (16 * PYC_KIB)
 #define PYC_STAGING_BUFFER_BYTES (512 * PYC_KIB)
+#define PYC_SLICE_BYTES (16 * PYC_KIB) /* a buffer grows to hold one for each rank, up to: */
+#define PYC_LARGEST_STAGING_BUFFER_BYTES (2 * PYC_MIB)
+#define PYC_SUMMARY_MIN_RANKS 16
+#define PYC_RANKS_PER_SUMMARY 8
 #define PYC_SHARE_MAX_BYTES (256 * PYC_KIB)
 #define PYC_PREFETCH_BYTES (4 * PYC_KIB)
 #define PYC_STRING_COPY_MIN_BYTES (1 * PYC_KIB)

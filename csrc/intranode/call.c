@@ -163,8 +163,7 @@ static bool may_post(pyc_intranode_call *host) {
     for (int32_t rank; (rank = segment->next_reader) < segment->end_reader;
          segment->next_reader++) {
         if (rank != segment->rank &&
-            !pyc_intranode_has_reached(host, rank, &pyc_region_of(segment, rank)->served,
-                                       segment->chunks))
+            !pyc_intranode_has_raised(host, rank, PYC_SERVED, segment->chunks))
             return false;
     }
     return true;

@@ -21,6 +21,12 @@ typedef struct {
     size_t own_bytes_left;
 } pyc_exchange;
 
+/* The ranks below `next` have been seen to reach the value. */
+typedef struct {
+    uint64_t value;
+    int32_t next;
+} pyc_flag_scan;
+
 struct pyc_intranode_call {
     pyc_segment *segment;
     const pyc_call *call;
@@ -41,6 +47,7 @@ struct pyc_intranode_call {
     uint64_t first_chunk, end_chunk, next_staged, next_served, next_finished;
     uint64_t most_staged; /* and not yet finished */
     size_t chunk_bytes;
+    pyc_flag_scan scans[PYC_FLAG_COUNT];
 
     /* After PYC_BLOCKED: whose flag has to reach what. After PYC_DISAGREED: whose slot differs. */
     int32_t awaited_rank;

@@ -109,9 +109,8 @@ static uint64_t staged_rounds(const pyc_intranode_call *host, int32_t giver, int
     return pyc_divide_up(offered(host, giver, taker)->bytes, offer->chunk_bytes);
 }
 
-static bool has_passed(pyc_intranode_call *host, int32_t rank, const _Atomic uint64_t *flag,
-                       uint64_t round) {
-    return pyc_intranode_has_reached(host, rank, flag, host->first_chunk + round + 1);
+static bool has_passed(pyc_intranode_call *host, int32_t rank, pyc_flag_kind kind, uint64_t round) {
+    return pyc_intranode_has_raised(host, rank, kind, host->first_chunk + round + 1);
 }
 
 /* Whether every taker has served that round, or all of its own if they are fewer. */
@@ -119,13 +118,12 @@ static bool takers_have_served(pyc_intranode_call *host, uint64_t round) {
     int32_t own = host->segment->rank;
     bool has_round_0 = offer_of(host, own)->mode == DIRECT;
     for (int32_t taker = 0; taker < host->segment->size; taker++) {
-        const _Atomic uint64_t *served = &pyc_region_of(host->segment, taker)->served;
         if (taker == own || !gives(host, own, taker))
             continue;
-        if (has_round_0 && !has_passed(host, taker, served, 0))
+        if (has_round_0 && !has_passed(host, taker, PYC_SERVED, 0))
             return false;
         uint64_t last = PYC_MIN(round, staged_rounds(host, own, taker));
-        if (last && !has_passed(host, taker, served, last))
+        if (last && !has_passed(host, taker, PYC_SERVED, last))
             return false;
     }
     return true;
@@ -144,8 +142,7 @@ static void stage(pyc_intranode_call *host) {
         if (!has_block_per_taker(host))
             break;
     }
-    pyc_intranode_publish(host, &pyc_intranode_own_region(host)->staged,
-                          host->first_chunk + round + 1);
+    pyc_intranode_raise(host, PYC_STAGED, host->first_chunk + round + 1);
 }
 
 static uint64_t most_rounds(const pyc_intranode_call *host, bool as_giver) {
@@ -223,8 +220,8 @@ static bool is_direct(const pyc_intranode_call *host) {
 /* After its last round, a taker has served all of the call's, however many the others take. */
 static void mark_served(pyc_intranode_call *host) {
     bool is_last = host->next_served > host->exchange.rounds_to_serve;
-    pyc_intranode_publish(host, &pyc_intranode_own_region(host)->served,
-                          is_last ? host->segment->chunks : host->first_chunk + host->next_served);
+    pyc_intranode_raise(host, PYC_SERVED,
+                        is_last ? host->segment->chunks : host->first_chunk + host->next_served);
 }
 
 /* One bounded read, or the end of round 0. */
@@ -245,7 +242,7 @@ static pyc_progress read_directly(pyc_intranode_call *host) {
             atomic_fetch_add_explicit(&own->direct_reads, 1, memory_order_relaxed);
             return PYC_MOVED;
         }
-        pyc_intranode_publish(host, &own->served, host->first_chunk + 1);
+        pyc_intranode_raise(host, PYC_SERVED, host->first_chunk + 1);
     }
     host->exchange.rounds_to_serve = most_rounds(host, false);
     host->next_served = 1;
@@ -263,7 +260,7 @@ static pyc_progress take(pyc_intranode_call *host) {
         return PYC_DONE;
     for (int32_t giver = 0; giver < segment->size; giver++) {
         if (round <= staged_rounds(host, giver, segment->rank) &&
-            !has_passed(host, giver, &pyc_region_of(segment, giver)->staged, round))
+            !has_passed(host, giver, PYC_STAGED, round))
             return PYC_BLOCKED;
     }
     pyc_span span = {0};

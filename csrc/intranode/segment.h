@@ -1,5 +1,5 @@
-/* The memory that the ranks of one host share: one region per rank. Every flag has one writer, the
- * region's owner, and only grows. */
+/* The memory that the ranks of one host share: one region per rank. Flags only grow, and all
+ * but the summaries have one writer, the region's owner. */
 #ifndef PYC_INTRANODE_SEGMENT_H
 #define PYC_INTRANODE_SEGMENT_H
 
@@ -45,17 +45,26 @@ typedef struct {
     pyc_offered_block blocks[];
 } pyc_offer;
 
-/* Larger arrays pass through the staging buffers in chunks, numbered through all calls. */
+/* Larger arrays pass through the staging buffers in chunks, numbered through all calls. A rank
+ * counts those that it has copied in, and those that it has read from the others. */
+typedef enum { PYC_STAGED, PYC_SERVED, PYC_FLAG_COUNT } pyc_flag_kind;
+
+typedef struct {
+    _Alignas(PYC_APART_BYTES) _Atomic uint64_t value;
+} pyc_flag;
+
 typedef struct {
     _Alignas(PYC_APART_BYTES) pyc_eventcount eventcount; /* notified for every flag of the region */
     _Atomic bool has_revoked; /* the owner has left a call, but could not revoke its array */
     _Atomic int32_t cpu;      /* a hint: 1 more than where the owner last waited for long */
     _Alignas(PYC_APART_BYTES) pyc_exposure probe; /* set once, with `pid`, before the first call */
     int32_t pid;
-    _Atomic bool cannot_read; /* the owner, from the others' processes. Published by `served`. */
+    _Atomic bool cannot_read; /* the owner, from the others' processes. Published by PYC_SERVED. */
     _Atomic uint64_t direct_reads; /* a sign of progress for the others' timeouts: orders nothing */
-    _Alignas(PYC_APART_BYTES) _Atomic uint64_t staged; /* chunks that the owner has copied in */
-    _Alignas(PYC_APART_BYTES) _Atomic uint64_t served; /* chunks that it has read from others */
+    pyc_flag flags[PYC_FLAG_COUNT];
+    /* In the first region of each PYC_RANKS_PER_SUMMARY: a value that all their flags have reached.
+     */
+    pyc_flag summaries[PYC_FLAG_COUNT];
 } pyc_region;
 
 /* Large arrays start near the start of a page, and copies are slowest between like offsets. So the
@@ -92,6 +101,7 @@ typedef struct {
     _Atomic uint64_t token, probe_token;
     pyc_stager stagers[PYC_STAGING_EXCHANGE + 1];
     size_t direct_min_bytes;
+    uint64_t flag_reads; /* that found what they looked for; tests hold the cost to a bound */
 
     /* Room for `size` pointers each, lent by the owner for the operands of a reduction. */
     const void **sources;
@@ -101,12 +111,21 @@ typedef struct {
 /* Fills in the sizes. The caller then supplies `memory`, zeroed, and the operand arrays. */
 pyc_segment pyc_segment_layout(int32_t rank, int32_t size);
 
+/* Maps the memory, or leaves it NULL. Each rank reserves its own region, which then lies near its
+ * CPU; no other is touched before all have done so. */
+void pyc_segment_map(pyc_segment *segment, int fd);
+
 static inline size_t pyc_segment_bytes(const pyc_segment *segment) {
     return segment->region_bytes * (size_t)segment->size;
 }
 
 static inline pyc_region *pyc_region_of(const pyc_segment *segment, int32_t rank) {
     return (pyc_region *)(segment->memory + (size_t)rank * segment->region_bytes);
+}
+
+static inline _Atomic uint64_t *pyc_flag_of(const pyc_segment *segment, int32_t rank,
+                                            pyc_flag_kind kind) {
+    return &pyc_region_of(segment, rank)->flags[kind].value;
 }
 
 /* The slot of the call in progress. */

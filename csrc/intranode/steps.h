@@ -3,7 +3,7 @@
 #define PYC_INTRANODE_STEPS_H
 
 #include "base/tuning.h"
-#include "intranode/call.h"
+#include "intranode/flags.h"
 #include "schedule/shape.h"
 
 /* Each readies what must be in place before the signature is posted, and sets `proceed`. */
@@ -45,6 +45,7 @@ static inline void pyc_intranode_cut_into_chunks(pyc_intranode_call *host, size_
     pyc_intranode_join_run(host, staging);
     host->chunk_bytes = chunk_bytes;
     host->most_staged = PYC_STAGING_BUFFERS;
+    host->scans[PYC_STAGED].value = host->scans[PYC_SERVED].value = 0;
     host->next_staged = host->next_served = host->next_finished = segment->chunks;
     host->end_chunk = segment->chunks += pyc_divide_up(host->bytes, chunk_bytes);
 }
@@ -105,42 +106,20 @@ static inline void pyc_intranode_reduce(const pyc_intranode_call *host, size_t b
     pyc_reduce(&reduction, PYC_WHOLE_REDUCTION, &args);
 }
 
-static inline pyc_region *pyc_intranode_own_region(const pyc_intranode_call *host) {
-    return pyc_region_of(host->segment, host->segment->rank);
-}
-
-/* Release: whoever sees the value sees this rank's earlier writes, and may overwrite what it read.
- */
-static inline void pyc_intranode_publish(pyc_intranode_call *host, _Atomic uint64_t *flag,
-                                         uint64_t value) {
-    atomic_store_explicit(flag, value, memory_order_release);
-    pyc_eventcount_notify(&pyc_intranode_own_region(host)->eventcount);
-}
-
-/* The acquiring side of pyc_intranode_publish. Notes what to wait for if the answer is no. */
-static inline bool pyc_intranode_has_reached(pyc_intranode_call *host, int32_t rank,
-                                             const _Atomic uint64_t *flag, uint64_t value) {
-    if (atomic_load_explicit(flag, memory_order_acquire) >= value)
-        return true;
-    host->awaited_rank = rank;
-    host->awaited_flag = flag;
-    host->awaited_value = value;
-    return false;
-}
-
 /* A rank that exposes nothing has staged its first chunk before its signature, which vouches for
  * it. */
 static inline bool pyc_intranode_has_staged(pyc_intranode_call *host, int32_t rank,
                                             uint64_t chunk) {
     return host->is_in_place ||
            (chunk == host->first_chunk && !pyc_intranode_preface_of(host, rank)->array_id) ||
-           pyc_intranode_has_reached(host, rank, &pyc_region_of(host->segment, rank)->staged,
-                                     chunk + 1);
+           pyc_intranode_has_raised(host, rank, PYC_STAGED, chunk + 1);
 }
 
 static inline bool pyc_intranode_may_serve(pyc_intranode_call *host) {
     if (host->next_served == host->next_staged)
         return false;
+    if (!host->is_in_place && host->next_served != host->first_chunk)
+        return pyc_intranode_others_have_reached(host, PYC_STAGED, host->next_served + 1);
     for (int32_t rank = 0; rank < host->segment->size; rank++) {
         if (rank != host->segment->rank && !pyc_intranode_has_staged(host, rank, host->next_served))
             return false;
@@ -149,14 +128,7 @@ static inline bool pyc_intranode_may_serve(pyc_intranode_call *host) {
 }
 
 static inline bool pyc_intranode_others_have_served(pyc_intranode_call *host, uint64_t chunk) {
-    const pyc_segment *segment = host->segment;
-    for (int32_t rank = 0; rank < segment->size; rank++) {
-        if (rank != segment->rank &&
-            !pyc_intranode_has_reached(host, rank, &pyc_region_of(segment, rank)->served,
-                                       chunk + 1))
-            return false;
-    }
-    return true;
+    return pyc_intranode_others_have_reached(host, PYC_SERVED, chunk + 1);
 }
 
 /* For a rank that only gives, and has staged all. Its next call waits for the readers instead. */
@@ -170,11 +142,11 @@ static inline pyc_progress pyc_intranode_leave_unread(const pyc_intranode_call *
 
 static inline void pyc_intranode_mark_staged(pyc_intranode_call *host) {
     if (host->next_staged++ != host->first_chunk || host->exposed)
-        pyc_intranode_publish(host, &pyc_intranode_own_region(host)->staged, host->next_staged);
+        pyc_intranode_raise(host, PYC_STAGED, host->next_staged);
 }
 
 static inline void pyc_intranode_mark_served(pyc_intranode_call *host) {
-    pyc_intranode_publish(host, &pyc_intranode_own_region(host)->served, ++host->next_served);
+    pyc_intranode_raise(host, PYC_SERVED, ++host->next_served);
 }
 
 static inline bool pyc_intranode_may_stage(const pyc_intranode_call *host) {
@@ -194,9 +166,8 @@ static inline bool pyc_intranode_may_finish(pyc_intranode_call *host) {
 static inline pyc_progress pyc_intranode_check_revocations(pyc_intranode_call *host) {
     atomic_thread_fence(memory_order_acquire); /* after the reads of the arrays */
     for (int32_t rank = 0; rank < host->segment->size; rank++) {
-        pyc_region *region = pyc_region_of(host->segment, rank);
-        if (region->has_revoked &&
-            !pyc_intranode_has_reached(host, rank, &region->served, UINT64_MAX))
+        if (pyc_region_of(host->segment, rank)->has_revoked &&
+            !pyc_intranode_has_raised(host, rank, PYC_SERVED, UINT64_MAX))
             return PYC_BLOCKED;
     }
     return PYC_DONE;

@@ -74,7 +74,9 @@ static void begin(member *self, size_t most_count) {
     if (shape->data >= PYC_ALL_BLOCKS && !shape->has_root)
         call->data_parts = self->data_parts;
     self->count = call->count;
-    self->signature = (pyc_signature){.sequence = (uint64_t)number, .count = call->count};
+    self->signature = (pyc_signature){.sequence = (uint64_t)number,
+                                      .count = call->count,
+                                      .collective = (uint8_t)call->collective};
     if (call->collective != PYC_COLLECTIVE_ALL_TO_ALL)
         call->count = count_of(self, rank, rank);
     pyc_intranode_begin(&self->host, &self->segment, call, &self->signature);

@@ -1,6 +1,7 @@
 """The names of `pyc10d` itself."""
 
 from pyc10d import futures, group
+from pyc10d._native import Status
 from pyc10d._version import __version__
 from pyc10d.errors import (
     AuthenticationError,
@@ -11,7 +12,9 @@ from pyc10d.errors import (
     DistTimeoutError,
     MismatchError,
     PeerLostError,
+    TruncationError,
 )
+from pyc10d.futures import wait_any
 from pyc10d.group.collectives import (
     all_gather,
     all_gather_coalesced,
@@ -52,12 +55,21 @@ from pyc10d.group.options import (
 from pyc10d.group.point_to_point import (
     P2POp,
     batch_isend_irecv,
+    iprobe,
     irecv,
+    irecv_into,
+    irecv_object,
     isend,
+    isend_object,
+    probe,
     recv,
+    recv_into,
+    recv_object,
     recv_object_list,
     send,
+    send_object,
     send_object_list,
+    sendrecv,
 )
 from pyc10d.group.process_group import ProcessGroup
 from pyc10d.group.queries import (
@@ -90,6 +102,7 @@ from pyc10d.group.subgroups import (
     new_group,
     new_subgroups,
     new_subgroups_by_enumeration,
+    split_by_color,
     split_group,
 )
 from pyc10d.group.work import Work
@@ -133,9 +146,11 @@ __all__ = [
     "ReduceOptions",
     "ReduceScatterOptions",
     "ScatterOptions",
+    "Status",
     "Store",
     "StoreTimeoutError",
     "TCPStore",
+    "TruncationError",
     "Work",
     "__version__",
     "all_gather",
@@ -168,7 +183,10 @@ __all__ = [
     "get_world_size",
     "group",
     "init_process_group",
+    "iprobe",
     "irecv",
+    "irecv_into",
+    "irecv_object",
     "is_available",
     "is_backend_available",
     "is_gloo_available",
@@ -179,12 +197,16 @@ __all__ = [
     "is_ucc_available",
     "is_xccl_available",
     "isend",
+    "isend_object",
     "monitored_barrier",
     "new_group",
     "new_subgroups",
     "new_subgroups_by_enumeration",
     "plan_all_reduce",
+    "probe",
     "recv",
+    "recv_into",
+    "recv_object",
     "recv_object_list",
     "reduce",
     "reduce_scatter",
@@ -193,9 +215,13 @@ __all__ = [
     "scatter",
     "scatter_object_list",
     "send",
+    "send_object",
     "send_object_list",
+    "sendrecv",
     "shared_empty",
     "shrink_group",
+    "split_by_color",
     "split_group",
     "supports_complex",
+    "wait_any",
 ]

@@ -24,6 +24,10 @@ class MismatchError(DistError):
     """Two ranks made different calls, or were started with settings that disagree."""
 
 
+class TruncationError(MismatchError):
+    """A message was longer than the array of `recv_into`. It is lost, but the group goes on."""
+
+
 class PeerLostError(DistError):
     """A rank that the call needs has died, exited or given up."""
 

@@ -7,20 +7,24 @@ import contextvars
 import functools
 import itertools
 import logging
+import operator
 import sys
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from datetime import timedelta
 from types import TracebackType
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from pyc10d._blocking import before_blocking
 from pyc10d._context_vars import uninterrupted
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistTimeoutError
 
-__all__ = ["Future", "collect_all", "wait_all"]
+if TYPE_CHECKING:
+    import concurrent.futures
+
+__all__ = ["Future", "collect_all", "wait_all", "wait_any"]
 
 T = TypeVar("T")
 S = TypeVar("S")
@@ -35,6 +39,7 @@ _LONGEST_SLEEP_S = 1.0
 # What a callback returns to leave its future pending.
 _NOT_YET = object()
 
+_is_done = operator.attrgetter("_done")
 _log = logging.getLogger(__name__)
 
 
@@ -56,7 +61,7 @@ class Future(Generic[T]):
         # thread. Deleting this is atomic, and gives the right to complete the future.
         self._is_open = True
         self._reactions: list[_Reaction] = []
-        self._sleepers: list[threading.Lock] = []
+        self._sleepers: list[Any] = []  # each has a release()
 
     def __repr__(self) -> str:
         outcome = "done" if self._error is None else f"failed with {self._error!r}"
@@ -85,7 +90,7 @@ class Future(Generic[T]):
             deadline = None if seconds is None else time.monotonic() + seconds
             self._drive(deadline)
             if not self._done and _seconds_until(deadline) != 0:
-                self._sleep(deadline)
+                _sleep([self], deadline)
             if not self._done:
                 raise DistTimeoutError(
                     f"timed out after {seconds:g} s waiting for a future. It is still pending, "
@@ -106,6 +111,25 @@ class Future(Generic[T]):
             self._react(wake, None)
             yield from finished.wait().__await__()
         return self.value()
+
+    def to_concurrent(self) -> concurrent.futures.Future[T]:
+        """A future of the standard library with the same outcome, which cannot be cancelled.
+
+        It is for `concurrent.futures.wait`, and through `asyncio.wrap_future` for `asyncio.wait`.
+        """
+        import concurrent.futures
+
+        follower: concurrent.futures.Future[T] = concurrent.futures.Future()
+        follower.set_running_or_notify_cancel()
+
+        def follow(finished: Future[T]) -> None:
+            if finished._error is None:
+                follower.set_result(finished._value)
+            else:
+                follower.set_exception(finished._error)
+
+        self._react(follow, None)
+        return follower
 
     def then(self, callback: Callable[[Future[T]], S]) -> Future[S]:
         """A future for what `callback(self)` returns or raises once this one is done."""
@@ -147,7 +171,7 @@ class Future(Generic[T]):
         self._done = True
         if self._sleepers:
             for sleeper in self._sleepers.copy():
-                sleeper.release()
+                _wake(sleeper)
         reactions = []
         while self._reactions:
             try:
@@ -185,18 +209,47 @@ class Future(Generic[T]):
                     driver(_seconds_until(deadline))
                 unvisited += future._parents[::-1]
 
-    def _sleep(self, deadline: float | None) -> None:
-        before_blocking()
-        is_main = threading.current_thread() is threading.main_thread()
-        longest_s = _SIGNAL_CHECK_S if is_main else _LONGEST_SLEEP_S
-        sleeper = threading.Lock()
-        sleeper.acquire()
-        self._sleepers.append(sleeper)
-        try:
-            while not self._done and (left_s := _seconds_until(deadline)) != 0:
-                sleeper.acquire(timeout=longest_s if left_s is None else min(left_s, longest_s))
-        finally:
-            self._sleepers.remove(sleeper)
+
+@contextlib.contextmanager
+def _waking(sleeper: Any, futures: Sequence[Future[Any]]) -> Iterator[None]:
+    """Within the block, each future that is done calls `sleeper.release()`."""
+    try:
+        for future in futures:
+            future._sleepers.append(sleeper)
+        if any(map(_is_done, futures)):
+            _wake(sleeper)
+        yield
+    finally:
+        _forget(sleeper, futures)
+
+
+def _forget(sleeper: Any, futures: Sequence[Future[Any]]) -> None:
+    for future in futures:
+        if sleeper in future._sleepers:
+            future._sleepers.remove(sleeper)
+
+
+def _wake(sleeper: Any) -> None:
+    try:  # noqa: SIM105  every reply of RPC comes through here
+        sleeper.release()
+    except RuntimeError:  # a lock that another of its futures has released
+        pass
+
+
+def _sleep(futures: Sequence[Future[Any]], deadline: float | None) -> None:
+    """Until one of them is done."""
+    before_blocking()
+    is_main = threading.current_thread() is threading.main_thread()
+    longest_s = _SIGNAL_CHECK_S if is_main else _LONGEST_SLEEP_S
+    sleeper = threading.Lock()
+    sleeper.acquire()
+    try:
+        for future in futures:
+            future._sleepers.append(sleeper)
+        while not any(map(_is_done, futures)) and (left_s := _seconds_until(deadline)) != 0:
+            sleeper.acquire(timeout=longest_s if left_s is None else min(left_s, longest_s))
+    finally:
+        _forget(sleeper, futures)
 
 
 def _to_seconds_or_zero(timeout: Timeout) -> float:
@@ -293,3 +346,34 @@ def collect_all(futures: Iterable[Any]) -> Future[list[Future[Any]]]:
 def wait_all(futures: Iterable[Any]) -> list[Any]:
     """Waits for all, and returns their values or raises the first exception to come."""
     return [future.value() for future in collect_all(futures).wait()]
+
+
+def wait_any(items: Iterable[Any], timeout: Timeout | None = None) -> int:
+    """Waits until one of the works or futures is done, well or badly, and returns its index.
+
+    Neither a timeout nor Ctrl-C ends any of them. Without a timeout, works have their group's.
+
+    Raises:
+        DistTimeoutError: None was done in time.
+    """
+    seconds = None if timeout is None else _to_seconds_or_zero(timeout)
+    members = [each if hasattr(each, "_wait_for_any") else _adopt(each) for each in items]
+    if not members:
+        raise ValueError("wait_any needs at least one work or future")
+    futures = [each for each in members if isinstance(each, Future)]
+    works: list[Any] = [each for each in members if not isinstance(each, Future)]
+    if not futures:
+        if (first := works[0]._wait_for_any(works, futures, seconds)) >= 0:
+            return int(first)
+    elif works:
+        works[0]._wait_for_any(works, futures, seconds)
+    elif seconds != 0 and not any(map(_is_done, futures)):
+        _sleep(futures, None if seconds is None else time.monotonic() + seconds)
+    for index, each in enumerate(members):
+        if each._done if isinstance(each, Future) else each.is_completed():
+            return index
+    patience = "the group's timeout" if seconds is None else f"{seconds:g} s"
+    raise DistTimeoutError(
+        f"timed out after {patience} waiting for any of {len(members)} works or futures. They are "
+        "still pending, and can be waited for again."
+    )

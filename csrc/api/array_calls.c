@@ -412,35 +412,78 @@ static void unpack_received(pyc_work *work, bool has_succeeded) {
         pyc_unpack(&((array_transfer *)work)->buffer);
 }
 
-/* Only checks it unless there is a place for the work. */
-static pyc_status submit_transfer(pyc_group *group, const pyc_arguments *given, pyc_work **work) {
-    const pyc_array *array = first_array(given);
-    pyc_p2p_op op = {.is_send = given->input.count,
-                     .peer = given->peer,
-                     .tag = given->tag,
-                     .dtype = array->dtype,
-                     .count = count_of(array)};
-    if (op.dtype == PYC_DTYPE_BYTES)
-        memcpy(op.type_label, array->element->label, sizeof op.type_label);
-    PYC_TRY(check_array(array, array, !op.is_send));
-    PYC_TRY(pyc_check_transfer(&group->team, &op, given->is_background));
+/* `array` is NULL for a receive that has none. */
+static pyc_status describe_transfer(const pyc_team *team, const pyc_arguments *given,
+                                    const pyc_array *array, bool is_send, pyc_p2p_op *op) {
+    bool is_second = !is_send && given->spec->source;
+    *op = (pyc_p2p_op){.is_send = is_send,
+                       .peer = is_second ? given->source : given->peer,
+                       .tag = is_second ? given->receive_tag : given->tag,
+                       .dtype = array && !given->label[0] ? array->dtype : PYC_DTYPE_BYTES,
+                       .flags = given->spec->flags | given->flags};
+    if (op->tag == PYC_ANY_TAG)
+        op->flags |= PYC_RECEIVE_ANY_TAG;
+    if (op->dtype == PYC_DTYPE_BYTES)
+        memcpy(op->type_label, array && !given->label[0] ? array->element->label : given->label,
+               sizeof op->type_label);
+    if (array) {
+        op->count = op->dtype == PYC_DTYPE_BYTES ? pyc_array_bytes(array) : array->count;
+        PYC_TRY(check_array(array, array, !is_send));
+    }
+    return pyc_check_transfer(team, op, given->is_background || given->spec->source);
+}
+
+/* NULL without memory. With `must_pack` it works on a copy, even of a contiguous array. */
+static array_transfer *new_transfer(pyc_p2p_op *op, const pyc_array *array, bool is_background,
+                                    bool must_pack) {
+    size_t axis_bytes = 2 * (size_t)array->axes * sizeof(int64_t);
+    must_pack |= pyc_array_needs_packing(array);
+    array_transfer *self =
+        malloc(sizeof *self + axis_bytes + (must_pack ? pyc_array_bytes(array) : 0));
+    if (!self)
+        return NULL;
+    pyc_buffer_init(&self->buffer, array, &(int64_t *){(int64_t *)(self + 1)});
+    if ((self->buffer.is_packed = must_pack))
+        self->buffer.place = (char *)(self + 1) + axis_bytes;
+    op->data = self->buffer.place;
+    pyc_p2p_request_init(&self->request, op, is_background);
+    if (array->dtype == PYC_DTYPE_BYTES)
+        self->request.header.item_bytes = (uint32_t)array->item_bytes;
+    /* What a shorter send leaves of the array must stay as it is. */
+    if (must_pack && (op->is_send || op->flags & PYC_RECEIVE_SHORTER))
+        pyc_pack(&self->buffer);
+    if (must_pack && !op->is_send)
+        self->request.work.on_end = unpack_received;
+    return self;
+}
+
+static pyc_status submit_sendrecv(pyc_group *group, const pyc_arguments *given, pyc_work **work) {
+    const pyc_array *input = given->input.arrays, *output = given->output.arrays;
+    pyc_p2p_op sent, received;
+    PYC_TRY(describe_transfer(&group->team, given, input, true, &sent));
+    PYC_TRY(describe_transfer(&group->team, given, output, false, &received));
     if (!work)
         return PYC_OK;
-    size_t axis_bytes = 2 * (size_t)array->axes * sizeof(int64_t);
-    array_transfer *self = malloc(sizeof *self + axis_bytes +
-                                  (pyc_array_needs_packing(array) ? pyc_array_bytes(array) : 0));
-    if (!self)
-        return pyc_group_post(group, NULL, work);
-    pyc_buffer_init(&self->buffer, array, &(int64_t *){(int64_t *)(self + 1)});
-    if (self->buffer.is_packed)
-        self->buffer.place = (char *)(self + 1) + axis_bytes;
-    op.data = self->buffer.place;
-    pyc_p2p_request_init(&self->request, &op, given->is_background);
-    if (op.is_send)
-        pyc_pack(&self->buffer);
-    else if (self->buffer.is_packed)
-        self->request.work.on_end = unpack_received;
-    return pyc_group_post(group, &self->request, work);
+    array_transfer *receive = new_transfer(&received, output, given->is_background, false);
+    bool do_overlap = receive && input->data < receive->buffer.end &&
+                      receive->buffer.start < input->data + pyc_array_bytes(input);
+    array_transfer *send = new_transfer(&sent, input, given->is_background, do_overlap);
+    return pyc_group_post_pair(group, (pyc_p2p_request *)send, (pyc_p2p_request *)receive, work);
+}
+
+/* Only checks it unless there is a place for the work. */
+static pyc_status submit_transfer(pyc_group *group, const pyc_arguments *given, pyc_work **work) {
+    static const pyc_array no_array;
+    if (given->spec->source)
+        return submit_sendrecv(group, given, work);
+    const pyc_array *array = first_array(given);
+    pyc_p2p_op op;
+    PYC_TRY(describe_transfer(&group->team, given, array, given->input.count, &op));
+    if (!work)
+        return PYC_OK;
+    array_transfer *self =
+        new_transfer(&op, array ? array : &no_array, given->is_background, false);
+    return pyc_group_post(group, (pyc_p2p_request *)self, work);
 }
 
 /* ---- The entries ---- */

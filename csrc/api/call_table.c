@@ -1,4 +1,4 @@
-/* Every call on arrays that a binding offers, under torch.distributed's names. */
+/* Every call on arrays that a binding offers, under torch.distributed's names, or else MPI's. */
 #include "base/numbers.h"
 #include "include/pyc10d_binding.h"
 
@@ -36,6 +36,15 @@ static const pyc_call_spec CALLS[] = {
     TRANSFER("recv", .output = ARRAY("tensor"), .peer = "src"),
     TRANSFER("isend", .input = ARRAY("tensor"), .peer = "dst", .is_background = true),
     TRANSFER("irecv", .output = ARRAY("tensor"), .peer = "src", .is_background = true),
+    TRANSFER("sendrecv", .output = ARRAY("recv_tensor"), .input = ARRAY("send_tensor"),
+             .peer = "dst", .source = "src"),
+    TRANSFER("recv_into", .output = ARRAY("tensor"), .peer = "src", .flags = PYC_RECEIVE_SHORTER),
+    TRANSFER("irecv_into", .output = ARRAY("tensor"), .peer = "src", .flags = PYC_RECEIVE_SHORTER,
+             .is_background = true),
+    TRANSFER("recv_bytes", .peer = "src", .flags = PYC_RECEIVE_ALLOCATE),
+    TRANSFER("irecv_bytes", .peer = "src", .flags = PYC_RECEIVE_ALLOCATE, .is_background = true),
+    TRANSFER("probe", .peer = "src", .flags = PYC_RECEIVE_PROBE),
+    TRANSFER("iprobe", .peer = "src", .flags = PYC_RECEIVE_PROBE | PYC_RECEIVE_IF_READY),
 };
 
 const pyc_call_spec *pyc_call_spec_at(int32_t index) {

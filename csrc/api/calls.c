@@ -60,7 +60,10 @@ pyc_status pyc_check_transfer(const pyc_team *team, const pyc_p2p_op *op, bool i
         return pyc_fail(PYC_ERROR_VALUE, "the dtype is out of range");
     if (op->is_send || op->peer != PYC_ANY_RANK)
         PYC_TRY(check_rank(team, "the peer", op->peer));
-    if (op->is_send && op->peer == team->rank && !is_background)
+    if (op->flags >= 2 * PYC_RECEIVE_ANY_TAG)
+        return pyc_fail(PYC_ERROR_VALUE, "the flags are out of range");
+    if (op->is_send && op->peer == team->rank && !is_background &&
+        !(op->flags & PYC_SEND_BUFFER_SELF))
         return pyc_fail(PYC_ERROR_VALUE,
                         "a blocking send to this very rank would wait for itself; use isend");
     return PYC_OK;
@@ -174,26 +177,69 @@ pyc_status pyc_group_share_array(pyc_group *group, uint64_t bytes, pyc_shared_ar
 
 /* ---- Transfers ---- */
 
-static pyc_status start_transfer(pyc_group *group, const pyc_p2p_op *op, bool is_background,
-                                 pyc_work **work) {
-    PYC_TRY(pyc_group_check_owner(group));
-    PYC_TRY(pyc_check_transfer(&group->team, op, is_background));
-    PYC_TRY(check_memory(op->dtype, op->data, op->count, 1));
+static pyc_status check_op(const pyc_team *team, const pyc_p2p_op *op, bool is_send,
+                           bool may_wait_for_itself) {
+    if (!op)
+        return PYC_OK;
+    if (op->is_send != is_send)
+        return pyc_fail(PYC_ERROR_VALUE,
+                        "is_send must be set for the send, and not for the receive");
+    PYC_TRY(pyc_check_transfer(team, op, may_wait_for_itself));
+    return check_memory(op->dtype, op->data, op->count, 1);
+}
+
+static pyc_p2p_request *new_transfer(const pyc_p2p_op *op, bool is_background) {
     pyc_p2p_request *request = malloc(sizeof *request);
     if (request)
         pyc_p2p_request_init(request, op, is_background);
-    return pyc_group_post(group, request, work);
+    return request;
+}
+
+static pyc_status start_transfers(pyc_group *group, const pyc_p2p_op *send,
+                                  const pyc_p2p_op *receive, bool is_background, pyc_work **work) {
+    PYC_TRY(pyc_group_check_owner(group));
+    if (!send && !receive)
+        return pyc_fail(PYC_ERROR_VALUE, "there is neither a send nor a receive");
+    PYC_TRY(check_op(&group->team, send, true, is_background || receive));
+    PYC_TRY(check_op(&group->team, receive, false, true));
+    if (send && receive)
+        return pyc_group_post_pair(group, new_transfer(send, is_background),
+                                   new_transfer(receive, is_background), work);
+    return pyc_group_post(group, new_transfer(send ? send : receive, is_background), work);
+}
+
+pyc_status pyc_group_submit_transfers(pyc_group *group, const pyc_p2p_op *send,
+                                      const pyc_p2p_op *receive, bool is_background,
+                                      pyc_work **work) {
+    if (!receive || receive->tag != PYC_ANY_TAG)
+        return start_transfers(group, send, receive, is_background, work);
+    pyc_p2p_op flagged = *receive;
+    flagged.flags |= PYC_RECEIVE_ANY_TAG;
+    return start_transfers(group, send, &flagged, is_background, work);
 }
 
 pyc_status pyc_group_start_transfer(pyc_group *group, const pyc_p2p_op *op, pyc_work **work) {
-    return start_transfer(group, op, true, work);
+    return start_transfers(group, op->is_send ? op : NULL, op->is_send ? NULL : op, true, work);
+}
+
+pyc_status pyc_group_sendrecv(pyc_group *group, const pyc_p2p_op *send, const pyc_p2p_op *receive,
+                              pyc_envelope *envelope) {
+    if (receive && receive->flags & PYC_RECEIVE_ALLOCATE)
+        return pyc_fail(PYC_ERROR_VALUE, "a receive that allocates needs a work to take its data "
+                                         "from; use pyc_group_start_transfer");
+    pyc_work *work;
+    PYC_TRY(start_transfers(group, send, receive, false, &work));
+    pyc_status status = pyc_work_wait(work, 0);
+    if (envelope)
+        *envelope = pyc_work_envelope(work);
+    pyc_work_free(work);
+    return status;
 }
 
 pyc_status pyc_group_transfer(pyc_group *group, const pyc_p2p_op *op, int32_t *peer) {
-    pyc_work *work;
-    PYC_TRY(start_transfer(group, op, false, &work));
-    pyc_status status = pyc_work_wait(work, 0);
-    *peer = work->peer;
-    pyc_work_free(work);
+    pyc_envelope envelope = {.peer = op->peer};
+    pyc_status status =
+        pyc_group_sendrecv(group, op->is_send ? op : NULL, op->is_send ? NULL : op, &envelope);
+    *peer = envelope.peer;
     return status;
 }

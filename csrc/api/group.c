@@ -41,6 +41,17 @@ pyc_status pyc_group_post(pyc_group *group, pyc_p2p_request *request, pyc_work *
     return started(group, &request->work, pyc_p2p_post(&group->p2p, request), work);
 }
 
+pyc_status pyc_group_post_pair(pyc_group *group, pyc_p2p_request *send, pyc_p2p_request *receive,
+                               pyc_work **work) {
+    if (send && receive) {
+        pyc_p2p_pair(send, receive);
+        return pyc_group_post(group, receive, work);
+    }
+    free(send);
+    free(receive);
+    return pyc_group_post(group, NULL, work);
+}
+
 pyc_status pyc_group_start_share_array(pyc_group *group, uint64_t bytes, pyc_work *reservation,
                                        pyc_shared_array **array, pyc_work **work) {
     *array = NULL;
@@ -128,6 +139,7 @@ pyc_status pyc_group_allocate(pyc_context *context, const pyc_group_options *opt
     pyc_group *group = calloc(1, sizeof *group);
     if (!group)
         return pyc_fail_errno("allocate a group");
+    group->membership.keeps_going = options->keeps_going;
     pyc_status status = pyc_team_init(&group->team, context, options);
     if (status == PYC_OK && (status = pyc_membership_join(&group->membership, &group->team,
                                                           options->is_traced)) != PYC_OK)

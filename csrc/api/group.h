@@ -28,5 +28,7 @@ pyc_status pyc_group_fail_to_start(pyc_group *group);
 /* Each takes over the request, which may be NULL for lack of memory. */
 pyc_status pyc_group_start_collective(pyc_group *group, pyc_coll_request *request, pyc_work **work);
 pyc_status pyc_group_post(pyc_group *group, pyc_p2p_request *request, pyc_work **work);
+pyc_status pyc_group_post_pair(pyc_group *group, pyc_p2p_request *send, pyc_p2p_request *receive,
+                               pyc_work **work);
 
 #endif

@@ -50,6 +50,23 @@ int32_t pyc_work_peer(const pyc_work *work) {
     return work->peer;
 }
 
+pyc_envelope pyc_work_envelope(const pyc_work *work) {
+    if (work->kind != PYC_REQUEST_TRANSFER)
+        return (pyc_envelope){.peer = PYC_ANY_RANK};
+    const pyc_p2p_header *header = &((const pyc_p2p_request *)work)->header;
+    return (pyc_envelope){work->peer, (pyc_dtype)header->dtype, header->tag,
+                          header->item_bytes ? header->count / header->item_bytes : header->count,
+                          pyc_p2p_bytes(header)};
+}
+
+void *pyc_work_take_data(pyc_work *work) {
+    if (work->kind != PYC_REQUEST_TRANSFER || !pyc_request_is_done(work))
+        return NULL;
+    void *data = ((pyc_p2p_request *)work)->allocated;
+    ((pyc_p2p_request *)work)->allocated = NULL;
+    return data;
+}
+
 pyc_work_kind pyc_work_role(const pyc_work *work) {
     if (work->kind == PYC_REQUEST_TRANSFER &&
         ((const pyc_p2p_request *)work)->role == PYC_P2P_RECEIVE)
@@ -78,6 +95,18 @@ bool pyc_work_try(pyc_work *work) {
     return work->kind == PYC_REQUEST_TRANSFER
                ? pyc_p2p_try(&work->group->p2p, work)
                : work->kind == PYC_REQUEST_COLLECTIVE && pyc_coll_try(&work->group->coll, work);
+}
+
+bool pyc_work_test(pyc_work *work) {
+    if (pyc_request_is_done(work) || !is_ours(work))
+        return pyc_request_is_done(work);
+    return work->kind == PYC_REQUEST_TRANSFER ? pyc_p2p_test(&work->group->p2p, work)
+                                              : pyc_work_try(work);
+}
+
+bool pyc_work_cancel(pyc_work *work) {
+    return work->kind == PYC_REQUEST_TRANSFER && !pyc_request_is_done(work) && is_ours(work) &&
+           pyc_p2p_withdraw(&work->group->p2p, work);
 }
 
 static pyc_wait_result wait_one_tick(pyc_work *work, pyc_wait *wait) {
@@ -120,20 +149,25 @@ void pyc_work_interrupt(pyc_work *work, pyc_wait *wait) {
     }
 }
 
+static bool is_interrupted(void) {
+    pyc_stall_log_deliver();
+    bool (*check)(void) = interrupt_check;
+    return check && check();
+}
+
 pyc_status pyc_work_wait(pyc_work *work, int64_t timeout_ns) {
     pyc_wait wait = {.timeout_ns = timeout_ns};
     for (pyc_wait_result result; (result = pyc_work_progress(work, &wait)) != PYC_WAIT_DONE;) {
         if (result == PYC_WAIT_REFUSED)
             return (pyc_status)pyc_last_error()->status;
-        pyc_stall_log_deliver();
-        bool (*check)(void) = interrupt_check;
-        if (check && check()) {
+        if (is_interrupted()) {
             pyc_work_interrupt(work, &wait);
             return pyc_fail_with(&interrupted_error);
         }
     }
     pyc_status status = pyc_request_outcome(work);
-    if (status != PYC_OK && work->group && pyc_group_is_ours(work->group))
+    if (status != PYC_OK && !pyc_last_error()->group_survives && work->group &&
+        pyc_group_is_ours(work->group))
         pyc_membership_note_seen(&work->group->membership, pyc_last_error(),
                                  work->kind == PYC_REQUEST_TRANSFER);
     return status;
@@ -157,14 +191,89 @@ void pyc_work_free(pyc_work *work) {
         work->is_detached = true;
         pyc_worker_unlock(worker);
     }
-    if (is_done)
-        pyc_request_free(work);
+    if (!is_done)
+        return;
+    if (work->kind == PYC_REQUEST_TRANSFER && ((pyc_p2p_request *)work)->allocated)
+        free(pyc_work_take_data(work));
+    pyc_request_free(work);
 }
 
 pyc_status pyc_work_finish_call(pyc_work *work) {
     pyc_status status = pyc_work_wait(work, 0);
     pyc_work_free(work);
     return status;
+}
+
+/* ---- The first of several ---- */
+
+/* The group whose transfers they all are, or NULL. */
+static pyc_group *group_of_transfers(pyc_work *const *works, int32_t count) {
+    pyc_group *group = NULL;
+    for (int32_t i = 0; i < count; i++) {
+        if (works[i] && (works[i]->kind != PYC_REQUEST_TRANSFER ||
+                         (group && works[i]->group != group) || !is_ours(works[i])))
+            return NULL;
+        group = works[i] ? works[i]->group : group;
+    }
+    return group;
+}
+
+/* One thread cannot sleep on several workers' links, so it leaves them to their own threads. */
+static void sleep_until_any(pyc_work *const *works, int32_t count, const pyc_any_wait *wait,
+                            int64_t until_ns) {
+    for (int32_t i = 0; i < count; i++) {
+        if (!works[i] || pyc_work_test(works[i]) || !is_ours(works[i]))
+            continue;
+        pyc_worker_lock(works[i]->worker);
+        works[i]->announces_end = true;
+        pyc_worker_unlock(works[i]->worker);
+    }
+    for (int64_t now_ns; (now_ns = pyc_now_ns()) < until_ns;) {
+        uint64_t seen = pyc_request_announcements(); /* before the look that it must not miss */
+        if (pyc_request_first_done(works, count) >= 0 ||
+            __atomic_load_n(&wait->is_woken, __ATOMIC_SEQ_CST))
+            return;
+        pyc_request_await_announcement(seen, until_ns - now_ns);
+    }
+}
+
+int32_t pyc_work_progress_any(pyc_work *const *works, int32_t count, pyc_any_wait *any) {
+    int32_t index = pyc_request_first_done(works, count);
+    if (index >= 0)
+        return index;
+    pyc_wait *wait = &any->wait;
+    int64_t now_ns = pyc_now_ns();
+    if (!wait->start_ns)
+        wait->start_ns = wait->alert_ns = now_ns;
+    int64_t due_ns = wait->start_ns + pyc_bounded_ns(wait->timeout_ns);
+    int64_t until_ns = PYC_MIN(now_ns + PYC_TICK_NS, due_ns);
+    pyc_group *group = any->may_be_woken ? NULL : group_of_transfers(works, count);
+    if (group)
+        pyc_p2p_wait_any(&group->p2p, works, count, wait, until_ns);
+    else
+        sleep_until_any(works, count, any, until_ns);
+    index = pyc_request_first_done(works, count);
+    return index >= 0 ? index
+           : __atomic_load_n(&any->is_woken, __ATOMIC_SEQ_CST) || pyc_now_ns() >= due_ns
+               ? PYC_ANY_WAIT_OVER
+               : PYC_ANY_WAIT_AGAIN;
+}
+
+void pyc_any_wait_wake(pyc_any_wait *wait) {
+    __atomic_store_n(&wait->is_woken, true, __ATOMIC_SEQ_CST);
+    pyc_request_announce();
+}
+
+pyc_status pyc_work_wait_any(pyc_work *const *works, int32_t count, int64_t timeout_ns,
+                             int32_t *index) {
+    pyc_any_wait wait = {.wait.timeout_ns = timeout_ns};
+    while ((*index = pyc_work_progress_any(works, count, &wait)) == PYC_ANY_WAIT_AGAIN) {
+        if (is_interrupted()) {
+            *index = -1;
+            return pyc_fail_with(&interrupted_error);
+        }
+    }
+    return PYC_OK;
 }
 
 /* ---- Completion queues ---- */

@@ -14,6 +14,9 @@ enum {
     PYC_SIGNATURE_REFUSED_BIT,
 };
 
+/* Values of a receive's `op`, beside 0. */
+enum { PYC_SIGNATURE_PROBES = 1, PYC_SIGNATURE_ANY_COUNT };
+
 typedef struct {
     uint64_t sequence; /* creating the group is call 0 */
     union {

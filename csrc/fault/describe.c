@@ -33,11 +33,20 @@ static void name_member(pyc_error *error, const pyc_team *team, const char *role
 
 static void name_transfer(pyc_error *error, const pyc_team *team, const pyc_signature *call) {
     bool is_send = call->collective == PYC_SIGNATURE_SEND;
-    pyc_error_append(error, is_send ? "send(" : "recv(");
+    pyc_error_append(error, is_send                            ? "send("
+                            : call->op == PYC_SIGNATURE_PROBES ? "probe("
+                                                               : "recv(");
     name_member(error, team, is_send ? "dst" : "src", call->root);
-    if (call->tag >= 0) /* the others carry objects */
+    if (call->tag >= 0) /* the others carry lists of objects */
         pyc_error_append(error, "tag=%" PRId64 ", ", call->tag);
-    name_elements(error, call);
+    else if (call->tag == PYC_ANY_TAG)
+        pyc_error_append(error, "any tag, ");
+    if (call->op == PYC_SIGNATURE_ANY_COUNT && call->detail)
+        pyc_error_append(error, "an %.8s of ", (const char *)&call->detail);
+    if (call->op)
+        pyc_error_append(error, "any size");
+    else
+        name_elements(error, call);
     pyc_error_append(error, ")");
 }
 
@@ -202,9 +211,20 @@ pyc_error pyc_describe_loss(const pyc_membership *membership, const pyc_signatur
         return error;
     }
     name_rank(&error, team, rank);
-    pyc_error_append(&error, " %s, but is needed for ", WORDS[loss].event);
+    bool is_transfer = pyc_signature_is_transfer(call);
+    bool is_from_any = is_transfer && call->root == PYC_ANY_RANK;
+    bool is_bystander = is_transfer && !is_from_any && call->root != rank;
+    pyc_error_append(&error, " %s, %s ", WORDS[loss].event,
+                     is_bystander  ? "which breaks the whole group, and so"
+                     : is_from_any ? "and may have been needed for"
+                                   : "but is needed for");
     name_numbered_call(&error, team, call);
+    if (is_transfer) /* the others will see this, and made no such call */
+        pyc_error_append(&error, " on rank %d", team->names[team->rank]);
     pyc_error_append(&error, ". %s", WORDS[loss].remedy);
+    if (is_bystander)
+        pyc_error_append(&error, " For transfers between the other ranks to go on, create the "
+                                 "group with keep_going=True.");
     return error;
 }
 

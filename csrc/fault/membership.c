@@ -70,16 +70,22 @@ static pyc_news news_of_calls(const pyc_membership *self) {
     return news;
 }
 
-static pyc_news news_of_death(const pyc_membership *self) {
+static pyc_news news_of_death(const pyc_membership *self, int32_t rank) {
     pyc_news news = {0};
-    news.dead_peer = self->team->peers[self->dead_rank];
+    news.dead_peer = self->team->peers[rank];
     return news;
 }
 
 static void repeat_news(const pyc_membership *self, int32_t rank) {
     if (self->dead_rank != PYC_NOBODY) {
-        pyc_news news = news_of_death(self);
+        pyc_news news = news_of_death(self, self->dead_rank);
         tell(self, rank, PYC_TOPIC_DEATH, &news);
+        for (int32_t dead = 0; self->keeps_going && dead < self->team->size; dead++) {
+            if (dead == self->dead_rank || !self->members[dead].has_died)
+                continue;
+            news = news_of_death(self, dead);
+            tell(self, rank, PYC_TOPIC_DEATH, &news);
+        }
     }
     if (self->has_failed) {
         pyc_news news = news_of_failure(self->failure.sequence, &self->failure.error);
@@ -224,11 +230,15 @@ pyc_member_state pyc_membership_state_of(pyc_membership *self, int32_t rank) {
 
 static void note_death(pyc_membership *self, int32_t peer) {
     int32_t rank = self->team->rank_of_peer[peer];
-    if (rank == PYC_NOBODY || self->members[rank].farewell || self->dead_rank != PYC_NOBODY)
+    if (rank == PYC_NOBODY || self->members[rank].farewell || self->members[rank].has_died ||
+        (self->dead_rank != PYC_NOBODY && !self->keeps_going))
         return;
-    self->dead_rank = rank;
-    self->death_ns = pyc_now_ns();
-    pyc_news news = news_of_death(self);
+    self->members[rank].has_died = true;
+    if (self->dead_rank == PYC_NOBODY) {
+        self->dead_rank = rank;
+        self->death_ns = pyc_now_ns();
+    }
+    pyc_news news = news_of_death(self, rank);
     tell_neighbours(self, PYC_TOPIC_DEATH, &news);
     raise_alarm(self);
 }

@@ -50,6 +50,7 @@ typedef struct {
     pyc_note *note;        /* its latest */
     pyc_error *cause;      /* the loss in another group that came before its farewell */
     bool has_retired;
+    bool has_died;    /* known only of the first, unless the group keeps going */
     bool owes_answer; /* to this rank's farewell */
     int64_t alive_ns; /* when it last answered a probe */
     pyc_activity activity;
@@ -57,6 +58,7 @@ typedef struct {
 
 typedef struct {
     const pyc_team *team;
+    bool keeps_going; /* its transfers outlast a death. Set before it is joined. */
     pyc_recorder recorder;
     /* Set when the rest is worth a look, so that a call in a sound group takes no lock. */
     _Atomic bool is_troubled;

@@ -20,7 +20,7 @@ extern "C" {
 /* cdef: begin */
 
 enum {
-    PYC_PROTOCOL_VERSION = 2,
+    PYC_PROTOCOL_VERSION = 3,
     PYC_KEY_BYTES = 32,
     PYC_ANY_RANK = -1,
     PYC_MAX_RECORDS = 2048,
@@ -46,6 +46,8 @@ typedef enum {
     PYC_ERROR_INTERRUPTED,
     /* The call would wait for its own thread. It counts as refused, and the group stays usable. */
     PYC_ERROR_DEADLOCK,
+    /* A send was longer than its receive had room for. The group stays usable. */
+    PYC_ERROR_TRUNCATED,
 } pyc_status;
 
 typedef struct {
@@ -53,6 +55,7 @@ typedef struct {
     int32_t rank_count;
     int32_t ranks[PYC_ERROR_MAX_RANKS]; /* the ranks at fault, by their names in the group */
     char message[PYC_ERROR_MESSAGE_BYTES];
+    int32_t group_survives; /* not 0 if, whatever the status, only this transfer has failed */
 } pyc_error;
 
 /* The calling thread's latest error. */
@@ -187,6 +190,9 @@ typedef struct {
     bool is_traced;              /* its records have times, and include transfers */
     const int32_t *names;        /* by rank, what errors call the members; if NULL, `members` */
     int64_t creation_timeout_ns; /* in place of `timeout_ns` until the group exists, unless 0 */
+    /* A lost rank fails only the transfers with it, and its death one receive from any rank. A
+     * collective still breaks the group. */
+    bool keeps_going;
 } pyc_group_options;
 
 /* Collective among the members. */
@@ -279,6 +285,20 @@ void pyc_shared_array_free(pyc_shared_array *array);
 
 /* ---- Point to point ---- */
 
+/* Flags of a transfer. Each side ignores the other's. */
+enum {
+    /* `count` is the room that there is. A longer send fails the receive alone, as truncated. */
+    PYC_RECEIVE_SHORTER = 1,
+    PYC_RECEIVE_UNTYPED = 2,  /* the lengths in bytes are compared, and the dtypes are not */
+    PYC_RECEIVE_ALLOCATE = 4, /* it has no array, and takes any length; see pyc_work_take_data */
+    PYC_RECEIVE_PROBE = 8,    /* it has no array, and leaves the send for a later receive */
+    /* If no send matches at once, it succeeds with PYC_ANY_RANK for its peer. */
+    PYC_RECEIVE_IF_READY = 16,
+    PYC_SEND_SYNCHRONOUS = 32, /* however small, it waits for its receive */
+    PYC_SEND_BUFFER_SELF = 64, /* to this very rank, it is copied if there is no receive yet */
+    PYC_RECEIVE_ANY_TAG = 128, /* it matches all tags that are not negative */
+};
+
 /* A receive takes the oldest send of its peer with its tag, whose dtype and count must then agree.
  * Transfers take no turn among the collectives. */
 typedef struct {
@@ -289,10 +309,23 @@ typedef struct {
     void *data;
     uint64_t count;
     char type_label[8];
+    uint32_t flags;
 } pyc_p2p_op;
+
+/* What was sent, even if the receive had no room for it. */
+typedef struct {
+    int32_t peer;
+    pyc_dtype dtype;
+    int64_t tag;
+    uint64_t count, bytes;
+} pyc_envelope;
 
 /* Runs one transfer to its end, and gives the rank at its other end. */
 pyc_status pyc_group_transfer(pyc_group *group, const pyc_p2p_op *op, int32_t *peer);
+/* Runs a send and a receive side by side, on memory that does not overlap. Either may be NULL, and
+ * so may the place for the receive's envelope. */
+pyc_status pyc_group_sendrecv(pyc_group *group, const pyc_p2p_op *send, const pyc_p2p_op *receive,
+                              pyc_envelope *envelope);
 /* Before a close that lets the sends finish: cancels the receives that no send has matched, and
  * turns away the sends that wait for one. */
 void pyc_group_stop_receiving(pyc_group *group);
@@ -309,11 +342,22 @@ pyc_status pyc_group_start_transfer(pyc_group *group, const pyc_p2p_op *op, pyc_
 pyc_status pyc_work_create_done(pyc_work **work);
 
 bool pyc_work_is_done(const pyc_work *work);
+/* The same, after making what progress there is to make without waiting. */
+bool pyc_work_test(pyc_work *work);
 /* Returns once the work is done, with its outcome. A stall past the group's timeout, or past
  * `timeout_ns` from now unless that is 0, breaks the group. The group has not been freed. */
 pyc_status pyc_work_wait(pyc_work *work, int64_t timeout_ns);
-/* The rank at the other end of a transfer that is done. */
+/* Gives the index of the first of the works that is done, or -1 if none is after `timeout_ns`.
+ * Neither that nor an interruption breaks a group. Entries that are NULL are skipped. */
+pyc_status pyc_work_wait_any(pyc_work *const *works, int32_t count, int64_t timeout_ns,
+                             int32_t *index);
+/* If it is a receive that no send has matched, ends it with PYC_ERROR_STATE and returns true. */
+bool pyc_work_cancel(pyc_work *work);
+/* The rank at the other end of a transfer that is done, and its whole envelope. */
 int32_t pyc_work_peer(const pyc_work *work);
+pyc_envelope pyc_work_envelope(const pyc_work *work);
+/* The memory that PYC_RECEIVE_ALLOCATE has filled, for the caller to free(); then NULL. */
+void *pyc_work_take_data(pyc_work *work);
 /* The work is done, and is in no completion queue. */
 void pyc_work_free(pyc_work *work);
 

@@ -37,6 +37,8 @@ typedef struct {
     const char *peer;               /* the parameter for its root or its other end, or NULL */
     bool peer_defaults_to_zero;     /* counted in the default group */
     bool is_background;             /* always */
+    const char *source; /* of a call that sends to `peer` and also receives; else NULL */
+    uint32_t flags;     /* that a transfer always has */
 } pyc_call_spec;
 
 /* The table's row, or NULL past its end. */
@@ -86,6 +88,9 @@ typedef struct {
     pyc_algorithm algorithm;
     pyc_intent intent;
     int64_t tag;
+    int32_t source; /* with the next, for the receive of a call that also sends */
+    int64_t receive_tag;
+    uint32_t flags; /* of a transfer, beside those of its row */
     int64_t timeout_ns;
     char label[8]; /* must agree, in place of the elements' own */
     bool is_background;
@@ -97,6 +102,10 @@ pyc_status pyc_group_check(pyc_group *group, const pyc_arguments *arguments);
 /* Checks and starts a call, and takes some microseconds to finish a small one if it can. Unless the
  * call is in the background, wait for it at once. After an error, call pyc_group_unwind. */
 pyc_status pyc_group_submit(pyc_group *group, const pyc_arguments *arguments, pyc_work **work);
+/* The same for a send, a receive or both, on contiguous memory. Both make one work. */
+pyc_status pyc_group_submit_transfers(pyc_group *group, const pyc_p2p_op *send,
+                                      const pyc_p2p_op *receive, bool is_background,
+                                      pyc_work **work);
 
 /* Sorts arrays into buckets of one kind each, which end on reaching `limit_bytes`. One of more than
  * `largest_bytes` is a bucket by itself. Gives each array's bucket, numbered in the order in which
@@ -159,6 +168,19 @@ void pyc_work_interrupt(pyc_work *work, pyc_wait *wait);
 /* Of one that is done. Unlike pyc_work_wait, it does not take the error as seen. */
 pyc_status pyc_work_status(const pyc_work *work);
 
+/* For pyc_work_wait_any. Zeroed but for the timeout, in which 0 is no time, and the first flag. */
+typedef struct {
+    pyc_wait wait;
+    bool may_be_woken, is_woken;
+} pyc_any_wait;
+
+enum { PYC_ANY_WAIT_OVER = -1, PYC_ANY_WAIT_AGAIN = -2 };
+
+/* Gives an index, or one of those two. */
+int32_t pyc_work_progress_any(pyc_work *const *works, int32_t count, pyc_any_wait *wait);
+/* From any thread, ends a wait that `may_be_woken`. */
+void pyc_any_wait_wake(pyc_any_wait *wait);
+
 /* In place of pyc_set_stall_report: the warnings wait until they are taken. `text` has room for
  * PYC_ERROR_MESSAGE_BYTES. */
 void pyc_keep_stall_reports(int64_t period_ns);
@@ -187,5 +209,8 @@ pyc_status pyc_am_start_flush(pyc_am *am, int64_t timeout_ns, pyc_work **work);
 pyc_status pyc_am_finish(pyc_work *work, bool *was_sent, pyc_am_message **reply);
 
 /* cdef: end */
+
+/* In this header's calls, a receive with this tag has PYC_RECEIVE_ANY_TAG. */
+#define PYC_ANY_TAG INT64_MIN
 
 #endif

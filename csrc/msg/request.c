@@ -4,6 +4,22 @@
 
 #include <stdlib.h>
 
+static _Atomic uint64_t announcements;
+static pyc_eventcount announced;
+
+uint64_t pyc_request_announcements(void) {
+    return announcements;
+}
+
+void pyc_request_announce(void) {
+    announcements++;
+    pyc_eventcount_notify(&announced);
+}
+
+void pyc_request_await_announcement(uint64_t seen, int64_t timeout_ns) {
+    pyc_eventcount_wait(&announced, &announcements, seen + 1, timeout_ns);
+}
+
 static void append(pyc_completion_queue *queue, pyc_work *work) {
     pthread_mutex_lock(&queue->lock);
     *queue->end = work;
@@ -41,10 +57,13 @@ void pyc_request_finish(pyc_work *work, const pyc_error *error) {
         pyc_request_free(work);
         return;
     }
+    bool announces_end = work->announces_end;
     /* Releases the outcome and the arrays. A watched request lives until its queue gives it out. */
     atomic_store_explicit(&work->is_done, true, memory_order_release);
     if (queue)
         append(queue, work);
+    if (announces_end)
+        pyc_request_announce();
 }
 
 pyc_status pyc_request_outcome(const pyc_work *work) {

@@ -16,7 +16,8 @@ struct pyc_work {
     pyc_group *group; /* for the API; NULL for an active message */
     pyc_request_kind kind;
     bool is_background;
-    bool is_detached; /* its owner has let go of it, so it is freed when it ends */
+    bool is_detached;   /* its owner has let go of it, so it is freed when it ends */
+    bool announces_end; /* a thread has waited for it together with other workers' requests */
     _Atomic bool is_done;
     /* Runs just before that, if there is one. */
     void (*on_end)(pyc_work *work, bool has_succeeded);
@@ -29,6 +30,15 @@ struct pyc_work {
 
 static inline bool pyc_request_is_done(const pyc_work *work) {
     return atomic_load_explicit(&work->is_done, memory_order_acquire);
+}
+
+/* An index, or -1. Entries may be NULL. */
+static inline int32_t pyc_request_first_done(pyc_work *const *works, int32_t count) {
+    for (int32_t i = 0; i < count; i++) {
+        if (works[i] && pyc_request_is_done(works[i]))
+            return i;
+    }
+    return -1;
 }
 
 /* ---- With the worker's lock ---- */
@@ -50,6 +60,11 @@ void pyc_request_watch(pyc_work *work, pyc_completion_queue *queue);
 /* Of one that is done; sets the thread's last error. */
 pyc_status pyc_request_outcome(const pyc_work *work);
 void pyc_request_free(pyc_work *work);
+
+/* One count for the whole process, which each end that is announced raises. */
+uint64_t pyc_request_announcements(void);
+void pyc_request_announce(void);
+void pyc_request_await_announcement(uint64_t seen, int64_t timeout_ns);
 
 struct pyc_completion_queue {
     pthread_mutex_t lock;

@@ -15,11 +15,18 @@ if any(
 from pyc10d._native.arrays import Array, Operand, dtypes_by_type_number, label_for
 from pyc10d._native.calls import (
     ALGORITHMS,
+    ALLOCATE,
+    BUFFER_SELF,
     CALLS,
     COLLECTIVES,
     FOR_CUSTOM_OP,
     FOR_NEW_GROUP,
     FOR_OBJECTS,
+    IF_READY,
+    PROBE,
+    SHORTER,
+    SYNCHRONOUS,
+    UNTYPED,
     Arguments,
     assign_buckets,
 )
@@ -29,23 +36,33 @@ from pyc10d._native.group import Group, GroupOptions, Record
 from pyc10d._native.request import (
     CompletionQueue,
     Request,
+    Status,
+    WaitForAny,
     log_stalls_after,
     nanoseconds,
     pending_requests,
     set_work_type,
+    wait_for_any,
 )
 from pyc10d._native.status import failure_listeners, raise_last_error
 
 __all__ = [
     "ALGORITHMS",
+    "ALLOCATE",
+    "BUFFER_SELF",
     "CALLS",
     "COLLECTIVES",
     "FOR_CUSTOM_OP",
     "FOR_NEW_GROUP",
     "FOR_OBJECTS",
+    "IF_READY",
     "KEY_BYTES",
+    "PROBE",
     "PROTOCOL_VERSION",
+    "SHORTER",
+    "SYNCHRONOUS",
     "TRANSPORTS",
+    "UNTYPED",
     "Arguments",
     "Array",
     "CompletionQueue",
@@ -56,6 +73,8 @@ __all__ = [
     "Peer",
     "Record",
     "Request",
+    "Status",
+    "WaitForAny",
     "abort_job_on_failure",
     "assign_buckets",
     "configure_entries",
@@ -74,6 +93,7 @@ __all__ = [
     "pending_requests",
     "raise_last_error",
     "set_work_type",
+    "wait_for_any",
 ]
 
 abort_job_on_failure = _core.lib.pyc_python_abort_job_on_failure

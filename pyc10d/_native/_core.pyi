@@ -19,8 +19,10 @@ def configure_requests(
     raise_last_error: Callable[[], NoReturn],
     before_blocking: Callable[[], None],
     log_stall: Callable[[bytes], None],
+    status_type: type,
     /,
 ) -> None: ...
+def first_to_end(requests: tuple[Any, ...], timeout_ns: int, /) -> int: ...
 def pending_requests() -> list[Any]: ...
 def learn_numpy(
     array_type: type,

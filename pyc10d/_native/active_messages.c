@@ -3,44 +3,13 @@
 #include <Python.h>
 
 #include "active_messages.h"
+#include "buffer.h"
 #include "include/pyc10d_binding.h"
 #include "wait.h"
 
 #include <stdlib.h>
 
-/* Smaller parts are copied into a bytearray. */
-enum { SMALLEST_BLOCK_BYTES = 4096, FEW_PARTS = 4 };
-
-/* ---- A received part, as a writable buffer that owns its memory ---- */
-
-typedef struct {
-    PyObject ob_base;
-    pyc_part part;
-} block;
-
-static PyTypeObject *block_type;
-
-static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
-    const pyc_part *part = &((block *)self)->part;
-    return PyBuffer_FillInfo(view, self, part->data, (Py_ssize_t)part->count, 0, flags);
-}
-
-static void free_block(PyObject *self) {
-    free(((block *)self)->part.data);
-    PyObject_Free(self);
-    Py_DECREF(block_type);
-}
-
-static PyObject *take_part(pyc_part *part) {
-    if (part->count < SMALLEST_BLOCK_BYTES)
-        return PyByteArray_FromStringAndSize(part->data, (Py_ssize_t)part->count);
-    block *owner = PyObject_New(block, block_type);
-    if (owner) {
-        owner->part = *part;
-        part->data = NULL;
-    }
-    return (PyObject *)owner;
-}
+enum { FEW_PARTS = 4 };
 
 /* (peer, kind, id, parts). Frees the message. */
 static PyObject *unwrap(pyc_am_message *message) {
@@ -48,7 +17,7 @@ static PyObject *unwrap(pyc_am_message *message) {
     int was_collecting = PyGC_Disable();
     PyObject *parts = PyList_New(message->part_count);
     for (uint32_t i = 0; parts && i < message->part_count; i++) {
-        PyObject *part = take_part(&message->parts[i]);
+        PyObject *part = pyc_python_take_part(&message->parts[i]);
         if (!part || PyList_SetItem(parts, i, part) != 0)
             Py_CLEAR(parts);
     }
@@ -217,13 +186,8 @@ int pyc_python_install_active_messages(uintptr_t module) {
                                     {"am_hand_over", am_hand_over, METH_O, NULL},
                                     {"am_own", am_own, METH_O, NULL},
                                     {NULL, NULL, 0, NULL}};
-    static PyType_Slot slots[] = {
-        {Py_bf_getbuffer, get_buffer}, {Py_tp_dealloc, free_block}, {0, NULL}};
-    static PyType_Spec spec = {"pyc10d._native.Block", sizeof(block), 0,
-                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     PyGILState_STATE state = PyGILState_Ensure();
-    block_type = (PyTypeObject *)PyType_FromSpec(&spec);
-    int result = block_type ? PyModule_AddFunctions((PyObject *)module, methods) : -1;
+    int result = PyModule_AddFunctions((PyObject *)module, methods);
     PyErr_Clear();
     PyGILState_Release(state);
     return result;

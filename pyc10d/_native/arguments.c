@@ -164,6 +164,15 @@ static bool read_array(pyc_python_reader *reader, PyObject *object, pyc_layout l
                        pyc_array *array) {
     if ((PyObject *)Py_TYPE(object) == known.array_type)
         return read_numpy((PyArrayObject *)object, array);
+    if (PyBytes_CheckExact(object)) {
+        *array = (pyc_array){.data = PyBytes_AsString(object),
+                             .count = (uint64_t)Py_SIZE(object),
+                             .item_bytes = 1,
+                             .rows = (uint64_t)Py_SIZE(object),
+                             .dtype = PYC_DTYPE_UINT8,
+                             .is_read_only = true};
+        return true;
+    }
     return (PyObject *)Py_TYPE(object) == torch.type
                ? read_torch(reader, object, layout == PYC_LAYOUT_SPLIT, array)
                : read_buffer(reader, object, array);

@@ -11,6 +11,15 @@ FOR_OBJECTS: int = lib.PYC_INTENT_OBJECTS
 FOR_CUSTOM_OP: int = lib.PYC_INTENT_CUSTOM_OP
 FOR_NEW_GROUP: int = lib.PYC_INTENT_NEW_GROUP
 NO_COLLECTIVE: int = lib.PYC_COLLECTIVE_COUNT
+# Flags of a transfer; see pyc_p2p_op.
+SHORTER: int = lib.PYC_RECEIVE_SHORTER
+UNTYPED: int = lib.PYC_RECEIVE_UNTYPED
+ALLOCATE: int = lib.PYC_RECEIVE_ALLOCATE
+PROBE: int = lib.PYC_RECEIVE_PROBE
+IF_READY: int = lib.PYC_RECEIVE_IF_READY
+SYNCHRONOUS: int = lib.PYC_SEND_SYNCHRONOUS
+BUFFER_SELF: int = lib.PYC_SEND_BUFFER_SELF
+_ANY_TAG = -(2**63)
 _LISTS = (lib.PYC_LAYOUT_LIST, lib.PYC_LAYOUT_COALESCED)
 
 
@@ -46,10 +55,13 @@ class CallSpec(NamedTuple):
     input_is_list: bool
     peer_defaults_to_zero: bool
     is_background: bool
+    source: str
+    flags: int
 
     @property
     def is_receive(self) -> bool:
-        return not self.collective and bool(self.output)
+        """Whether it only receives, or probes."""
+        return not (self.collective or self.input)
 
     def writes(self, is_root: bool) -> bool:
         return bool(lib.pyc_call_spec_writes(self.pointer, is_root))
@@ -71,6 +83,8 @@ def _read_table() -> dict[str, CallSpec]:
             row.input.layout in _LISTS,
             row.peer_defaults_to_zero,
             row.is_background,
+            _text(row.source),
+            row.flags,
         )
     return table
 
@@ -141,7 +155,6 @@ class Arguments:
     def set_options(
         self,
         async_op: bool,
-        tag: int,
         timeout_ns: int,
         intent: int,
         label: bytes,
@@ -149,9 +162,17 @@ class Arguments:
     ) -> None:
         struct = self.struct
         struct.is_background |= async_op
-        struct.tag, struct.timeout_ns, struct.intent, struct.label = tag, timeout_ns, intent, label
+        struct.timeout_ns, struct.intent, struct.label = timeout_ns, intent, label
         if dtype is not None:
             struct.output.arrays[0].dtype = dtype
+
+    def set_matching(
+        self, tag: int | None, source: int | None, receive_tag: int | None, flags: int
+    ) -> None:
+        """None stands for any."""
+        struct = self.struct
+        struct.tag, struct.receive_tag = (_ANY_TAG if t is None else t for t in (tag, receive_tag))
+        struct.source, struct.flags = lib.PYC_ANY_RANK if source is None else source, flags
 
     def note_changes(self) -> None:
         for operand in self.operands:

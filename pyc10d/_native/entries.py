@@ -19,6 +19,8 @@ _ROLES = {
     "op": lib.PYC_ROLE_OP,
     "algorithm": lib.PYC_ROLE_ALGORITHM,
     "tag": lib.PYC_ROLE_TAG,
+    "send_tag": lib.PYC_ROLE_TAG,
+    "recv_tag": lib.PYC_ROLE_RECEIVE_TAG,
     "async_op": lib.PYC_ROLE_ASYNC,
     "output_split_sizes": lib.PYC_ROLE_OUTPUT_SPLITS,
     "input_split_sizes": lib.PYC_ROLE_INPUT_SPLITS,
@@ -28,6 +30,8 @@ _ROLES_FOR_ANY_CALL = _ROLES | {
     "output": lib.PYC_ROLE_OUTPUT,
     "input": lib.PYC_ROLE_INPUT,
     "peer": lib.PYC_ROLE_PEER,
+    "source": lib.PYC_ROLE_SOURCE,
+    "flags": lib.PYC_ROLE_FLAGS,
     "intent": lib.PYC_ROLE_INTENT,
     "label": lib.PYC_ROLE_LABEL,
     "dtype": lib.PYC_ROLE_DTYPE,
@@ -89,8 +93,13 @@ def _make(function: Any, number: int, collective: str, roles: Mapping[str, int])
 def _roles_for(spec: CallSpec, is_method: bool) -> dict[str, int]:
     roles = _ROLES | {spec.output: lib.PYC_ROLE_OUTPUT, spec.input: lib.PYC_ROLE_INPUT}
     if is_method:
-        return roles | {spec.peer: lib.PYC_ROLE_PEER}
-    return roles | {spec.peer: lib.PYC_ROLE_GLOBAL_PEER, f"group_{spec.peer}": lib.PYC_ROLE_PEER}
+        return roles | {spec.peer: lib.PYC_ROLE_PEER, spec.source: lib.PYC_ROLE_SOURCE}
+    return roles | {
+        spec.peer: lib.PYC_ROLE_GLOBAL_PEER,
+        f"group_{spec.peer}": lib.PYC_ROLE_PEER,
+        spec.source: lib.PYC_ROLE_GLOBAL_SOURCE,
+        f"group_{spec.source}": lib.PYC_ROLE_SOURCE,
+    }
 
 
 def entry(function: Function) -> Function:

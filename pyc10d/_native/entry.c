@@ -4,6 +4,7 @@
  * it sees to it that a call which fails is counted. Entries live as long as the process. */
 #include "arguments.h"
 
+#include "buffer.h"
 #include "entry.h"
 #include "request.h"
 
@@ -104,10 +105,14 @@ static group_handle *communicator_for(PyObject *group) {
 
 /* ---- The fast path ---- */
 
+static bool only_receives(const pyc_call_spec *spec) {
+    return spec->collective == PYC_COLLECTIVE_COUNT && !spec->input.layout;
+}
+
+/* `role` is that of the rank in the group, and the next that of its twin. */
 static bool read_peer(const entry *self, const group_handle *group, const bound *call,
-                      pyc_arguments *arguments) {
-    const pyc_call_spec *spec = arguments->spec;
-    PyObject *peer = call->values[PYC_ROLE_PEER], *global = given_for(call, PYC_ROLE_GLOBAL_PEER);
+                      const pyc_call_spec *spec, pyc_role role, int32_t *result) {
+    PyObject *peer = call->values[role], *global = given_for(call, role + 1);
     if (global && (peer != Py_None || !PyLong_CheckExact(global)))
         return false;
     if (global) {
@@ -118,14 +123,25 @@ static bool read_peer(const entry *self, const group_handle *group, const bound 
         peer = PyDict_GetItem(group->ranks_by_name, zero);
         Py_DECREF(zero);
     } else if (peer == Py_None) {
-        arguments->peer = PYC_ANY_RANK;
-        return spec->collective == PYC_COLLECTIVE_COUNT && spec->output.layout;
+        *result = PYC_ANY_RANK;
+        return role == PYC_ROLE_SOURCE || only_receives(spec);
     }
     int64_t rank;
     if (!peer || !pyc_python_read_integer(peer, &rank) || rank < 0 || rank >= Py_SIZE(group->names))
         return false;
-    arguments->peer = (int32_t)rank;
+    *result = (int32_t)rank;
     return true;
+}
+
+/* Negative tags are the library's own. */
+static bool read_tag(const entry *self, const bound *call, pyc_role role, bool may_be_any,
+                     int64_t *tag) {
+    if (call->values[role] == Py_None) {
+        *tag = PYC_ANY_TAG;
+        return may_be_any;
+    }
+    PyObject *value = given_for(call, role);
+    return !value || (pyc_python_read_integer(value, tag) && (*tag >= 0 || !self->spec));
 }
 
 /* Those that only the layers above pass, and need no check. */
@@ -133,6 +149,8 @@ static void read_internal_options(const bound *call, pyc_arguments *arguments) {
     PyObject *value;
     if ((value = given_for(call, PYC_ROLE_INTENT)))
         arguments->intent = (pyc_intent)PyLong_AsLong(value);
+    if ((value = given_for(call, PYC_ROLE_FLAGS)))
+        arguments->flags = (uint32_t)PyLong_AsLong(value);
     if ((value = given_for(call, PYC_ROLE_LABEL)))
         memcpy(arguments->label, PyBytes_AsString(value), (size_t)PyBytes_Size(value));
     if ((value = given_for(call, PYC_ROLE_RESERVATION)))
@@ -142,16 +160,18 @@ static void read_internal_options(const bound *call, pyc_arguments *arguments) {
 static bool read_options(const entry *self, const group_handle *group, const bound *call,
                          pyc_arguments *arguments) {
     PyObject *value;
-    if (arguments->spec->peer && !read_peer(self, group, call, arguments))
+    const pyc_call_spec *spec = arguments->spec;
+    if (spec->peer && !(read_peer(self, group, call, spec, PYC_ROLE_PEER, &arguments->peer) &&
+                        read_tag(self, call, PYC_ROLE_TAG, only_receives(spec), &arguments->tag)))
+        return false;
+    if (spec->source &&
+        !(read_peer(self, group, call, spec, PYC_ROLE_SOURCE, &arguments->source) &&
+          read_tag(self, call, PYC_ROLE_RECEIVE_TAG, true, &arguments->receive_tag)))
         return false;
     if ((value = given_for(call, PYC_ROLE_OP)) && !pyc_python_read_op(value, arguments))
         return false;
     if ((value = given_for(call, PYC_ROLE_ALGORITHM)) &&
         !pyc_python_read_algorithm(value, arguments))
-        return false;
-    /* Negative tags are the library's own. */
-    if ((value = given_for(call, PYC_ROLE_TAG)) &&
-        (!pyc_python_read_integer(value, &arguments->tag) || (arguments->tag < 0 && self->spec)))
         return false;
     value = given_for(call, PYC_ROLE_ASYNC);
     arguments->is_background = arguments->spec->is_background || value;
@@ -193,12 +213,28 @@ static PyObject *start(group_handle *group, const pyc_arguments *arguments, PyOb
     return Py_NewRef((PyObject *)work);
 }
 
+/* What a blocking receive returns, unless it is a plain one. Frees the work. */
+static PyObject *finish_receive(const group_handle *group, pyc_work *work, uint32_t flags) {
+    PyObject *result = pyc_python_await(work, true) ? pyc_python_status(work, group->names) : NULL;
+    if (result && result != Py_None && flags & PYC_RECEIVE_ALLOCATE) {
+        PyObject *status = result, *data = pyc_python_take_data(work);
+        result = data ? PyTuple_Pack(2, data, status) : NULL;
+        Py_XDECREF(data);
+        Py_DECREF(status);
+    }
+    pyc_work_free(work);
+    return result;
+}
+
 static PyObject *run(const entry *self, group_handle *group, const pyc_arguments *arguments) {
     const pyc_call_spec *spec = arguments->spec;
     bool is_transfer = spec->collective == PYC_COLLECTIVE_COUNT;
     pyc_work *work;
     if (pyc_group_submit((pyc_group *)(uintptr_t)group->address, arguments, &work) != PYC_OK)
         return pyc_python_raise_last_error();
+    uint32_t flags = spec->flags | arguments->flags;
+    if (spec->source || (flags && only_receives(spec)))
+        return finish_receive(group, work, flags);
     int32_t peer = pyc_python_finish(work, is_transfer);
     if (peer < PYC_ANY_RANK || !is_transfer || !spec->output.layout)
         return peer < PYC_ANY_RANK ? NULL : Py_NewRef(Py_None);
@@ -407,7 +443,8 @@ int pyc_python_install(uintptr_t address) {
     bool has_failed = !(default_name = PyUnicode_InternFromString("default")) ||
                       !(communicator_name = PyUnicode_InternFromString("_communicator")) ||
                       add_types(module) || PyModule_AddFunctions(module, functions) ||
-                      pyc_python_add_arguments(module) || pyc_python_add_requests(module);
+                      pyc_python_add_arguments(module) || pyc_python_add_requests(module) ||
+                      pyc_python_add_buffers();
     PyErr_Clear();
     PyGILState_Release(state);
     return has_failed;

@@ -16,6 +16,10 @@ typedef enum {
     PYC_ROLE_INPUT_SPLITS,
     PYC_ROLE_PEER,
     PYC_ROLE_GLOBAL_PEER, /* as the default group counts */
+    PYC_ROLE_SOURCE,      /* with the next two, for the receive of a sendrecv */
+    PYC_ROLE_GLOBAL_SOURCE,
+    PYC_ROLE_RECEIVE_TAG,
+    PYC_ROLE_FLAGS,
     PYC_ROLE_OP,
     PYC_ROLE_ALGORITHM,
     PYC_ROLE_TAG,

@@ -44,6 +44,7 @@ class GroupOptions(NamedTuple):
     creation_timeout_s: float | None
     is_oversubscribed: bool
     is_traced: bool
+    keeps_going: bool = False
 
 
 class Group(GroupHandle):
@@ -79,6 +80,7 @@ class Group(GroupHandle):
         options.timeout_ns = nanoseconds(given.timeout_s)
         options.creation_timeout_ns = nanoseconds(given.creation_timeout_s)
         options.oversubscribed, options.is_traced = given.is_oversubscribed, given.is_traced
+        options.keeps_going = given.keeps_going
         created, creation = ffi.new("pyc_group **"), Request(self)
         try:
             check(lib.pyc_group_start_create(context.pointer, options, created, creation._place))

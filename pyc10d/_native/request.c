@@ -1,11 +1,17 @@
 #include "request.h"
 
+#include "buffer.h"
+
+#include <stdlib.h>
 #include <structmember.h>
 
 typedef pyc_python_request request;
 
+static PyTypeObject *request_type;
+static PyObject *names_name;
+
 /* From `configure_requests`, and kept for good. */
-static PyObject *work_type, *raise_last_error, *before_blocking, *log_stall;
+static PyObject *work_type, *raise_last_error, *before_blocking, *log_stall, *status_type;
 
 PyObject *pyc_python_raise_last_error(void) {
     return PyObject_CallNoArgs(raise_last_error);
@@ -77,18 +83,52 @@ bool pyc_python_wait(pyc_work *work, int64_t timeout_ns) {
 /* A call that is over within microseconds has kept the GIL: beside a busy thread, taking it back
  * would cost milliseconds. Callbacks make collectives in their order, so only a transfer lets the
  * next callback run meanwhile. */
-int32_t pyc_python_finish(pyc_work *work, bool is_transfer) {
+bool pyc_python_await(pyc_work *work, bool is_transfer) {
     bool is_done = pyc_work_is_done(work);
-    if (!is_done && is_transfer && !is_result(PyObject_CallNoArgs(before_blocking)))
+    if (!is_done && is_transfer && !is_result(PyObject_CallNoArgs(before_blocking))) {
         interrupt(work, &(pyc_wait){0});
-    else if ((is_done || pyc_python_wait(work, 0)) &&
-             (pyc_work_wait(work, 0) == PYC_OK || pyc_python_raise_last_error())) {
-        int32_t peer = pyc_work_peer(work);
-        pyc_work_free(work);
-        return peer;
+        return false;
     }
+    return (is_done || pyc_python_wait(work, 0)) &&
+           (pyc_work_wait(work, 0) == PYC_OK || pyc_python_raise_last_error());
+}
+
+int32_t pyc_python_finish(pyc_work *work, bool is_transfer) {
+    int32_t peer = pyc_python_await(work, is_transfer) ? pyc_work_peer(work) : -2;
     pyc_work_free(work);
-    return -2;
+    return peer;
+}
+
+/* ---- What a receive gives ---- */
+
+PyObject *pyc_python_status(const pyc_work *work, PyObject *names) {
+    pyc_envelope envelope = pyc_work_envelope(work);
+    if (envelope.peer == PYC_ANY_RANK)
+        return Py_NewRef(Py_None);
+    PyObject *fields[] = {Py_NewRef(PyTuple_GetItem(names, envelope.peer)),
+                          PyLong_FromLong(envelope.peer), PyLong_FromLongLong(envelope.tag),
+                          PyLong_FromUnsignedLongLong(envelope.count),
+                          PyLong_FromUnsignedLongLong(envelope.bytes)};
+    enum { FIELD_COUNT = sizeof fields / sizeof *fields };
+    /* Calling a named tuple's type would run a Python frame. */
+    PyObject *status =
+        PyErr_Occurred() ? NULL : PyType_GenericAlloc((PyTypeObject *)status_type, FIELD_COUNT);
+    for (Py_ssize_t i = 0; i < FIELD_COUNT; i++) {
+        if (status)
+            PyTuple_SetItem(status, i, fields[i]);
+        else
+            Py_XDECREF(fields[i]);
+    }
+    return status;
+}
+
+PyObject *pyc_python_take_data(pyc_work *work) {
+    pyc_part part = {pyc_work_take_data(work), pyc_work_envelope(work).bytes};
+    if (!part.data)
+        return Py_NewRef(Py_None);
+    PyObject *buffer = pyc_python_take_part(&part);
+    free(part.data);
+    return buffer;
 }
 
 /* ---- The pending requests, which keep their arrays alive even if their handles are dropped ----
@@ -243,6 +283,65 @@ static PyObject *is_completed(PyObject *object, PyObject *Py_UNUSED(nothing)) {
     return Py_NewRef(Py_True);
 }
 
+static PyObject *test(PyObject *self, PyObject *nothing) {
+    if (((request *)self)->work)
+        pyc_work_test(((request *)self)->work);
+    return is_completed(self, nothing);
+}
+
+/* These two are for one that is done. */
+static PyObject *status_method(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    PyObject *names = PyObject_GetAttr(((request *)self)->owner, names_name);
+    PyObject *status = names ? pyc_python_status(((request *)self)->work, names) : NULL;
+    Py_XDECREF(names);
+    return status;
+}
+
+static PyObject *take_data(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return pyc_python_take_data(((request *)self)->work);
+}
+
+/* Gives -1 with an exception too. */
+static int32_t wait_for_any(pyc_work *const *works, int32_t count, pyc_any_wait *wait) {
+    for (int32_t i = 0; i < count; i++) {
+        if (pyc_work_is_done(works[i]))
+            return i;
+    }
+    if (count && pyc_work_try(works[0]))
+        return 0;
+    int32_t index = PYC_ANY_WAIT_AGAIN;
+    for (bool goes_on = is_result(PyObject_CallNoArgs(before_blocking)); goes_on;
+         goes_on = PyErr_CheckSignals() == 0 && log_stalls()) {
+        PyThreadState *thread = PyEval_SaveThread();
+        index = pyc_work_progress_any(works, count, wait);
+        PyEval_RestoreThread(thread);
+        if (index != PYC_ANY_WAIT_AGAIN)
+            return index;
+    }
+    return -1;
+}
+
+/* (a tuple of requests, timeout_ns) */
+static PyObject *first_to_end(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *requests;
+    long long timeout_ns;
+    if (!PyArg_ParseTuple(arguments, "O!L", &PyTuple_Type, &requests, &timeout_ns))
+        return NULL;
+    int32_t count = (int32_t)Py_SIZE(requests), index = -1;
+    pyc_work **works = PyMem_Malloc((size_t)count * sizeof *works);
+    if (!works)
+        return PyErr_NoMemory();
+    for (int32_t i = 0; i < count && !PyErr_Occurred(); i++) {
+        PyObject *each = PyTuple_GetItem(requests, i);
+        if (!PyObject_TypeCheck(each, request_type) || !(works[i] = ((request *)each)->work))
+            PyErr_Format(PyExc_TypeError, "a Work comes from a call with async_op=True");
+    }
+    if (!PyErr_Occurred())
+        index = wait_for_any(works, count, &(pyc_any_wait){.wait.timeout_ns = timeout_ns});
+    PyMem_Free(works);
+    return PyErr_Occurred() ? NULL : PyLong_FromLong(index);
+}
+
 static PyObject *reserve(PyObject *self, PyObject *group_address) {
     if (pyc_group_reserve(PyLong_AsVoidPtr(group_address), &((request *)self)->work) != PYC_OK)
         return pyc_python_raise_last_error();
@@ -261,8 +360,8 @@ static PyObject *slot_address(PyObject *self, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    if (!PyArg_ParseTuple(arguments, "OOOO", &work_type, &raise_last_error, &before_blocking,
-                          &log_stall))
+    if (!PyArg_ParseTuple(arguments, "OOOOO", &work_type, &raise_last_error, &before_blocking,
+                          &log_stall, &status_type))
         return NULL;
     Py_INCREF(arguments);
     return Py_NewRef(Py_None);
@@ -273,6 +372,7 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
 int pyc_python_add_requests(PyObject *module) {
     static PyMethodDef functions[] = {{"configure_requests", configure, METH_VARARGS, NULL},
                                       {"pending_requests", list_pending, METH_NOARGS, NULL},
+                                      {"first_to_end", first_to_end, METH_VARARGS, NULL},
                                       {NULL, NULL, 0, NULL}};
     static PyMethodDef methods[] = {
         {"wait", (PyCFunction)(void (*)(void))wait_method, METH_VARARGS | METH_KEYWORDS,
@@ -283,6 +383,9 @@ int pyc_python_add_requests(PyObject *module) {
         {"is_completed", is_completed, METH_NOARGS,
          "is_completed($self, /)\n--\n\nWhether it has ended, well or badly. Never blocks."},
         {"_block", block_for, METH_O, NULL},
+        {"_test", test, METH_NOARGS, NULL},
+        {"_status", status_method, METH_NOARGS, NULL},
+        {"_take_data", take_data, METH_NOARGS, NULL},
         {"_reserve", reserve, METH_O, NULL},
         {"_release", release, METH_O, NULL},
         {NULL, NULL, 0, NULL}};
@@ -297,6 +400,7 @@ int pyc_python_add_requests(PyObject *module) {
     static PyType_Spec spec = {"pyc10d._native.Request", sizeof(request), 0,
                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
                                slots};
-    PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(&spec);
-    return !type || PyModule_AddType(module, type) || PyModule_AddFunctions(module, functions);
+    return !(names_name = PyUnicode_InternFromString("names")) ||
+           !(request_type = (PyTypeObject *)PyType_FromSpec(&spec)) ||
+           PyModule_AddType(module, request_type) || PyModule_AddFunctions(module, functions);
 }

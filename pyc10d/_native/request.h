@@ -16,6 +16,12 @@ typedef struct pyc_python_request {
 
 /* A `Work` that is pending, or NULL. The caller starts it. */
 pyc_python_request *pyc_python_request_new(PyObject *owner);
+/* Waits for a blocking call. False with an exception. Either way the caller frees the work. */
+bool pyc_python_await(pyc_work *work, bool is_transfer);
+/* The `Status` of a receive that is done, or None if it found nothing. `names` are its group's. */
+PyObject *pyc_python_status(const pyc_work *work, PyObject *names);
+/* What a receive has allocated, as a writable buffer. */
+PyObject *pyc_python_take_data(pyc_work *work);
 /* Waits for a blocking call, and frees it. Gives its peer, or -2 with an exception. */
 int32_t pyc_python_finish(pyc_work *work, bool is_transfer);
 /* Always NULL. */

@@ -4,9 +4,9 @@ import contextlib
 import itertools
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from pyc10d._blocking import before_blocking
 from pyc10d._native import _core
@@ -50,6 +50,24 @@ def _log_stalls() -> None:
     text = ffi.new("char[]", lib.PYC_ERROR_MESSAGE_BYTES)
     while lib.pyc_take_stall_report(text):
         _log_stall(ffi.string(text))
+
+
+class Status(NamedTuple):
+    """What a receive has taken, or a probe has found.
+
+    Attributes:
+        src: The sender's rank in the default group.
+        group_src: Its rank in the group of the call.
+        tag: The tag that it gave.
+        size: The number of elements that it sent. An object's are its bytes.
+        nbytes: Their length in bytes.
+    """
+
+    src: int
+    group_src: int
+    tag: int
+    size: int
+    nbytes: int
 
 
 class _CffiRequest:
@@ -97,6 +115,24 @@ class _CffiRequest:
             self._block(timeout_ns)
         self._raise_error()
         return True
+
+    def _test(self) -> bool:
+        """`is_completed`, after making what progress there is to make."""
+        lib.pyc_work_test(self._work[0])
+        return self.is_completed()
+
+    def _status(self) -> Status | None:
+        """Of a receive that is done; None if it found nothing."""
+        sent = lib.pyc_work_envelope(self._work[0])
+        if sent.peer == lib.PYC_ANY_RANK:
+            return None
+        return Status(self._owner.names[sent.peer], sent.peer, sent.tag, sent.count, sent.bytes)
+
+    def _take_data(self) -> Any:
+        """What a receive that is done has allocated, as a writable buffer; then None."""
+        size = lib.pyc_work_envelope(self._work[0]).bytes
+        data = lib.pyc_work_take_data(self._work[0])
+        return ffi.buffer(ffi.gc(data, lib.pyc_python_free, size), size) if data else None
 
     def _reserve(self, group_address: int) -> None:
         check(lib.pyc_group_reserve(ffi.cast("pyc_group *", group_address), self._work))
@@ -175,6 +211,10 @@ class Request(_Base):
             return type(self) is not Request
         return not only_routines and bool(lib.pyc_work_is_background(self._place[0]))
 
+    def _cancel(self) -> bool:
+        """Ends a receive that no send has matched, and says whether it was one."""
+        return bool(lib.pyc_work_cancel(self._place[0]))
+
     def _interrupt(self) -> None:
         """Breaks the group, and returns once the arrays are free."""
         lib.pyc_work_interrupt(self._place[0], ffi.new("pyc_wait *"))
@@ -186,9 +226,36 @@ def pending_requests() -> list[Any]:
     return _core.pending_requests()
 
 
+class WaitForAny:
+    """A wait for the first of several requests, which another thread may cut short."""
+
+    def __init__(self, timeout_s: float, may_be_woken: bool = True) -> None:
+        self._wait = ffi.new("pyc_any_wait *", [[nanoseconds(timeout_s)], may_be_woken])
+
+    def release(self) -> None:
+        lib.pyc_any_wait_wake(self._wait)
+
+    def run(self, requests: Sequence[Request]) -> int:
+        """The index of one that is done, or -1. However it ends, the requests go on."""
+        works = ffi.new("pyc_work *[]", [each._place[0] for each in requests])
+        before_blocking()
+        while True:
+            index: int = lib.pyc_work_progress_any(works, len(works), self._wait)
+            if index != lib.PYC_ANY_WAIT_AGAIN:
+                return index
+            _log_stalls()
+
+
+def wait_for_any(requests: Sequence[Request], timeout_s: float) -> int:
+    """The same, where nothing cuts it short."""
+    if USES_CFFI_ALONE:
+        return WaitForAny(timeout_s, may_be_woken=False).run(requests)
+    return _core.first_to_end(tuple(requests), nanoseconds(timeout_s))
+
+
 def set_work_type(work_type: type[Request]) -> None:
     """Of what the entries return."""
-    _core.configure_requests(work_type, raise_last_error, before_blocking, _log_stall)
+    _core.configure_requests(work_type, raise_last_error, before_blocking, _log_stall, Status)
 
 
 class CompletionQueue:

@@ -13,6 +13,7 @@ _JOB_ERRORS = {
     lib.PYC_ERROR_TIMEOUT: errors.DistTimeoutError,
     lib.PYC_ERROR_NETWORK: errors.DistNetworkError,
     lib.PYC_ERROR_SYSTEM: errors.DistBackendError,
+    lib.PYC_ERROR_TRUNCATED: errors.TruncationError,
 }
 
 
@@ -27,14 +28,20 @@ def error_from(error: Any, of_group: bool = True) -> Exception:
     return _JOB_ERRORS.get(error.status, errors.DistError)(
         message,
         sorted(error.ranks[0 : error.rank_count]),
-        group_survived=not of_group or error.status == lib.PYC_ERROR_DEADLOCK,
+        group_survived=not of_group
+        or error.status == lib.PYC_ERROR_DEADLOCK
+        or bool(error.group_survives),
     )
 
 
 def last_error(of_group: bool = True) -> Exception:
     last = ffi.new("pyc_error *", lib.pyc_last_error()[0])
     error = error_from(last, of_group)
-    if isinstance(error, errors.DistError) and last.status in _JOB_ERRORS:
+    if (
+        isinstance(error, errors.DistError)
+        and last.status in _JOB_ERRORS
+        and not last.group_survives
+    ):
         for listener in failure_listeners:
             listener(error)
     return error

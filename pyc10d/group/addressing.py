@@ -51,8 +51,17 @@ def _ranks_in_group(group: ProcessGroup, name: str, given: Mapping[str, Any]) ->
     twins = given[spec.peer], given[f"group_{spec.peer}"]
     if spec.is_receive:
         return {spec.peer: source(group, *twins)}
+    if spec.source:
+        sender = source(group, given[spec.source], given[f"group_{spec.source}"])
+        return {spec.peer: peer(group, spec.peer, *twins), spec.source: sender}
     find = root_or_zero if spec.peer_defaults_to_zero else peer
     return {spec.peer: find(group, spec.peer, *twins)}
+
+
+def call_as_member(name: str, given: Mapping[str, Any]) -> Any:
+    """As `call`, for one that has a result."""
+    member_of(given["group"])
+    return call(name, given)
 
 
 def call(name: str, given: Mapping[str, Any]) -> Work | None:

@@ -17,6 +17,13 @@ def integer(value: Any, expectation: str) -> int:
     return operator.index(value)
 
 
+def flag(name: str, value: object) -> bool:
+    """The string "False" would count as true."""
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def rank(name: str, value: object, size: int) -> int:
     if type(value) is int and 0 <= value < size:
         return value
@@ -31,6 +38,14 @@ def tag(value: object) -> int:
     if not 0 <= (number := integer(value, expectation)) <= _LARGEST_TAG:
         raise ValueError(f"{expectation}, not {number}")
     return number
+
+
+def tag_or_any(value: object) -> int | None:
+    return None if value is None else tag(value)
+
+
+def rank_or_any(name: str, value: object, size: int) -> int | None:
+    return None if value is None else rank(name, value, size)
 
 
 def array_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:

@@ -16,6 +16,7 @@ import numpy as np
 
 from pyc10d._blocking import before_blocking
 from pyc10d._native import (
+    ALLOCATE,
     CALLS,
     COLLECTIVES,
     Arguments,
@@ -78,7 +79,10 @@ class Communicator(Group):
         async_op: bool = False,
         *,
         algorithm: object = "auto",
-        tag: int = 0,
+        tag: int | None = 0,
+        source: int | None = None,
+        recv_tag: int | None = 0,
+        flags: int = 0,
         output_split_sizes: Sequence[int] | None = None,
         input_split_sizes: Sequence[int] | None = None,
         timeout_s: float | None = None,
@@ -91,16 +95,21 @@ class Communicator(Group):
 
         Args:
             peer: The root, or the other end of a transfer; None for any.
+            tag: None for any. Negative ones are the library's own, and match only themselves.
+            source: With `recv_tag`, the same two for the receive of a sendrecv.
+            flags: Of a transfer, beside those of its row.
             intent: What a layer above makes the call for, which words its errors.
             label: At most 8 bytes, on which the ranks must agree too.
             dtype: The core's code for what a lone output's integers stand for.
 
         Returns:
-            A `Work` if it is in the background, the sender after a receive, and else None.
+            A `Work` if it is in the background, and the sender after a plain receive. Any other
+            receive gives its `Status`, after its buffer if it allocates one. Otherwise None.
         """
         spec, splits = CALLS[name], (output_split_sizes, input_split_sizes)
         given = self._arguments(name, output, input, peer, op, algorithm, splits)
-        given.set_options(async_op, tag, nanoseconds(timeout_s), intent, label, dtype)
+        given.set_options(async_op, nanoseconds(timeout_s), intent, label, dtype)
+        given.set_matching(tag, source, recv_tag, flags)
         work = Work(self)
         work._output = list(output) if isinstance(output, list) else output
         if not (async_op or spec.is_background or spec.collective):
@@ -115,7 +124,11 @@ class Communicator(Group):
                 work._interrupt()
             raise
         work._raise_error()
-        return work._peer() if spec.is_receive else None
+        flags |= spec.flags
+        if not (spec.source or (spec.is_receive and flags)):
+            return work._peer() if spec.is_receive else None
+        status = work._status()
+        return (work._take_data(), status) if status and flags & ALLOCATE else status
 
     def check(
         self,

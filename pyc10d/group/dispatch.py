@@ -33,6 +33,7 @@ def call(communicator: Communicator, name: str, given: Mapping[str, Any]) -> Any
     if op.function is not None:
         communicator.check(name, output, source, peer, op, algorithm)
         return custom_ops.reduce(communicator, name, output, source, peer, op, async_op)
+    read_tag = arguments.tag_or_any if spec.is_receive else arguments.tag
     return communicator.call(
         name,
         output,
@@ -41,7 +42,9 @@ def call(communicator: Communicator, name: str, given: Mapping[str, Any]) -> Any
         op,
         async_op,
         algorithm=algorithm,
-        tag=arguments.tag(given.get("tag", 0)),
+        tag=read_tag(given.get("tag", given.get("send_tag", 0))),
+        source=arguments.rank_or_any(spec.source, given.get(spec.source), communicator.size),
+        recv_tag=arguments.tag_or_any(given.get("recv_tag", 0)),
         output_split_sizes=_splits("output_split_sizes", given.get("output_split_sizes")),
         input_split_sizes=_splits("input_split_sizes", given.get("input_split_sizes")),
         timeout_s=None if timeout is None else to_seconds(timeout),

@@ -1,13 +1,13 @@
-"""torch.distributed's calls between two ranks. Ranks are given as for the collectives."""
+"""The calls between two ranks. Ranks are given as for the collectives."""
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
-from pyc10d._native import counted, entry
+from pyc10d._native import Status, counted, entry
 from pyc10d.errors import DistBackendError, DistError, PeerLostError
 from pyc10d.group import arguments, world
-from pyc10d.group.addressing import call, joined, peer, source
+from pyc10d.group.addressing import call, call_as_member, joined, member_of, peer, source
 from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.group.work import Work
 
@@ -29,10 +29,10 @@ def recv(
     tensor: object,
     src: int | None = None,
     group: ProcessGroup | None = None,
-    tag: int = 0,
+    tag: int | None = 0,
     group_src: int | None = None,
 ) -> int:
-    """Receives the oldest send with that tag from `src`, or from anybody. Returns the sender."""
+    """Receives the oldest send with that tag from `src`; None is any. Returns the sender."""
     if group := joined(group):
         return communicator_of(group).names[group.recv(tensor, source(group, src, group_src), tag)]
     return -1
@@ -55,11 +55,123 @@ def irecv(
     tensor: object,
     src: int | None = None,
     group: ProcessGroup | None = None,
-    tag: int = 0,
+    tag: int | None = 0,
     group_src: int | None = None,
 ) -> Work | None:
     """`recv` in the background."""
     return call("irecv", locals())
+
+
+@entry
+def sendrecv(
+    send_tensor: object,
+    recv_tensor: object,
+    dst: int | None = None,
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    send_tag: int = 0,
+    recv_tag: int | None = 0,
+    group_dst: int | None = None,
+    group_src: int | None = None,
+) -> Status:
+    """Sends one tensor and receives another side by side, so that a ring of them cannot stall."""
+    return cast(Status, call_as_member("sendrecv", locals()))
+
+
+@entry
+def recv_into(
+    tensor: object,
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    tag: int | None = 0,
+    group_src: int | None = None,
+) -> Status:
+    """`recv` into a tensor that may be larger than the message. The rest of it stays."""
+    return cast(Status, call_as_member("recv_into", locals()))
+
+
+@entry
+def irecv_into(
+    tensor: object,
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    tag: int | None = 0,
+    group_src: int | None = None,
+) -> Work:
+    """`recv_into` in the background. The work's `status()` tells the size."""
+    return cast(Work, call_as_member("irecv_into", locals()))
+
+
+@entry
+def probe(
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    tag: int | None = None,
+    group_src: int | None = None,
+) -> Status:
+    """Waits until a receive would find a message, and describes it without receiving it."""
+    return cast(Status, call_as_member("probe", locals()))
+
+
+@entry
+def iprobe(
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    tag: int | None = None,
+    group_src: int | None = None,
+) -> Status | None:
+    """As `probe`, but returns None at once if there is no such message yet."""
+    return cast(Status | None, call_as_member("iprobe", locals()))
+
+
+@counted()
+def send_object(
+    obj: object,
+    dst: int | None = None,
+    group: ProcessGroup | None = None,
+    tag: int = 0,
+    group_dst: int | None = None,
+) -> None:
+    """Sends a copy of the object, as one message with that tag."""
+    group = member_of(group)
+    group.send_object(obj, peer(group, "dst", dst, group_dst), tag)
+
+
+@counted()
+def isend_object(
+    obj: object,
+    dst: int | None = None,
+    group: ProcessGroup | None = None,
+    tag: int = 0,
+    group_dst: int | None = None,
+) -> Work:
+    """`send_object` in the background. The object is copied at once, and may then change."""
+    group = member_of(group)
+    return group.isend_object(obj, peer(group, "dst", dst, group_dst), tag)
+
+
+@counted()
+def recv_object(
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    tag: int | None = 0,
+    group_src: int | None = None,
+) -> tuple[Any, Status]:
+    """Receives what `send_object` sent. Returns the object and its `Status`."""
+    group = member_of(group)
+    return group.recv_object(source(group, src, group_src), tag)
+
+
+@counted()
+def irecv_object(
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    tag: int | None = 0,
+    group_src: int | None = None,
+) -> Work:
+    """`recv_object` in the background. The work's `result()` is what that returns."""
+    group = member_of(group)
+    return group.irecv_object(source(group, src, group_src), tag)
 
 
 @counted()
@@ -137,7 +249,8 @@ def _start_batch(p2p_op_list: Sequence[P2POp]) -> list[Work]:
             raise TypeError(f"p2p_op_list must hold P2POp objects, not {type(each).__name__}")
         name, is_send = each.op.__name__, each.op is isend
         output, input = (None, each.tensor) if is_send else (each.tensor, None)
-        communicator, tag = communicator_of(each.group), arguments.tag(each.tag)
+        tag = (arguments.tag if is_send else arguments.tag_or_any)(each.tag)
+        communicator = communicator_of(each.group)
         communicator.check(name, output, input, each.group_peer)
         checked.append(
             functools.partial(communicator.call, name, output, input, each.group_peer, tag=tag)

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast, final
 
-from pyc10d._native import Array, counted, entry
+from pyc10d._native import Array, Status, counted, entry
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import PeerLostError
-from pyc10d.group import arguments, dispatch, objects
+from pyc10d.group import arguments, dispatch, object_transfers, objects
 from pyc10d.group.communicator import Communicator
 from pyc10d.group.torch_methods import TorchMethods, or_as_in_torch
 from pyc10d.group.work import Work, as_future
@@ -281,7 +281,7 @@ class ProcessGroup(TorchMethods):
 
     @entry
     @or_as_in_torch
-    def recv(self, tensor: object, src: int | None = None, tag: int = 0) -> int:
+    def recv(self, tensor: object, src: int | None = None, tag: int | None = 0) -> int:
         """Receives the oldest send with that tag from `src`, or anybody. Returns the sender."""
         return cast(int, self._call("recv", locals()))
 
@@ -291,9 +291,42 @@ class ProcessGroup(TorchMethods):
         return cast(Work, self._call("isend", locals()))
 
     @entry
-    def irecv(self, tensor: object, src: int | None = None, tag: int = 0) -> Work:
+    def irecv(self, tensor: object, src: int | None = None, tag: int | None = 0) -> Work:
         """`recv` in the background."""
         return cast(Work, self._call("irecv", locals()))
+
+    @entry
+    def sendrecv(
+        self,
+        send_tensor: object,
+        recv_tensor: object,
+        dst: int,
+        src: int | None = None,
+        send_tag: int = 0,
+        recv_tag: int | None = 0,
+    ) -> Status:
+        """Sends one tensor and receives another side by side."""
+        return cast(Status, self._call("sendrecv", locals()))
+
+    @entry
+    def recv_into(self, tensor: object, src: int | None = None, tag: int | None = 0) -> Status:
+        """`recv` into a tensor that may be larger than the message. The rest of it stays."""
+        return cast(Status, self._call("recv_into", locals()))
+
+    @entry
+    def irecv_into(self, tensor: object, src: int | None = None, tag: int | None = 0) -> Work:
+        """`recv_into` in the background. The work's `status()` tells the size."""
+        return cast(Work, self._call("irecv_into", locals()))
+
+    @entry
+    def probe(self, src: int | None = None, tag: int | None = None) -> Status:
+        """Waits until a receive would find a message, and describes it without receiving it."""
+        return cast(Status, self._call("probe", locals()))
+
+    @entry
+    def iprobe(self, src: int | None = None, tag: int | None = None) -> Status | None:
+        """As `probe`, but returns None at once if there is no such message yet."""
+        return cast(Status | None, self._call("iprobe", locals()))
 
     # ---- Objects ----
 
@@ -327,6 +360,26 @@ class ProcessGroup(TorchMethods):
         objects.scatter(
             self._communicator, scatter_object_output_list, scatter_object_input_list, root
         )
+
+    @counted()
+    def send_object(self, obj: object, dst: int, tag: int = 0) -> None:
+        """Sends a copy of the object, as one message with that tag."""
+        object_transfers.send(self._communicator, "send", obj, dst, tag)
+
+    @counted()
+    def isend_object(self, obj: object, dst: int, tag: int = 0) -> Work:
+        """`send_object` in the background. The object is copied at once, and may then change."""
+        return cast(Work, object_transfers.send(self._communicator, "isend", obj, dst, tag))
+
+    @counted()
+    def recv_object(self, src: int | None = None, tag: int | None = 0) -> tuple[Any, Status]:
+        """Receives what `send_object` sent. Returns the object and its `Status`."""
+        return object_transfers.receive(self._communicator, src, tag)
+
+    @counted()
+    def irecv_object(self, src: int | None = None, tag: int | None = 0) -> Work:
+        """`recv_object` in the background. The work's `result()` is what that returns."""
+        return object_transfers.start_receive(self._communicator, src, tag)
 
     @counted()
     def send_object_list(self, object_list: Sequence[object], dst: int) -> None:

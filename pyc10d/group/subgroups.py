@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from pyc10d._native import FOR_NEW_GROUP, counted
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistBackendError, DistError
@@ -56,6 +58,10 @@ def _agree(root: Communicator, members: list[int]) -> None:
     )
 
 
+def _keeps_going(parent: Communicator, given: object) -> bool:
+    return parent.options.keeps_going if given is None else arguments.flag("keep_going", given)
+
+
 def _create(
     home: world.World,
     ranks: Iterable[int] | None,
@@ -64,6 +70,7 @@ def _create(
     group_desc: str | None,
     is_local: bool = False,
     sort_ranks: bool = True,
+    keep_going: object = None,
 ) -> Any:
     """`ranks` count in the world's first group."""
     root = communicator_of(home.first)
@@ -71,13 +78,14 @@ def _create(
         world.backend_name(backend)
         members = _members(ranks, root.size, sort_ranks)
         timeout_s = to_seconds(timeout, home.timeout_s)
+        keeps_going = _keeps_going(root, keep_going)
         names, group_id = [root.names[rank] for rank in members], home.next_id(members)
     try:
         if not is_local:
             _agree(root, members)
         if root.rank not in members:
             return GroupMember.NON_GROUP_MEMBER
-        group = home.create_group(members, timeout_s, names=names)
+        group = home.create_group(members, timeout_s, None, names, keeps_going)
         group.group_desc = group_desc or ""
     except BaseException as error:
         if root.rank in members and not isinstance(error, DistError):  # the others know of those
@@ -96,14 +104,18 @@ def new_group(
     group_desc: str | None = None,
     device_id: object = None,
     sort_ranks: bool = True,
+    *,
+    keep_going: bool | None = None,
 ) -> Any:
     """Creates a group of those ranks, or of all. The others get `GroupMember.NON_GROUP_MEMBER`.
 
     Every rank calls this with the same ranks; with `use_local_synchronization` only the members
-    need to. The timeout is the default group's unless given.
+    need to. The timeout and `keep_going` are the default group's unless given.
     """
     home = world.world_of(world.resolve(None))
-    return _create(home, ranks, timeout, backend, group_desc, use_local_synchronization, sort_ranks)
+    return _create(
+        home, ranks, timeout, backend, group_desc, use_local_synchronization, sort_ranks, keep_going
+    )
 
 
 def _create_disjoint(
@@ -201,6 +213,46 @@ def split_group(
 
     parent = world.resolve(parent_pg)
     return _create_disjoint(parent, lists(), timeout, backend, group_desc, sort_ranks=False)[0]
+
+
+@counted("all_gather")
+def split_by_color(
+    color: int | None,
+    key: int = 0,
+    group: ProcessGroup | None = None,
+    timeout: Timeout | None = None,
+    *,
+    keep_going: bool | None = None,
+) -> ProcessGroup | None:
+    """Creates a group for each color, as MPI_Comm_split does, and returns this rank's.
+
+    All members of `group` call this. The new ranks follow the keys, and on a tie the old ranks. The
+    color None gives None. The timeout and `keep_going` are those of `group` unless given.
+    """
+    parent = world.resolve(group)
+    home, communicator = world.world_of(parent), communicator_of(parent)
+    own = [color is not None, 0 if color is None else _int64("color", color), _int64("key", key)]
+    timeout_s = to_seconds(timeout, communicator.options.timeout_s)
+    keeps_going = _keeps_going(communicator, keep_going)
+    table = np.empty((parent.size(), len(own)), np.int64)
+    communicator.call(
+        "all_gather_into_tensor", table, np.array(own, np.int64), intent=FOR_NEW_GROUP
+    )
+    if color is None:
+        return None
+    in_root = communicator_of(home.first).ranks_by_name
+    keyed = sorted((row[2], rank) for rank, row in enumerate(table.tolist()) if row[:2] == own[:2])
+    ranks = [in_root[communicator.names[rank]] for _, rank in keyed]
+    made: ProcessGroup = _create(home, ranks, timeout_s, None, None, True, False, keeps_going)
+    return made
+
+
+def _int64(name: str, value: object) -> int:
+    expectation = f"{name} must be an integer of at most 64 bits"
+    value = int(value) if isinstance(value, bool | np.bool_) else value  # as in `rank < 2`
+    if not -(2**63) <= (number := arguments.integer(value, expectation)) < 2**63:
+        raise ValueError(f"{expectation}, not {number}")
+    return number
 
 
 def group_rank_of(group: ProcessGroup, name: str, global_rank: object) -> int:

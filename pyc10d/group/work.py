@@ -1,13 +1,13 @@
 """Calls that go on in the background."""
 
 import functools
-from collections.abc import Generator
-from typing import Any, TypeVar
+from collections.abc import Generator, Sequence
+from typing import Any, TypeVar, cast
 
-from pyc10d._native import Request, set_work_type
+from pyc10d._native import Request, Status, WaitForAny, set_work_type, wait_for_any
 from pyc10d._timeouts import Timeout
 from pyc10d.errors import DistError, PeerLostError
-from pyc10d.futures import Future
+from pyc10d.futures import Future, _waking
 
 F = TypeVar("F", bound="WorkFuture")
 
@@ -26,8 +26,8 @@ class Work(Request):
         """Whether it has completed without an error."""
         return self.is_completed() and self.exception() is None
 
-    def result(self) -> list[Any]:
-        """Waits, and returns the arrays that the call wrote."""
+    def result(self) -> Any:
+        """Waits, and returns a list of the arrays that the call wrote, or an object and status."""
         self.wait()
         if isinstance(self._output, list | tuple):
             return list(self._output)
@@ -38,10 +38,14 @@ class Work(Request):
 
     def source_rank(self) -> int:
         """Waits for a receive, and returns the sender's rank in the group."""
+        return self.status().group_src
+
+    def status(self) -> Status:
+        """Waits for a receive, and returns who sent how much, and with which tag."""
         if not self._is_receive():
-            raise ValueError("only the work of irecv has a source rank")
+            raise ValueError("only the work of a receive has a source rank and a status")
         self.wait()
-        return self._peer()
+        return cast(Status, self._status())
 
     def _source_rank(self) -> int:
         return self.source_rank()
@@ -72,10 +76,27 @@ class Work(Request):
 
     def _complete(self, future: "WorkFuture") -> None:
         future._work = None
-        if (error := self.exception()) is None:
-            future.set_result(self.result())
-        else:
+        if (error := self.exception()) is not None:
             future.set_exception(error)
+            return
+        try:
+            result = self.result()
+        except Exception as raised:  # by unpickling an object
+            future.set_exception(raised)
+        else:
+            future.set_result(result)
+
+    @staticmethod
+    def _wait_for_any(
+        works: Sequence["Work"], futures: Sequence[Future[Any]], timeout_s: float | None
+    ) -> int:
+        """For `futures.wait_any`: a work's index, or -1 for a future or the timeout."""
+        if timeout_s is None:
+            timeout_s = max(work._owner.options.timeout_s for work in works)
+        if not futures:
+            return wait_for_any(works, timeout_s)
+        with _waking(wait := WaitForAny(timeout_s), futures):
+            return wait.run(works)
 
     def _check_can_wait(self, _: float | None) -> None:
         if not self.is_completed():

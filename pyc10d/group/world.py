@@ -14,7 +14,7 @@ from pyc10d._native import GroupOptions, configure_entries, fail_at_exit, log_st
 from pyc10d._net import settings
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistError
-from pyc10d.group import tracing
+from pyc10d.group import arguments, tracing
 from pyc10d.group.communicator import Communicator
 from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.rendezvous import connect
@@ -57,7 +57,8 @@ class World:
         members: Sequence[int],
         names: Sequence[int],
         timeout_s: float,
-        creation_timeout_s: float | None = None,
+        creation_timeout_s: float | None,
+        keeps_going: bool,
     ) -> ProcessGroup:
         options = GroupOptions(
             group_id,
@@ -67,6 +68,7 @@ class World:
             creation_timeout_s,
             self.job.is_oversubscribed,
             tracing.is_on(),
+            keeps_going,
         )
         communicator = Communicator(self.job.context, options)
         tracing.follow(self.job, communicator)
@@ -82,13 +84,16 @@ class World:
         timeout_s: float,
         creation_timeout_s: float | None = None,
         names: Sequence[int] | None = None,
+        keeps_going: bool = False,
     ) -> ProcessGroup:
         """Collective among those ranks alone, who agree on the id by counting."""
         group_id = self.next_id(ranks)
         self._creations[tuple(ranks)] += 1
         members = [self.members[rank] for rank in ranks]
         self.groups.append(
-            self._create(group_id, members, names or ranks, timeout_s, creation_timeout_s)
+            self._create(
+                group_id, members, names or ranks, timeout_s, creation_timeout_s, keeps_going
+            )
         )
         return self.groups[-1]
 
@@ -100,7 +105,12 @@ class World:
         names = range(len(kept)) if old is self.groups[0] else [was.names[rank] for rank in kept]
         members = [was.members[rank] for rank in kept]
         new = self._create(
-            _id_of(was.id, attempt), members, names, was.timeout_s, creation_timeout_s
+            _id_of(was.id, attempt),
+            members,
+            names,
+            was.timeout_s,
+            creation_timeout_s,
+            was.keeps_going,
         )
         new.group_desc, new.shrunk_from = old.group_desc, kept
         return new
@@ -208,6 +218,7 @@ def found(
     timeout_s: float,
     backend: str = "pyc10d",
     names: Sequence[int] | None = None,
+    keeps_going: bool = False,
 ) -> ProcessGroup:
     """Makes a world, and returns its first group. `names` are what errors call the ranks."""
     _read_settings()
@@ -218,7 +229,7 @@ def found(
         raise
     world = World(job, timeout_s, backend, list(range(len(job.peers))))
     try:
-        group = world.create_group(range(len(job.peers)), timeout_s, names=names)
+        group = world.create_group(range(len(job.peers)), timeout_s, None, names, keeps_going)
     except BaseException:
         job.context.close()
         raise
@@ -239,6 +250,7 @@ def init_process_group(
     device_id: object = None,
     *,
     transport: str | None = None,
+    keep_going: bool = False,
 ) -> None:
     """Joins the job and creates the default group. Every rank calls it.
 
@@ -253,6 +265,7 @@ def init_process_group(
         store: A store to meet in, instead of `init_method`.
         group_name: Ignored, as are `pg_options` and `device_id`.
         transport: "auto", "shm" or "tcp". By default PYC10D_TRANSPORT, or else "auto".
+        keep_going: Whether transfers between the other ranks go on after a rank is lost.
     """
     global default
     if default is not None and communicator_of(default).is_owned:
@@ -262,6 +275,7 @@ def init_process_group(
         lambda: connect.connect(init_method, store, rank, world_size, timeout_s, transport),
         timeout_s,
         name,
+        keeps_going=arguments.flag("keep_going", keep_going),
     )
 
 

@@ -182,6 +182,58 @@ static void threads_transfer_beside_collectives(const job_rank *self) {
         CHECK(pthread_join(threads[i], NULL) == 0);
 }
 
+static void sendrecv_turns_the_ring(const job_rank *self, uint64_t count) {
+    message sent = outgoing(self, next_rank(self), 40 + self->rank, count, 1);
+    message received = incoming(previous_rank(self), 0, count + 5, 1);
+    received.op.flags = PYC_RECEIVE_SHORTER | PYC_RECEIVE_ANY_TAG;
+    pyc_envelope envelope;
+    CHECK_STATUS(pyc_group_sendrecv(self->group, &received.op, &sent.op, NULL), PYC_ERROR_VALUE);
+    CHECK_OK(pyc_group_sendrecv(self->group, &sent.op, &received.op, &envelope));
+    CHECK_EQUAL(envelope.tag, 40 + previous_rank(self));
+    CHECK_EQUAL(envelope.count, count);
+
+    received.op.count = count - 1;
+    memset(received.op.data, 0, count);
+    CHECK_STATUS(pyc_group_sendrecv(self->group, &sent.op, &received.op, &envelope),
+                 PYC_ERROR_TRUNCATED);
+    CHECK_EQUAL(envelope.bytes, count);
+    check_and_free(received, envelope.peer);
+    free(sent.op.data);
+}
+
+static void a_probe_finds_what_a_receive_then_allocates(const job_rank *self, uint64_t count) {
+    message unwanted = start(self, incoming(PYC_ANY_RANK, 98, 0, 0));
+    message sent[] = {start(self, outgoing(self, next_rank(self), 50, count, 2)),
+                      start(self, outgoing(self, next_rank(self), 50, count, 3))};
+    pyc_p2p_op op = {.peer = previous_rank(self), .tag = 50, .flags = PYC_RECEIVE_PROBE};
+    pyc_envelope envelope;
+    CHECK_OK(pyc_group_sendrecv(self->group, NULL, &op, &envelope));
+    CHECK(envelope.dtype == PYC_DTYPE_UINT8 && envelope.count == count);
+
+    op.flags = PYC_RECEIVE_ALLOCATE | PYC_RECEIVE_UNTYPED;
+    for (size_t i = 0; i < LENGTH(sent); i++) {
+        pyc_work *works[] = {unwanted.work, NULL, NULL};
+        int32_t index;
+        CHECK_OK(pyc_work_wait_any(works, 3, 1000, &index));
+        CHECK_EQUAL(index, -1);
+        CHECK_OK(pyc_group_start_transfer(self->group, &op, &works[2]));
+        CHECK_OK(pyc_work_wait_any(works, 3, JOB_TIMEOUT_NS, &index));
+        CHECK(index == 2 && !pyc_work_cancel(works[2]));
+        if (i == 0) /* the other's goes with its work */
+            check_and_free(
+                (message){
+                    .op = {.peer = op.peer, .data = pyc_work_take_data(works[2]), .count = count},
+                    .number = 2},
+                op.peer);
+        pyc_work_free(works[2]);
+    }
+    finish(sent[0]);
+    finish(sent[1]);
+    CHECK(!pyc_work_test(unwanted.work) && pyc_work_cancel(unwanted.work));
+    CHECK_STATUS(pyc_work_wait(unwanted.work, 0), PYC_ERROR_STATE);
+    pyc_work_free(unwanted.work);
+}
+
 static void bad_peers_are_refused(const job_rank *self) {
     const int32_t peers[] = {self->size, PYC_ANY_RANK, self->rank};
     for (size_t i = 0; i < LENGTH(peers); i++) {
@@ -211,6 +263,10 @@ static void succeed(const job_rank *self) {
     tags_pick_the_send(self);
     one_tag_keeps_its_order(self, true);
     one_tag_keeps_its_order(self, false);
+    for (uint64_t count = SMALL; count <= LARGE; count += LARGE - SMALL) {
+        sendrecv_turns_the_ring(self, count);
+        a_probe_finds_what_a_receive_then_allocates(self, count);
+    }
     a_completion_queue_sees_transfers_end(self);
     threads_transfer_beside_collectives(self);
     leaving_cancels_a_receive(self);

@@ -179,7 +179,12 @@ def plain_arguments(make, rank):
         "all_to_all": (pair, [make(2), make(2)]),
         "all_to_all_single": (make(2 + 4 * rank), make(4), [1 + 2 * rank] * 2, [1, 3]),
         "barrier": (),
-        **dict.fromkeys(("send", "recv", "isend", "irecv"), (make(2), 1 - rank)),
+        "send": (make(2), 1 - rank),
+        "probe": (1 - rank,),
+        "iprobe": (),
+        **dict.fromkeys(("recv", "isend", "irecv"), (make(2), 1 - rank)),
+        "sendrecv": (make(2), make(2), 1 - rank, 1 - rank),
+        **dict.fromkeys(("recv_into", "irecv_into"), (make(3), rank)),
     }
 
 
@@ -201,7 +206,7 @@ def test_plain_calls_enter_hardly_any_python(kind, monkeypatch):
     if kind == "torch":
         use_torch(monkeypatch)
 
-    collectives = {name: spec.collective for name, spec in CALLS.items()}
+    collectives = {name: spec.collective for name, spec in CALLS.items() if "bytes" not in name}
 
     def make(count):
         if kind == "torch":
@@ -217,6 +222,8 @@ def test_plain_calls_enter_hardly_any_python(kind, monkeypatch):
                 # A coalesced call in the background makes a future, which is Python's work.
                 returns_work = collectives[name] and not name.endswith("coalesced")
                 for options in [{}, {"async_op": True}][: 1 + bool(returns_work)]:
+                    if name.endswith("recv_into"):
+                        pyc10d.isend(make(2), rank)
                     names = frames_entered(getattr(owner, name), arguments, options)
                     assert len(names) <= 3, (owner, name, options, names)
 

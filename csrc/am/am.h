@@ -48,6 +48,7 @@ typedef struct {
     bool was_given_up;  /* it is lost for a cause in this process */
     int64_t gone_ns;    /* when the context saw it go, or when it was last heard since; else 0 */
     int64_t failing_ns; /* since when its link fails for a cause in this process; else 0 */
+    int64_t used_ns;    /* about when its link last moved */
     uint64_t marked;
 
     pyc_list unsent;
@@ -92,6 +93,7 @@ struct pyc_am {
     pyc_team team;
     pyc_am_receive_queue queues[PYC_AM_QUEUE_COUNT];
     pyc_list calls;
+    int idle_epoll_fd;        /* see idle.c; -1 until it is needed */
     pthread_t serving_thread; /* took the latest request */
     pyc_error link_error;     /* the latest cause in this process for a link's failure */
     pyc_am_peer peers[];
@@ -150,6 +152,18 @@ void pyc_am_acknowledge(pyc_am *am, int32_t rank);
 /* Whether the message that has come whole is neither a repeat nor only an acknowledgement. */
 bool pyc_am_is_new(pyc_am *am, int32_t rank);
 bool pyc_am_reconnect(pyc_am *am, int32_t rank);
+
+/* ---- idle.c. An idle peer's endpoint is paused, and anybody may resume it. ---- */
+
+/* For a peer with nothing under way. */
+void pyc_am_pause_if_idle(pyc_am *am, int32_t rank);
+/* Resumes those that have sent something, and returns whether there were any. */
+bool pyc_am_resume_ready(pyc_am *am);
+
+static inline void pyc_am_resume(pyc_am *am, int32_t rank) {
+    am->worker.table.endpoints[rank].is_paused = false;
+    am->peers[rank].used_ns = am->worker.moved_ns;
+}
 
 /* ---- progress.c ---- */
 

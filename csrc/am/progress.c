@@ -50,6 +50,7 @@ void pyc_am_shut_down(pyc_am *am) {
             pyc_am_received_free(pyc_am_receive(am, queue, 0));
     }
     pyc_worker_close(&am->worker);
+    pyc_descriptor_close(&am->idle_epoll_fd);
 }
 
 /* ---- Reading. PYC_DISAGREED stands for bytes that make no sense. ---- */
@@ -154,6 +155,8 @@ static void read_news(pyc_am *am) {
         pyc_endpoint *endpoint = &table->endpoints[rank];
         if (!peer->gone_ns)
             peer->gone_ns = pyc_team_remote(&am->team, rank)->gone_ns;
+        if (peer->gone_ns)
+            pyc_am_resume(am, rank);
         if (peer->is_lost)
             pyc_endpoints_close_link(table, rank);
         else if (endpoint->cannot_receive && !endpoint->link)
@@ -207,6 +210,10 @@ static pyc_progress serve_peer(pyc_am *am, int32_t rank) {
     }
     if (peer->gone_ns || peer->is_held || peer->failing_ns)
         am->worker.need.longest_sleep_ns = SHORT_TICK_NS;
+    else if (was_heard || peer->filling || !pyc_list_is_empty(&peer->unsent))
+        peer->used_ns = am->worker.moved_ns;
+    else
+        pyc_am_pause_if_idle(am, rank);
     return written == PYC_MOVED || read == PYC_MOVED ? PYC_MOVED
            : written == PYC_DONE || was_heard        ? PYC_DONE
                                                      : PYC_BLOCKED;
@@ -218,11 +225,15 @@ pyc_progress pyc_am_progress(pyc_worker *worker) {
     pyc_progress result = pyc_endpoints_have_news(table) ? PYC_DONE : PYC_BLOCKED;
     if (result == PYC_DONE)
         read_news(am);
+    if (pyc_am_resume_ready(am))
+        result = PYC_DONE;
     worker->need.is_imminent = worker->need.may_move = true;
     worker->need.longest_sleep_ns = 0;
     for (int32_t i = 0; i < table->active_count; i++) {
         int32_t rank = table->active[i];
-        pyc_progress progress = am->peers[rank].is_lost ? PYC_BLOCKED : serve_peer(am, rank);
+        if (table->endpoints[rank].is_paused || am->peers[rank].is_lost)
+            continue;
+        pyc_progress progress = serve_peer(am, rank);
         if (result != PYC_MOVED && progress != PYC_BLOCKED)
             result = progress;
     }

@@ -27,6 +27,7 @@ static void offer_first(pyc_am *am, int32_t rank) {
 void pyc_am_enqueue(pyc_am *am, int32_t rank, pyc_am_unsent *unsent) {
     pyc_list_insert_before(&am->peers[rank].unsent, &unsent->node);
     am->peers[rank].owned_bytes += unsent->owned_bytes;
+    pyc_am_resume(am, rank);
     offer_first(am, rank);
 }
 

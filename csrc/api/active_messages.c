@@ -30,6 +30,7 @@ pyc_status pyc_am_create(pyc_context *context, bool shares_memory, pyc_am **resu
     pyc_am *am = calloc(1, sizeof *am + (size_t)context->peer_count * sizeof(pyc_am_peer));
     if (!am)
         return pyc_fail_errno("set up active messages");
+    am->idle_epoll_fd = -1;
     pyc_worker_init(&am->worker, &protocol, &am->team);
     pyc_status status =
         pyc_team_init(&am->team, context,

@@ -1,6 +1,10 @@
 /* A context's life, from its sockets to its peer table. */
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/settings.h"
+#include "base/wait.h"
+#include "include/pyc10d_binding.h"
+#include "transport/link.h"
 #include "transport/single_copy.h"
 #include "transport/socket.h"
 #include "wireup/lifeline.h"
@@ -10,13 +14,21 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { DEFAULT_STREAMS = 4 };
+
 pyc_status pyc_context_create(pyc_context **result) {
     PYC_TRY(pyc_single_copy_configure());
+    PYC_TRY(pyc_wait_configure());
+    int streams = DEFAULT_STREAMS;
+    PYC_TRY(pyc_setting_number("PYC10D_TCP_STREAMS", 1, PYC_MOST_STREAMS, &streams));
     pyc_context *context = malloc(sizeof *context);
     if (!context)
         return pyc_fail_errno("allocate a context");
-    *context =
-        (pyc_context){.listening_fds = {-1, -1}, .epoll_fd = -1, .wake_fd = -1, .references = 1};
+    *context = (pyc_context){.listening_fds = {-1, -1},
+                             .epoll_fd = -1,
+                             .wake_fd = -1,
+                             .streams_per_link = streams,
+                             .references = 1};
     pyc_random_bytes(&context->id, sizeof context->id);
     pyc_address address = pyc_unix_address(context->id);
     context->listening_fds[PYC_UNIX_SOCKET] = pyc_socket_listen(&address);
@@ -26,8 +38,7 @@ pyc_status pyc_context_create(pyc_context **result) {
         return status;
     }
     context->fork_generation = pyc_fork_generation;
-    pyc_list_init(&context->listeners);
-    pthread_mutex_init(&context->lock, NULL);
+    pyc_context_init(context);
     *result = context;
     return PYC_OK;
 }
@@ -84,6 +95,10 @@ pyc_status pyc_context_start(pyc_context *context, const pyc_peer *peers, int32_
     context->transport = transport;
     memcpy(context->key, key, sizeof context->key);
     return peer_count > 1 ? pyc_service_start(context) : PYC_OK;
+}
+
+void pyc_context_note_throttling(pyc_context *context) {
+    context->is_throttled = true;
 }
 
 void pyc_context_close(pyc_context *context) {

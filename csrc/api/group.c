@@ -234,6 +234,10 @@ void pyc_group_ping(pyc_group *group, int32_t rank) {
     pyc_membership_unlock(&group->membership);
 }
 
+int32_t pyc_group_note_senders(pyc_group *group, int32_t *ranks) {
+    return pyc_group_is_ours(group) ? pyc_membership_note_senders(&group->membership, ranks) : 0;
+}
+
 void pyc_group_member_state(pyc_group *group, int32_t rank, pyc_member_state *state) {
     *state = has_other_rank(group, rank) ? pyc_membership_state_of(&group->membership, rank)
                                          : (pyc_member_state){0};

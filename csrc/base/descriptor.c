@@ -1,11 +1,13 @@
 #include "base/descriptor.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 unsigned pyc_fork_generation;
@@ -79,6 +81,12 @@ void pyc_descriptor_close(int *fd) {
     unlock_list();
     *fd = -1;
     errno = error_number;
+}
+
+int pyc_descriptor_limit(void) {
+    struct rlimit files = {.rlim_cur = RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &files);
+    return files.rlim_cur < INT_MAX ? (int)files.rlim_cur : INT_MAX;
 }
 
 int pyc_event_open(void) {

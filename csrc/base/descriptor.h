@@ -15,6 +15,9 @@ int pyc_descriptor_end_open(int fd);
 /* Closes *fd unless it is -1, and sets it to -1. Keeps errno. */
 void pyc_descriptor_close(int *fd);
 
+/* How many this process may have open. */
+int pyc_descriptor_limit(void);
+
 /* An event is a descriptor that polls as readable from a signal until it is cleared. */
 int pyc_event_open(void);
 void pyc_event_signal(int fd);

@@ -4,20 +4,29 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdint.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-int pyc_shared_memory_create_unreserved(size_t bytes) {
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+bool pyc_shared_memory_resize(int fd, size_t bytes) {
     /* Growing past this limit would raise SIGXFSZ, which ends a process that does not ignore it. */
     struct rlimit file_size;
     if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur < bytes) {
         errno = EFBIG;
-        return -1;
+        return false;
     }
+    return ftruncate(fd, (off_t)bytes) == 0;
+}
+
+int pyc_shared_memory_create_unreserved(size_t bytes) {
     int fd = PYC_OPEN(memfd_create("pyc10d", MFD_CLOEXEC));
-    if (fd >= 0 && ftruncate(fd, (off_t)bytes) != 0)
+    if (fd >= 0 && !pyc_shared_memory_resize(fd, bytes))
         pyc_descriptor_close(&fd);
     return fd;
 }
@@ -42,6 +51,15 @@ bool pyc_shared_memory_reserve(int fd, size_t offset, size_t bytes) {
             return false;
     }
     return true;
+}
+
+bool pyc_shared_memory_populate(void *memory, size_t bytes) {
+    size_t lead_bytes = (uintptr_t)memory % (size_t)sysconf(_SC_PAGESIZE);
+    if (madvise((char *)memory - lead_bytes, lead_bytes + bytes, MADV_POPULATE_WRITE) == 0)
+        return true;
+    if (errno == EFAULT) /* in place of the SIGBUS */
+        errno = ENOMEM;
+    return false;
 }
 
 int pyc_shared_memory_create(size_t bytes) {

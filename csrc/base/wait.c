@@ -1,6 +1,7 @@
 #include "base/wait.h"
 
 #include "base/numbers.h"
+#include "base/settings.h"
 
 #include <sched.h>
 
@@ -16,6 +17,15 @@ static _Thread_local struct {
     int taken_yields; /* in a row */
     int64_t pause_ns, next_attempt_ns;
 } own;
+
+static _Atomic bool may_set_affinity = true;
+
+pyc_status pyc_wait_configure(void) {
+    bool may = true;
+    pyc_status status = pyc_setting_switch("PYC10D_SET_AFFINITY", &may);
+    may_set_affinity = may;
+    return status;
+}
 
 /* Beside other programs, two ranks may be on one CPU although each could have its own. */
 static bool shares_cpu(pyc_cpu_hints hints) {
@@ -48,7 +58,7 @@ static void move(void) {
 }
 
 void pyc_wait_yield(int64_t taken_ns) {
-    if (!taken_ns) {
+    if (!taken_ns || !may_set_affinity) {
         sched_yield();
         return;
     }

@@ -5,12 +5,15 @@
 #define PYC_BASE_WAIT_H
 
 #include "base/clock.h"
+#include "include/pyc10d.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
 
 #define PYC_SPIN_NS (50 * PYC_US)
 #define PYC_YIELD_NS (1 * PYC_MS)
+/* In place of that under a CPU quota. There a yield finds an idle CPU, and so is a spin. */
+#define PYC_THROTTLED_YIELD_NS (10 * PYC_US)
 /* No sleep of a caller is longer, so signals and deadlines are seen this often. */
 #define PYC_TICK_NS (50 * PYC_MS)
 
@@ -27,6 +30,8 @@ typedef struct {
     _Atomic int32_t *own, *awaited;
 } pyc_cpu_hints;
 
+/* Reads PYC10D_SET_AFFINITY, which says whether a thread may move. */
+pyc_status pyc_wait_configure(void);
 bool pyc_wait_should_spin(const pyc_wait_policy *policy, int64_t idle_ns, pyc_cpu_hints hints);
 void pyc_wait_yield(int64_t taken_ns);
 

@@ -23,7 +23,8 @@ void pyc_fd_broadcast_begin(pyc_fd_broadcast *broadcast, int *fd) {
 
 static int claim(const pyc_fd_broadcast *broadcast, int32_t rank) {
     const pyc_team *team = broadcast->team;
-    pyc_connection_key key = {team->scope, team->peers[rank], broadcast->channel};
+    pyc_connection_key key = {
+        .scope = team->scope, .peer = team->peers[rank], .channel = broadcast->channel};
     pyc_context_lock(team->context);
     pyc_connection_want_control(team->context, key.peer);
     int fd = pyc_connection_claim(team->context, pyc_connection_want(team->context, key, true));

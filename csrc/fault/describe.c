@@ -244,10 +244,9 @@ typedef enum { SILENT, LATE, PRESENT } attendance;
 static attendance own_attendance(const pyc_stall *stall, int32_t rank) {
     const pyc_team *team = stall->membership->team;
     const pyc_member *member = &stall->membership->members[rank];
-    if (rank == team->rank || member->farewell)
-        return PRESENT;
-    if (member->alive_ns < stall->probed_ns)
-        return pyc_team_remote(team, rank)->gone_ns ? PRESENT : SILENT;
+    pyc_roll_answer answer = pyc_roll_call_answer_of(stall->membership, stall->roll_call, rank);
+    if (rank == team->rank || answer != PYC_ROLL_ANSWERED)
+        return answer == PYC_ROLL_SILENT ? SILENT : PRESENT;
     if (pyc_signature_is_transfer(stall->call))
         return stall->call->root == PYC_ANY_RANK || stall->call->root == rank ? LATE : PRESENT;
     return member->activity.calls <= stall->call->sequence ? LATE : PRESENT;
@@ -272,7 +271,7 @@ static attendance attendance_of(const pyc_stall *stall, int32_t rank) {
     if (own_attendance(stall, rank) == SILENT)
         return SILENT;
     for (int32_t late = 0; late < stall->membership->team->size; late++) {
-        if (own_attendance(stall, late) == LATE && holdup_of(stall->membership, late) == rank)
+        if (holdup_of(stall->membership, late) == rank && own_attendance(stall, late) == LATE)
             return LATE;
     }
     return PRESENT;
@@ -339,6 +338,7 @@ pyc_error pyc_describe_stall(pyc_stall stall, const char *outcome) {
     attendance worst = worst_attendance(&stall);
     pyc_stall outside = stall;
     outside.membership = stall.parent;
+    outside.roll_call = stall.parent_roll_call;
     outside.awaited_rank = PYC_NOBODY;
     if (worst == LATE && stall.parent && worst_attendance(&outside) == SILENT) {
         pyc_error_append(&error, ", whose late ranks may be waiting outside the group");

@@ -3,7 +3,7 @@
 #ifndef PYC_FAULT_DESCRIBE_H
 #define PYC_FAULT_DESCRIBE_H
 
-#include "fault/membership.h"
+#include "fault/roll_call.h"
 #include "msg/worker.h"
 
 /* Only the message is filled in. */
@@ -35,12 +35,13 @@ typedef enum {
 pyc_error pyc_describe_loss(const pyc_membership *membership, const pyc_signature *call,
                             int32_t rank, pyc_loss loss);
 
-/* A call that has not moved for `idle_ns`. All members, and those of any parent, were probed. */
+/* A call that has not moved for `idle_ns`. The group and any parent have had a roll call. */
 typedef struct {
     const pyc_membership *membership, *parent;
     const pyc_signature *call;
     int32_t awaited_rank;
-    int64_t idle_ns, probed_ns;
+    int64_t idle_ns;
+    pyc_roll_call roll_call, parent_roll_call;
 } pyc_stall;
 
 pyc_error pyc_describe_stall(pyc_stall stall, const char *outcome);

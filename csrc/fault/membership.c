@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "base/wait.h"
 #include "fault/describe.h"
+#include "fault/roll_call.h"
 #include "wireup/control.h"
 #include "wireup/lifeline.h"
 
@@ -11,6 +12,8 @@
 
 /* A frozen neighbour delays a farewell by this much. */
 #define FAREWELL_NS (250 * PYC_MS)
+/* A roll call that is younger than this serves a further asker too. */
+#define FRESH_NS (250 * PYC_MS)
 
 static const pyc_listener_methods LISTENER;
 
@@ -122,6 +125,82 @@ void pyc_membership_abandon(pyc_context *context, uint64_t scope, const pyc_erro
     pyc_context_unlock(context);
 }
 
+/* ---- Roll calls ---- */
+
+static pyc_activity own_activity(const pyc_membership *self) {
+    return (pyc_activity){.calls = pyc_recorder_calls(&self->recorder),
+                          .is_blocked = pyc_now_ns() - self->blocked_ns < 4 * PYC_TICK_NS,
+                          .is_member = true,
+                          .blocked_in = self->blocked_in};
+}
+
+/* A neighbour that is outside the group cannot report on itself. */
+static void report_outsider(pyc_membership *self, int32_t rank) {
+    const pyc_member *member = &self->members[rank];
+    bool has_left = member->farewell || pyc_team_remote(self->team, rank)->gone_ns;
+    if (has_left || (member->alive_ns >= self->roll_call_ns && !member->activity.is_member))
+        pyc_roll_call_keep(
+            self, &(pyc_report){.rank = rank, .has_left = has_left, .roll_call = self->roll_call});
+}
+
+static void probe_neighbours(pyc_membership *self) {
+    for (int32_t rank = 0; rank < self->team->size; rank++) {
+        if (pyc_roll_call_are_neighbours(self->team, self->team->rank, rank)) {
+            pyc_membership_probe(self, rank);
+            report_outsider(self, rank);
+        }
+    }
+}
+
+static void take_part(pyc_membership *self, uint64_t roll_call) {
+    self->roll_call = roll_call;
+    self->roll_call_ns = pyc_now_ns();
+    pyc_roll_call_keep(self, &(pyc_report){.rank = self->team->rank,
+                                           .roll_call = roll_call,
+                                           .activity = own_activity(self)});
+    probe_neighbours(self);
+}
+
+static bool roll_call_is_fresh(const pyc_membership *self) {
+    return self->roll_call && pyc_now_ns() - self->roll_call_ns < FRESH_NS;
+}
+
+uint64_t pyc_membership_call_roll(pyc_membership *self) {
+    if (pyc_roll_call_needs_reports(self->team) && !roll_call_is_fresh(self))
+        take_part(self, self->roll_call + 1);
+    else
+        probe_neighbours(self);
+    return self->roll_call;
+}
+
+static void hear_reports(pyc_membership *self, int32_t sender, const pyc_reports *reports) {
+    for (const pyc_report *each = reports->each; each < reports->each + reports->count; each++) {
+        const pyc_report *before = &self->members[each->rank].report;
+        /* It has joined since the last roll call, and so takes an old number for a new one. */
+        bool is_behind = each->rank == sender && before->roll_call && !before->activity.is_member &&
+                         !roll_call_is_fresh(self);
+        if (each->roll_call > self->roll_call || is_behind)
+            take_part(self, PYC_MAX(each->roll_call, self->roll_call + 1));
+        if (each->rank != self->team->rank)
+            pyc_roll_call_keep(self, each);
+    }
+}
+
+/* Reports would fill a frozen neighbour's socket, so they wait until it has answered its probes. */
+static void pass_reports_on(pyc_listener *listener) {
+    pyc_membership *self = membership_of(listener);
+    for (int32_t rank = 0; self->report_version && rank < self->team->size; rank++) {
+        if (self->members[rank].told_version == self->report_version ||
+            !pyc_roll_call_are_neighbours(self->team, self->team->rank, rank) ||
+            pyc_team_remote(self->team, rank)->unanswered_polls)
+            continue;
+        pyc_news news = {0};
+        for (int32_t next = 0; pyc_roll_call_next_batch(self, rank, &next, &news.reports);)
+            tell(self, rank, PYC_TOPIC_REPORTS, &news);
+        self->members[rank].told_version = self->report_version;
+    }
+}
+
 /* ---- Failures ---- */
 
 void pyc_membership_fail(pyc_membership *self, uint64_t sequence, const pyc_error *error) {
@@ -211,6 +290,17 @@ void pyc_membership_compare(pyc_membership *self, int32_t rank, const pyc_excerp
     }
 }
 
+int32_t pyc_membership_note_senders(pyc_membership *self, int32_t *ranks) {
+    int32_t count = 0;
+    pyc_membership_lock(self);
+    for (int32_t rank = 0; rank < self->team->size; rank++) {
+        if (self->members[rank].note)
+            ranks[count++] = rank;
+    }
+    pyc_membership_unlock(self);
+    return count;
+}
+
 pyc_member_state pyc_membership_state_of(pyc_membership *self, int32_t rank) {
     const pyc_team *team = self->team;
     pyc_membership_lock(self);
@@ -243,6 +333,15 @@ static void note_death(pyc_membership *self, int32_t peer) {
     raise_alarm(self);
 }
 
+static bool are_valid(const pyc_team *team, const pyc_reports *reports) {
+    for (uint64_t i = 0; i < reports->count; i++) {
+        if (i == PYC_LENGTH(reports->each) || reports->each[i].rank < 0 ||
+            reports->each[i].rank >= team->size)
+            return false;
+    }
+    return true;
+}
+
 static bool is_valid(const pyc_team *team, uint32_t topic, const pyc_news *news) {
     const pyc_error *error = &news->failure.error;
     if (topic == PYC_TOPIC_FAILURE || topic == PYC_TOPIC_CAUSE)
@@ -251,7 +350,7 @@ static bool is_valid(const pyc_team *team, uint32_t topic, const pyc_news *news)
                memchr(error->message, 0, sizeof error->message);
     if (topic == PYC_TOPIC_DEATH)
         return news->dead_peer >= 0 && news->dead_peer < team->context->peer_count;
-    return topic < PYC_TOPIC_COUNT;
+    return topic == PYC_TOPIC_REPORTS ? are_valid(team, &news->reports) : topic < PYC_TOPIC_COUNT;
 }
 
 /* Without memory the news is lost. A departure then shows later, as a link that has closed. */
@@ -274,6 +373,8 @@ static void hear(pyc_membership *self, int32_t rank, uint32_t topic, const pyc_n
         member->cause = keep(member->cause, &news->failure.error, sizeof *member->cause);
     } else if (topic == PYC_TOPIC_NOTE) {
         member->note = keep(member->note, &news->note, sizeof *member->note);
+    } else if (topic == PYC_TOPIC_REPORTS) {
+        hear_reports(self, rank, &news->reports);
     } else if (topic == PYC_TOPIC_DEATH) {
         note_death(self, news->dead_peer);
     } else if (topic == PYC_TOPIC_FAILURE) {
@@ -293,13 +394,13 @@ static bool on_message(pyc_listener *listener, int32_t peer, const pyc_control_m
         return true;
     if (message->kind != PYC_CONTROL_ANSWER) {
         hear(self, rank, message->topic, &news);
-        pyc_activity activity = {pyc_recorder_calls(&self->recorder),
-                                 pyc_now_ns() - self->blocked_ns < 4 * PYC_TICK_NS,
-                                 self->blocked_in};
+        pyc_activity activity = own_activity(self);
         memcpy(answer->body, &activity, sizeof activity);
     } else if (message->topic == PYC_TOPIC_PROBE) {
         self->members[rank].alive_ns = pyc_now_ns();
         self->members[rank].activity = news.activity;
+        report_outsider(self, rank);
+        pyc_roll_call_catch_up(self, rank);
     } else {
         self->members[rank].owes_answer = false;
         pthread_cond_signal(&self->answered);
@@ -315,8 +416,12 @@ static void on_peer_gone(pyc_listener *listener, int32_t peer, bool has_died) {
 
 static void on_reconnected(pyc_listener *listener, int32_t peer) {
     pyc_membership *self = membership_of(listener);
-    if (self->team->rank_of_peer[peer] != PYC_NOBODY)
-        repeat_news(self, self->team->rank_of_peer[peer]);
+    int32_t rank = self->team->rank_of_peer[peer];
+    if (rank != PYC_NOBODY) {
+        repeat_news(self, rank);
+        self->members[rank].told_version = 0;
+        pyc_roll_call_catch_up(self, rank);
+    }
     connect_lifelines(self->team);
 }
 
@@ -327,7 +432,8 @@ static void on_failure(pyc_listener *listener, const pyc_error *error) {
 static const pyc_listener_methods LISTENER = {.on_message = on_message,
                                               .on_peer_gone = on_peer_gone,
                                               .on_reconnected = on_reconnected,
-                                              .on_failure = on_failure};
+                                              .on_failure = on_failure,
+                                              .on_timer = pass_reports_on};
 
 /* ---- Joining and leaving ---- */
 

@@ -19,9 +19,23 @@ typedef struct {
 /* The answer to a probe. */
 typedef struct {
     uint64_t calls; /* that the rank has begun */
-    uint64_t is_blocked;
+    uint32_t is_blocked;
+    uint32_t is_member; /* 0 if it has not created the group yet, or has left it */
     pyc_signature blocked_in;
 } pyc_activity;
+
+/* What a roll call has found out about one rank. */
+typedef struct {
+    int32_t rank;
+    uint32_t has_left;
+    uint64_t roll_call; /* its number */
+    pyc_activity activity;
+} pyc_report;
+
+typedef struct {
+    uint64_t count;
+    pyc_report each[(PYC_NOTE_BYTES - sizeof(uint64_t)) / sizeof(pyc_report)];
+} pyc_reports;
 
 typedef enum {
     PYC_TOPIC_PROBE,    /* excerpt: the sender is waiting; do our calls agree? */
@@ -31,6 +45,7 @@ typedef enum {
     PYC_TOPIC_NOTE,     /* note; kept for a layer above */
     PYC_TOPIC_RETIRED,  /* before a farewell: the sender may be going on in another group */
     PYC_TOPIC_CAUSE,    /* failure; before a farewell: what it last suffered in another group */
+    PYC_TOPIC_REPORTS,  /* reports; each is passed on once by each member */
     PYC_TOPIC_COUNT,
 } pyc_topic;
 
@@ -40,6 +55,7 @@ typedef union {
     pyc_failure failure;
     pyc_excerpt excerpt;
     pyc_activity activity;
+    pyc_reports reports;
     int32_t dead_peer;
 } pyc_news;
 
@@ -54,6 +70,11 @@ typedef struct {
     bool owes_answer; /* to this rank's farewell */
     int64_t alive_ns; /* when it last answered a probe */
     pyc_activity activity;
+
+    /* See roll_call.h. The two versions are values of `report_version`. */
+    pyc_report report;
+    uint64_t heard_version; /* when `report` came */
+    uint64_t told_version;  /* it has been sent the reports up to this */
 } pyc_member;
 
 typedef struct {
@@ -78,6 +99,10 @@ typedef struct {
     int32_t dead_rank; /* the first to die, or PYC_NOBODY */
     int64_t death_ns;
     pyc_error loss_elsewhere; /* the latest that has ended a call in another group */
+    uint64_t roll_call;       /* the number of the latest */
+    int64_t roll_call_ns;     /* when that began here */
+    uint64_t report_version;  /* counts the reports that were new */
+    int64_t reported_ns;      /* when the latest of them came */
 } pyc_membership;
 
 static inline bool pyc_membership_is_troubled(const pyc_membership *membership) {
@@ -112,6 +137,8 @@ void pyc_membership_note_seen(pyc_membership *membership, const pyc_error *error
  * it, if there was one. */
 pyc_error pyc_membership_retire(pyc_membership *membership);
 void pyc_membership_post_note(pyc_membership *membership, int32_t rank, const pyc_note *note);
+/* Lists the ranks from which a note has come, and returns their number. */
+int32_t pyc_membership_note_senders(pyc_membership *membership, int32_t *ranks);
 pyc_member_state pyc_membership_state_of(pyc_membership *membership, int32_t rank);
 /* Gives that error to any member of the group that waits for this process to create it. */
 void pyc_membership_abandon(pyc_context *context, uint64_t scope, const pyc_error *error);
@@ -126,6 +153,8 @@ pyc_status pyc_membership_conclude(pyc_membership *membership);
  * and once the caller knows it to be broken. */
 pyc_membership *pyc_membership_parent(const pyc_membership *membership);
 void pyc_membership_probe(pyc_membership *membership, int32_t rank);
+/* Probes the neighbours, and has the others report. Gives the number for a pyc_roll_call. */
+uint64_t pyc_membership_call_roll(pyc_membership *membership);
 /* Fails the group if the rank's calls differ from this one's. */
 void pyc_membership_compare(pyc_membership *membership, int32_t rank, const pyc_excerpt *excerpt);
 

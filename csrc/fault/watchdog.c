@@ -4,7 +4,7 @@
 #include "base/stall_log.h"
 
 #define PROBE_PERIOD_NS (400 * PYC_MS)
-/* How long the members get to answer when the deadline has passed. */
+/* How long the members get to answer when the deadline has passed; longer while reports come. */
 #define ROLL_CALL_NS (500 * PYC_MS)
 
 void pyc_watchdog_fail_for_loss(pyc_membership *membership, const pyc_signature *call, int32_t rank,
@@ -19,31 +19,39 @@ void pyc_watchdog_fail_for_loss(pyc_membership *membership, const pyc_signature 
 
 /* ---- Deadlines ---- */
 
-static bool all_have_answered(const pyc_membership *membership, int64_t since_ns) {
-    for (int32_t rank = 0; membership && rank < membership->team->size; rank++) {
-        if (rank != membership->team->rank && membership->members[rank].alive_ns < since_ns)
+static bool is_over(const pyc_membership *membership, pyc_roll_call roll_call, int64_t now_ns) {
+    if (!membership || now_ns - roll_call.asked_ns >= 3 * ROLL_CALL_NS ||
+        now_ns - PYC_MAX(roll_call.asked_ns, membership->reported_ns) >= ROLL_CALL_NS)
+        return true;
+    for (int32_t rank = 0; rank < membership->team->size; rank++) {
+        /* That a rank has left is no reason to hurry: the cause may be on its way. */
+        if (pyc_roll_call_answer_of(membership, roll_call, rank) != PYC_ROLL_ANSWERED)
             return false;
     }
     return true;
 }
 
-static void probe_all(pyc_membership *membership) {
-    for (int32_t rank = 0; membership && rank < membership->team->size; rank++)
-        pyc_membership_probe(membership, rank);
+static pyc_roll_call call_roll(pyc_membership *membership, int32_t awaited_rank) {
+    pyc_roll_call roll_call = {.asked_ns = pyc_now_ns(), .awaited_rank = awaited_rank};
+    if (membership)
+        roll_call.number = pyc_membership_call_roll(membership);
+    if (awaited_rank != PYC_NOBODY)
+        pyc_membership_probe(membership, awaited_rank);
+    return roll_call;
 }
 
 /* The rank that this one waits for may only be waiting for another, even outside the group, so all
  * are asked. Returns whether the answers are in. */
-static bool take_roll_call(const pyc_inspection *look, int64_t due_ns) {
+static bool take_roll_call(const pyc_inspection *look, int32_t awaited_rank, int64_t due_ns) {
     pyc_membership *membership = look->membership, *parent = pyc_membership_parent(membership);
-    int64_t asked_ns = look->watchdog->roll_call_ns;
+    pyc_watchdog *watchdog = look->watchdog;
+    int64_t asked_ns = watchdog->roll_call.asked_ns;
     /* Answers that came while this process was frozen may not have been read yet. */
     if (asked_ns > due_ns && look->now_ns - asked_ns < 4 * ROLL_CALL_NS)
-        return (all_have_answered(membership, asked_ns) && all_have_answered(parent, asked_ns)) ||
-               look->now_ns - asked_ns >= ROLL_CALL_NS;
-    look->watchdog->roll_call_ns = pyc_now_ns();
-    probe_all(membership);
-    probe_all(parent);
+        return is_over(membership, watchdog->roll_call, look->now_ns) &&
+               is_over(parent, watchdog->parent_roll_call, look->now_ns);
+    watchdog->roll_call = call_roll(membership, awaited_rank);
+    watchdog->parent_roll_call = call_roll(parent, PYC_NOBODY);
     return false;
 }
 
@@ -51,7 +59,8 @@ static pyc_error describe(const pyc_inspection *look, int32_t awaited_rank, int6
                           const char *outcome) {
     return pyc_describe_stall((pyc_stall){look->membership, pyc_membership_parent(look->membership),
                                           look->call, awaited_rank, idle_ns,
-                                          look->watchdog->roll_call_ns},
+                                          look->watchdog->roll_call,
+                                          look->watchdog->parent_roll_call},
                               outcome);
 }
 
@@ -61,7 +70,7 @@ static void log_if_long(const pyc_inspection *look, int32_t awaited_rank) {
         *reported_ns = 0; /* it has moved since */
     int64_t idle_ns = PYC_MAX(period_ns, 2 * *reported_ns);
     if (period_ns <= 0 || look->now_ns - look->since_ns < idle_ns ||
-        !take_roll_call(look, look->since_ns + idle_ns))
+        !take_roll_call(look, awaited_rank, look->since_ns + idle_ns))
         return;
     pyc_error warning = describe(look, awaited_rank, idle_ns, "still waiting");
     pyc_stall_log_add(warning.message);
@@ -79,7 +88,7 @@ void pyc_watchdog_check_deadline(const pyc_inspection *look, int32_t awaited_ran
     }
     if (look->now_ns < look->due_ns) {
         log_if_long(look, awaited_rank);
-    } else if (take_roll_call(look, look->due_ns)) {
+    } else if (take_roll_call(look, awaited_rank, look->due_ns)) {
         pyc_error error = describe(look, awaited_rank, look->timeout_ns, "timed out");
         pyc_membership_fail(membership, look->call->sequence, &error);
     }

@@ -13,8 +13,9 @@
 
 /* What is remembered of one call. It starts out zeroed. */
 typedef struct {
-    int64_t probed_ns, roll_call_ns; /* the latest of each */
-    int64_t reported_idle_ns;        /* how long the stall was when it was last logged */
+    int64_t probed_ns; /* the latest, as are the next two */
+    pyc_roll_call roll_call, parent_roll_call;
+    int64_t reported_idle_ns; /* how long the stall was when it was last logged */
 } pyc_watchdog;
 
 /* One look at a call that has not moved between two times. */

@@ -196,8 +196,14 @@ pyc_status pyc_group_start_share_array(pyc_group *group, uint64_t bytes, pyc_wor
 void pyc_context_abandon_group(pyc_context *context, uint64_t id, int32_t name, pyc_status status,
                                const char *reason);
 
-/* Likewise for active messages. The parts stay until the work is done. It moves on only while its
- * thread waits for it, but a small send is done on return unless it has to wait for room. */
+/* Says that a CPU quota gives this process less than a CPU, so that its waits sleep early. */
+void pyc_context_note_throttling(pyc_context *context);
+/* Lists the ranks from which a note has come, and returns their number. There is room for all. */
+int32_t pyc_group_note_senders(pyc_group *group, int32_t *ranks);
+
+/* Active messages without their waits. The parts stay until the work is done. It moves on only
+ * while its thread waits for it, but a small send is done on return unless it has to wait for room.
+ */
 pyc_status pyc_am_start_send(pyc_am *am, const pyc_am_message *message, int64_t timeout_ns,
                              pyc_work **work);
 pyc_status pyc_am_start_call(pyc_am *am, const pyc_am_message *message, int64_t timeout_ns,

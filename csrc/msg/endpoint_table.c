@@ -5,13 +5,17 @@
 
 #include <stdlib.h>
 
-/* The rings that a rank writes stay within this even if it talks to every other rank. */
+/* The rings that a rank writes share this, even if it talks to every other rank of its host. */
 #define ALL_RINGS_BYTES (4 * PYC_MIB)
 #define LARGEST_RING_BYTES (512 * PYC_KIB)
-#define SMALLEST_RING_BYTES (4 * PYC_KIB)
+/* But each holds an eager message with its header, or such a send would wait for its receive. */
+#define SMALLEST_RING_BYTES (128 * PYC_KIB)
 
 size_t pyc_endpoints_ring_bytes(const pyc_team *team) {
-    size_t share = ALL_RINGS_BYTES >> pyc_log2_up(team->size);
+    int32_t local_count = 0;
+    for (int32_t rank = 0; rank < team->size; rank++)
+        local_count += pyc_context_is_on_this_host(team->context, team->peers[rank]);
+    size_t share = ALL_RINGS_BYTES >> pyc_log2_up(local_count);
     return PYC_MAX(PYC_MIN(share, LARGEST_RING_BYTES), SMALLEST_RING_BYTES);
 }
 
@@ -43,7 +47,7 @@ pyc_status pyc_endpoints_open(pyc_endpoint_table *table, const pyc_team *team, p
                                   .ring_bytes = ring_bytes,
                                   .endpoints = calloc(size, sizeof *table->endpoints),
                                   .active = calloc(size, sizeof *table->active),
-                                  .events = calloc(size + 2, sizeof *table->events),
+                                  .events = calloc(2 * size + 2, sizeof *table->events),
                                   .has_news = true};
     if (!table->endpoints || !table->active || !table->events ||
         (table->wake_fd = pyc_event_open()) < 0) {
@@ -99,7 +103,8 @@ static pyc_endpoint *list(pyc_endpoint_table *table, int32_t rank) {
 }
 
 static pyc_connection_key key_of(const pyc_endpoint_table *table, int32_t rank) {
-    return (pyc_connection_key){table->team->scope, table->team->peers[rank], table->channel};
+    return (pyc_connection_key){
+        .scope = table->team->scope, .peer = table->team->peers[rank], .channel = table->channel};
 }
 
 void pyc_endpoints_activate(pyc_endpoint_table *table, int32_t rank, bool dials) {
@@ -124,32 +129,80 @@ void pyc_endpoints_reconnect(pyc_endpoint_table *table, int32_t rank) {
     pyc_endpoints_activate(table, rank, true);
 }
 
-pyc_status pyc_endpoints_claim(pyc_endpoint_table *table) {
-    const pyc_team *team = table->team;
+static void want_streams(void *owner, int32_t rank) {
+    pyc_endpoint_table *table = owner;
+    pyc_context *context = table->team->context;
+    pyc_connection_key key = key_of(table, rank);
+    pyc_context_lock(context);
+    while (++key.stream < context->streams_per_link)
+        pyc_connection_want(context, key, false);
+    pyc_context_unlock(context);
+}
+
+static bool is_striped(const pyc_endpoint_table *table, int32_t rank) {
+    return pyc_channel_is_striped(table->channel) &&
+           !pyc_context_is_on_this_host(table->team->context, table->team->peers[rank]);
+}
+
+/* PYC_NOBODY if the connection is not for this table. */
+static int32_t rank_of(const pyc_endpoint_table *table, const pyc_connection *connection) {
+    pyc_connection_key key = connection->key;
+    bool is_ours = key.scope == table->team->scope && key.channel == table->channel;
+    return is_ours ? table->team->rank_of_peer[key.peer] : PYC_NOBODY;
+}
+
+static bool open_link(pyc_endpoint_table *table, int32_t rank, pyc_connection *connection) {
+    int fd = pyc_connection_claim(table->team->context, connection),
+        memory_fd = connection->memory_fd;
+    connection->memory_fd = -1;
+    table->has_sockets |= memory_fd < 0;
+    pyc_link **link = &list(table, rank)->link;
+    if (memory_fd >= 0)
+        *link = pyc_shm_link_open(fd, memory_fd, table->ring_bytes, table->team->rank < rank);
+    else if (is_striped(table, rank))
+        *link = pyc_striped_link_open(fd, (pyc_stream_source){want_streams, table, rank});
+    else
+        *link = pyc_tcp_link_open(fd);
+    return *link;
+}
+
+/* The parked connections that begin a link, or else those that are extra streams of one. */
+static pyc_status claim_parked(pyc_endpoint_table *table, bool are_extra) {
+    pyc_context *context = table->team->context;
     pyc_status status = PYC_OK;
-    pyc_context_lock(team->context);
-    table->has_news = false;
-    for (pyc_connection *each = team->context->connections; each; each = each->next) {
-        int32_t rank = team->rank_of_peer[each->key.peer];
-        if (each->key.scope != team->scope || each->key.channel != table->channel ||
-            rank == PYC_NOBODY)
+    PYC_LIST_FOR_EACH (node, &context->connections[PYC_ESTABLISHED]) {
+        pyc_connection *each = pyc_connection_at(node);
+        int32_t rank = rank_of(table, each);
+        if (rank == PYC_NOBODY || (each->key.stream > 0) != are_extra)
             continue;
         pyc_endpoint *endpoint = &table->endpoints[rank];
-        endpoint->is_doubted |= each->is_doubted;
-        each->is_doubted = false;
-        int fd = endpoint->link ? -1 : pyc_connection_claim(team->context, each);
-        if (fd < 0)
+        if (are_extra ? !endpoint->link || !is_striped(table, rank) : endpoint->link != NULL)
             continue;
-        bool is_ring = shares_memory(table, rank);
-        table->has_sockets |= !is_ring;
-        list(table, rank)->link =
-            is_ring ? pyc_shm_link_open(fd, table->ring_bytes) : pyc_tcp_link_open(fd);
-        if (!endpoint->link) {
+        if (are_extra ? !pyc_striped_link_add(endpoint->link, each->key.stream,
+                                              pyc_connection_claim(context, each))
+                      : !open_link(table, rank, each)) {
             status = pyc_fail_errno("allocate a link");
             endpoint->cannot_send = endpoint->cannot_receive = true;
         }
     }
-    pyc_context_unlock(team->context);
+    return status;
+}
+
+pyc_status pyc_endpoints_claim(pyc_endpoint_table *table) {
+    pyc_context *context = table->team->context;
+    pyc_context_lock(context);
+    table->has_news = false;
+    PYC_LIST_FOR_EACH (node, &context->connections[PYC_DOUBTED]) {
+        int32_t rank = rank_of(table, pyc_connection_at(node));
+        if (rank != PYC_NOBODY) {
+            table->endpoints[rank].is_doubted = true;
+            pyc_connection_set_state(context, pyc_connection_at(node), PYC_CLAIMED);
+        }
+    }
+    pyc_status status = claim_parked(table, false);
+    if (status == PYC_OK)
+        status = claim_parked(table, true);
+    pyc_context_unlock(context);
     return status;
 }
 
@@ -160,8 +213,13 @@ size_t pyc_endpoints_arm(pyc_endpoint_table *table) {
         pyc_endpoint *endpoint = &table->endpoints[table->active[i]];
         short wanted = (pyc_stream_wants_to_send(endpoint) ? POLLOUT : 0) |
                        (pyc_stream_wants_to_receive(endpoint) ? POLLIN : 0);
-        if (wanted &&
-            !endpoint->link->methods->arm(endpoint->link, wanted, &table->events[count++]))
+        pyc_link *link = endpoint->link;
+        if (wanted == (POLLIN | POLLOUT) && link->arms_each_direction) {
+            if (!link->methods->arm(link, POLLOUT, &table->events[count++]))
+                return 0;
+            wanted = POLLIN;
+        }
+        if (wanted && !link->methods->arm(link, wanted, &table->events[count++]))
             return 0;
     }
     return count;

@@ -30,7 +30,7 @@ pyc_status pyc_endpoints_open(pyc_endpoint_table *table, const pyc_team *team, p
 void pyc_endpoints_switch(pyc_endpoint_table *table, pyc_channel channel);
 /* No thread sleeps on the links. Does nothing to a table that is zeroed or closed. */
 void pyc_endpoints_close(pyc_endpoint_table *table);
-/* For the rings of a group, of which a rank may use one for every other. */
+/* For the rings of a group, of which a rank may use one for every other on its host. */
 size_t pyc_endpoints_ring_bytes(const pyc_team *team);
 
 /* Sees to it that the rank's loss is noticed. Either end may dial, and the other need not. */

@@ -196,7 +196,9 @@ static bool take_turn(pyc_worker *worker, pyc_waiter *waiter, int64_t now_ns, in
         worker->moved_ns = now_ns;
     worker->has_moved = false;
     int64_t idle_ns = now_ns - waiter->wait->alert_ns;
-    bool is_alert = idle_ns < policy->yield_ns, is_left = is_left_to_another(worker, now_ns);
+    int64_t yield_ns =
+        worker->team->context->is_throttled ? PYC_THROTTLED_YIELD_NS : policy->yield_ns;
+    bool is_alert = idle_ns < yield_ns, is_left = is_left_to_another(worker, now_ns);
 
     /* A watchdog must not judge by what another thread saw long ago. */
     pyc_progress progress =

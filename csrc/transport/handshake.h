@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     uint64_t from_id, to_id, scope;
     int32_t from_index;
-    uint32_t channel;
+    uint16_t channel, stream;
 } pyc_purpose;
 
 typedef struct {

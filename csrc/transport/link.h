@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 
@@ -34,6 +35,8 @@ struct pyc_link {
     bool is_disarmed;
     /* It has closed by an error of the network, so the peer may be alive and bytes may be lost. */
     bool was_reset;
+    /* Its two directions may wait on different descriptors, so `arm` takes one at a time. */
+    bool arms_each_direction;
 };
 
 /* For a thread that moves bytes while another may sleep on the link: true if it must wake that one,
@@ -47,7 +50,22 @@ static inline bool pyc_link_needs_rearming(pyc_link *link) {
 
 /* Each takes over a connected socket, and closes it if it has to return NULL for lack of memory. */
 pyc_link *pyc_tcp_link_open(int fd);
-/* `fd` is a Unix socket. `ring_bytes`, a power of two, is equal at both ends. */
-pyc_link *pyc_shm_link_open(int fd, size_t ring_bytes);
+/* `fd` is a Unix socket. Both ends have `memory_fd`, which starts out empty and is taken over too,
+ * and the same `ring_bytes`, a power of two. One of them `is_first`. */
+pyc_link *pyc_shm_link_open(int fd, int memory_fd, size_t ring_bytes, bool is_first);
+
+enum { PYC_MOST_STREAMS = 16 };
+
+/* How a striped link asks its owner for more streams. It does so once, after a large send. */
+typedef struct {
+    void (*ask)(void *owner, int32_t rank);
+    void *owner;
+    int32_t rank;
+} pyc_stream_source;
+
+/* A link over one TCP connection at first, its stream 0. */
+pyc_link *pyc_striped_link_open(int fd, pyc_stream_source source);
+/* Takes over the socket, which the other end adds under the same number. False without memory. */
+bool pyc_striped_link_add(pyc_link *link, int stream, int fd);
 
 #endif

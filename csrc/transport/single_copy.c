@@ -2,25 +2,18 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/settings.h"
 #include "transport/handshake.h"
 
-#include <stdlib.h>
-#include <strings.h>
 #include <sys/uio.h>
 
 _Atomic bool pyc_single_copy_is_allowed = true;
 
 pyc_status pyc_single_copy_configure(void) {
-    static const char *const WORDS[] = {"0", "1", "off", "on", "no", "yes", "false", "true"};
-    const char *given = getenv("PYC10D_SINGLE_COPY");
-    for (size_t i = 0; i < PYC_LENGTH(WORDS); i++) {
-        if (strcasecmp(given && *given ? given : "1", WORDS[i]) == 0) {
-            pyc_single_copy_is_allowed = i % 2;
-            return PYC_OK;
-        }
-    }
-    return pyc_fail(PYC_ERROR_VALUE, "PYC10D_SINGLE_COPY is '%s'. Set it to 0 or 1, or unset it.",
-                    given);
+    bool is_allowed = true;
+    PYC_TRY(pyc_setting_switch("PYC10D_SINGLE_COPY", &is_allowed));
+    pyc_single_copy_is_allowed = is_allowed;
+    return PYC_OK;
 }
 
 pyc_exposure pyc_expose(_Atomic uint64_t *token) {

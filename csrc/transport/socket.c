@@ -14,6 +14,9 @@
 #include <unistd.h>
 
 enum { SOCKET_FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK };
+/* Gateways and firewalls forget a connection that has been idle for a few minutes. The kernel ends
+ * one only after an hour without an answer: before that, the calls' own timeouts decide. */
+enum { KEEPALIVE_IDLE_S = 60, KEEPALIVE_INTERVAL_S = 30, KEEPALIVE_PROBES = 120 };
 
 pyc_address pyc_unix_address(uint64_t context_id) {
     struct sockaddr_un name = {.sun_family = AF_UNIX};
@@ -39,17 +42,20 @@ bool pyc_tcp_address(const char *ip, uint16_t port, pyc_address *address) {
     return true;
 }
 
-static void enable(int fd, int level, int option) {
-    int on = 1;
-    setsockopt(fd, level, option, &on, sizeof on);
+static void set(int fd, int level, int option, int value) {
+    setsockopt(fd, level, option, &value, sizeof value);
 }
 
 /* Accepted sockets inherit the options from their listener. */
 static int open_socket(const pyc_address *address) {
     int fd = PYC_OPEN(socket(address->storage.ss_family, SOCK_STREAM | SOCKET_FLAGS, 0));
     if (fd >= 0 && address->storage.ss_family != AF_UNIX) {
-        enable(fd, IPPROTO_TCP, TCP_NODELAY);
-        enable(fd, SOL_SOCKET, SO_REUSEADDR);
+        set(fd, IPPROTO_TCP, TCP_NODELAY, true);
+        set(fd, SOL_SOCKET, SO_REUSEADDR, true);
+        set(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S);
+        set(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_S);
+        set(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+        set(fd, SOL_SOCKET, SO_KEEPALIVE, true);
     }
     return fd;
 }
@@ -106,21 +112,19 @@ bool pyc_socket_peer_is_this_user(int fd) {
 }
 
 typedef struct {
-    char byte;
     struct iovec part;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 } fd_message;
 
 static struct msghdr message_in(fd_message *storage) {
-    storage->part = (struct iovec){&storage->byte, 1};
     return (struct msghdr){.msg_iov = &storage->part,
                            .msg_iovlen = 1,
                            .msg_control = storage->control,
                            .msg_controllen = CMSG_LEN(sizeof(int))};
 }
 
-ssize_t pyc_socket_send_descriptor(int fd, int passed_fd) {
-    fd_message storage = {0};
+ssize_t pyc_socket_send_with(int fd, const void *data, size_t bytes, int passed_fd) {
+    fd_message storage = {.part = {(void *)data, bytes}};
     struct msghdr message = message_in(&storage);
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     header->cmsg_level = SOL_SOCKET;
@@ -132,8 +136,8 @@ ssize_t pyc_socket_send_descriptor(int fd, int passed_fd) {
     return sendmsg(fd, &message, MSG_NOSIGNAL);
 }
 
-ssize_t pyc_socket_receive_descriptor(int fd, int *passed_fd) {
-    fd_message storage = {0};
+ssize_t pyc_socket_receive_with(int fd, void *data, size_t bytes, int *passed_fd) {
+    fd_message storage = {.part = {data, bytes}};
     struct msghdr message = message_in(&storage);
     int received_fd = -1;
     pyc_descriptor_begin_open();

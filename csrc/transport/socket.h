@@ -29,10 +29,19 @@ int pyc_socket_dial(const pyc_address *address);
 /* For a Unix socket. */
 bool pyc_socket_peer_is_this_user(int fd);
 
-/* Sends one byte on a Unix socket, and with it `passed_fd` unless that is -1. */
-ssize_t pyc_socket_send_descriptor(int fd, int passed_fd);
-/* Receives that byte; results as from recv. *passed_fd is -1 if no descriptor came. */
-ssize_t pyc_socket_receive_descriptor(int fd, int *passed_fd);
+/* Like send, and with the bytes goes `passed_fd` unless that is -1. */
+ssize_t pyc_socket_send_with(int fd, const void *data, size_t bytes, int passed_fd);
+/* Like recv, on a Unix socket. *passed_fd is -1 if no descriptor came. */
+ssize_t pyc_socket_receive_with(int fd, void *data, size_t bytes, int *passed_fd);
+
+/* The same with one byte that means nothing. */
+static inline ssize_t pyc_socket_send_descriptor(int fd, int passed_fd) {
+    return pyc_socket_send_with(fd, "", 1, passed_fd);
+}
+
+static inline ssize_t pyc_socket_receive_descriptor(int fd, int *passed_fd) {
+    return pyc_socket_receive_with(fd, &(char){0}, 1, passed_fd);
+}
 
 /* Whether a result of send or recv, with its errno, only means "not now". */
 bool pyc_socket_would_block(ssize_t result);

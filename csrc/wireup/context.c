@@ -1,9 +1,24 @@
 #include "wireup/context.h"
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/error.h"
 
 #include <stdlib.h>
+
+int32_t pyc_context_count_on_this_host(const pyc_context *context) {
+    int32_t count = 0;
+    for (int32_t peer = 0; peer < context->peer_count; peer++)
+        count += pyc_context_is_on_this_host(context, peer);
+    return count;
+}
+
+void pyc_context_init(pyc_context *context) {
+    for (int state = 0; state < PYC_CONNECTION_STATE_COUNT; state++)
+        pyc_list_init(&context->connections[state]);
+    pyc_list_init(&context->listeners);
+    pthread_mutex_init(&context->lock, NULL);
+}
 
 void pyc_context_retain(pyc_context *context) {
     pyc_context_lock(context);
@@ -22,6 +37,14 @@ void pyc_context_release(pyc_context *context) {
     free(context->peers);
     pthread_mutex_destroy(&context->lock);
     free(context);
+}
+
+void pyc_context_set_timer(pyc_context *context, int64_t due_ns) {
+    if (context->timer_ns && context->timer_ns <= due_ns)
+        return;
+    context->timer_ns = due_ns;
+    if (context->is_serving)
+        pyc_event_signal(context->wake_fd);
 }
 
 static pyc_listener *listener_at(pyc_list *node) {
@@ -61,6 +84,15 @@ void pyc_context_report_reconnected(pyc_context *context, int32_t peer) {
         pyc_listener *each = listener_at(node);
         if (each->methods->on_reconnected)
             each->methods->on_reconnected(each, peer);
+    }
+}
+
+void pyc_context_report_timer(pyc_context *context) {
+    context->timer_ns = 0;
+    PYC_LIST_FOR_EACH (node, &context->listeners) {
+        pyc_listener *each = listener_at(node);
+        if (each->methods->on_timer)
+            each->methods->on_timer(each);
     }
 }
 

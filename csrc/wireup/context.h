@@ -48,6 +48,8 @@ typedef struct {
     void (*on_reconnected)(pyc_listener *listener, int32_t peer);
     /* This process has run short of something, and cannot make its connections. */
     void (*on_failure)(pyc_listener *listener, const pyc_error *error);
+    /* The time has come that some listener gave to pyc_context_set_timer. */
+    void (*on_timer)(pyc_listener *listener);
 } pyc_listener_methods;
 
 struct pyc_listener {
@@ -57,6 +59,18 @@ struct pyc_listener {
 };
 
 typedef struct pyc_connection pyc_connection;
+
+typedef enum {
+    PYC_DIAL_DUE,
+    PYC_AWAITING_GREETING,
+    PYC_AWAITING_VERDICT,
+    PYC_AWAITING_REQUEST, /* accepted from anybody; it has no key yet */
+    PYC_ESTABLISHED,
+    PYC_CLAIMED, /* the entry stays so that the key is not used again */
+    PYC_DOUBTED, /* it is claimed, but the peer has dialled for it again */
+    PYC_ENDED,   /* the service thread frees it once no event can point to it */
+    PYC_CONNECTION_STATE_COUNT,
+} pyc_connection_state;
 
 typedef struct {
     pyc_peer entry;
@@ -74,7 +88,7 @@ typedef struct {
 
 typedef enum { PYC_UNIX_SOCKET, PYC_TCP_SOCKET, PYC_SOCKET_KIND_COUNT } pyc_socket_kind;
 
-enum { PYC_MOST_ABANDONED_SCOPES = 64 };
+enum { PYC_MOST_ABANDONED_SCOPES = 64, PYC_CONNECTION_BUCKETS = 1024 };
 
 struct pyc_context {
     uint64_t id;
@@ -82,6 +96,9 @@ struct pyc_context {
     int listening_fds[PYC_SOCKET_KIND_COUNT];
     int32_t self, peer_count;
     pyc_transport transport;
+    int streams_per_link; /* that this process wants for large transfers to another host */
+    /* A CPU quota is short, so a thread that polls takes time from the ranks that work. */
+    _Atomic bool is_throttled;
     uint8_t key[PYC_KEY_BYTES];
     pthread_t thread;
     int epoll_fd, wake_fd;
@@ -91,8 +108,11 @@ struct pyc_context {
     bool is_serving, is_closed;
     int64_t accept_again_ns; /* while out of descriptors; else 0 */
     pyc_remote *peers;
-    pyc_connection *connections;
-    pyc_list listeners; /* the oldest first */
+    pyc_list connections[PYC_CONNECTION_STATE_COUNT]; /* by state, the oldest first */
+    pyc_connection *buckets[PYC_CONNECTION_BUCKETS];  /* those with a key, by its hash */
+    int extra_stream_count;                           /* of those */
+    int64_t timer_ns;                                 /* when `on_timer` is due; else 0 */
+    pyc_list listeners;                               /* the oldest first */
     /* The latest scopes that this process could not set up, and the notice for whoever asks about
      * one. They are here because the cause is often a lack of memory. */
     uint64_t abandoned_scopes[PYC_MOST_ABANDONED_SCOPES], abandoned_count;
@@ -116,9 +136,16 @@ static inline bool pyc_context_is_local(const pyc_context *context, int32_t peer
     return context->transport != PYC_TRANSPORT_TCP && pyc_context_is_on_this_host(context, peer);
 }
 
-/* Without the lock. */
+/* This process is one of them. */
+int32_t pyc_context_count_on_this_host(const pyc_context *context);
+
+/* Without the lock. `pyc_context_init` sets up the lists and the lock. */
+void pyc_context_init(pyc_context *context);
 void pyc_context_retain(pyc_context *context);
 void pyc_context_release(pyc_context *context);
+
+/* With the lock. An earlier time that has been set stays. */
+void pyc_context_set_timer(pyc_context *context, int64_t due_ns);
 
 /* These tell the listeners. With the lock. */
 void pyc_context_report_news(pyc_context *context, uint64_t scope);
@@ -126,6 +153,7 @@ bool pyc_context_report_message(pyc_context *context, int32_t peer,
                                 const pyc_control_message *message, pyc_control_message *answer);
 void pyc_context_report_peer_gone(pyc_context *context, int32_t peer, bool has_died);
 void pyc_context_report_reconnected(pyc_context *context, int32_t peer);
+void pyc_context_report_timer(pyc_context *context);
 /* For a system call that has just set errno. `action` completes "cannot ...". */
 void pyc_context_report_errno(pyc_context *context, const char *action);
 

@@ -2,12 +2,13 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/memory.h"
 #include "base/numbers.h"
+#include "transport/link.h"
 #include "transport/socket.h"
 #include "wireup/control.h"
 
 #include <errno.h>
-#include <sys/resource.h>
 
 /* Strangers can hold so many sockets, and so large a share of the process's descriptors, for this
  * long. A rank that is dropped dials again. */
@@ -16,28 +17,31 @@ enum { MOST_UNPROVEN = 256, DESCRIPTORS_PER_UNPROVEN = 16 };
 #define REDIAL_NS (100 * PYC_MS)
 
 static int most_unproven(void) {
-    struct rlimit files = {.rlim_cur = RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &files);
-    return (int)PYC_MIN(files.rlim_cur / DESCRIPTORS_PER_UNPROVEN + 1, MOST_UNPROVEN);
+    return PYC_MIN(pyc_descriptor_limit() / DESCRIPTORS_PER_UNPROVEN + 1, MOST_UNPROVEN);
 }
 
 /* Drops the oldest connection that has not proved itself, if there are `at_least` of them. */
 static bool drop_unproven(pyc_context *context, int at_least) {
-    pyc_connection *oldest = NULL;
+    pyc_list *unproven = &context->connections[PYC_AWAITING_REQUEST];
     int count = 0;
-    for (pyc_connection *each = context->connections; each; each = each->next) {
-        if (each->state == PYC_AWAITING_REQUEST) {
-            oldest = each;
-            count++;
-        }
-    }
+    PYC_LIST_FOR_EACH (node, unproven)
+        count++;
     if (count >= at_least)
-        pyc_connection_end(context, oldest);
+        pyc_connection_end(context, pyc_connection_at(unproven->next));
     return count >= at_least;
 }
 
+/* The memory for a link's rings comes with the verdict, which the dialer's service thread reads at
+ * once. The kernel limits the descriptors that one user's processes have sent and not yet received,
+ * so they must not wait for the program to use the link. */
+static bool has_rings(const pyc_connection *connection, pyc_channel channel) {
+    return connection->is_unix &&
+           (channel == PYC_CHANNEL_COLLECTIVES || channel == PYC_CHANNEL_P2P ||
+            channel == PYC_CHANNEL_ACTIVE_MESSAGES);
+}
+
 static void become_open(pyc_context *context, pyc_connection *connection, bool has_dialled) {
-    connection->state = PYC_ESTABLISHED;
+    pyc_connection_set_state(context, connection, PYC_ESTABLISHED);
     context->peers[connection->key.peer].dial_errno = 0;
     if (connection->key.channel == PYC_CHANNEL_CONTROL) {
         pyc_control_open(context, connection, has_dialled);
@@ -51,7 +55,7 @@ static void become_open(pyc_context *context, pyc_connection *connection, bool h
 
 static void redial_later(pyc_context *context, pyc_connection *connection) {
     pyc_connection_close_socket(context, connection);
-    connection->state = PYC_DIAL_DUE;
+    pyc_connection_set_state(context, connection, PYC_DIAL_DUE);
     connection->due_ns = pyc_now_ns() + REDIAL_NS;
 }
 
@@ -59,6 +63,10 @@ static void redial_later(pyc_context *context, pyc_connection *connection) {
  * the call that wants the link bounds the attempts. */
 static void dial_failed(pyc_context *context, pyc_connection *connection, int error_number) {
     pyc_remote *remote = &context->peers[connection->key.peer];
+    if (connection->key.stream) { /* its link does without it */
+        pyc_connection_end(context, connection);
+        return;
+    }
     remote->dial_errno = error_number;
     if (error_number != ECONNREFUSED || (connection->is_persistent && remote->control)) {
         redial_later(context, connection);
@@ -85,8 +93,9 @@ static void dial(pyc_context *context, pyc_connection *connection) {
         !pyc_socket_peer_is_this_user(connection->fd)) {
         dial_failed(context, connection, ECONNREFUSED);
     } else if (connection->fd >= 0 && pyc_connection_watch(context, connection)) {
-        connection->state = PYC_AWAITING_GREETING;
-    } else if (pyc_socket_is_shortage(errno) && !drop_unproven(context, 1)) {
+        pyc_connection_set_state(context, connection, PYC_AWAITING_GREETING);
+    } else if (pyc_socket_is_shortage(errno) && !connection->key.stream &&
+               !drop_unproven(context, 1)) {
         pyc_context_report_errno(context, "open a socket");
         pyc_connection_end(context, connection);
     } else {
@@ -96,7 +105,8 @@ static void dial(pyc_context *context, pyc_connection *connection) {
 
 /* A new socket has room for a whole part, so a short write is a failure. */
 static bool send_part(const pyc_connection *connection, const void *part, size_t bytes) {
-    return send(connection->fd, part, bytes, MSG_NOSIGNAL) == (ssize_t)bytes;
+    return pyc_socket_send_with(connection->fd, part, bytes, connection->memory_fd) ==
+           (ssize_t)bytes;
 }
 
 static void take_greeting(pyc_context *context, pyc_connection *connection) {
@@ -109,22 +119,28 @@ static void take_greeting(pyc_context *context, pyc_connection *connection) {
                            .to_id = context->peers[connection->key.peer].entry.id,
                            .scope = connection->key.scope,
                            .from_index = context->self,
-                           .channel = connection->key.channel};
+                           .channel = (uint16_t)connection->key.channel,
+                           .stream = connection->key.stream};
     pyc_handshake_request(handshake, context->key, purpose);
     if (send_part(connection, &handshake->request, sizeof handshake->request))
-        connection->state = PYC_AWAITING_VERDICT;
+        pyc_connection_set_state(context, connection, PYC_AWAITING_VERDICT);
     else
         redial_later(context, connection);
 }
 
 static void take_verdict(pyc_context *context, pyc_connection *connection) {
     pyc_answer answer = pyc_handshake_proven_answer(&connection->handshake, context->key);
-    if (answer == PYC_ACCEPTED)
-        become_open(context, connection, true);
-    else if (answer == PYC_CROSSED)
+    if (answer == PYC_CROSSED) {
         redial_later(context, connection); /* in case the peer dies before its connection arrives */
-    else
+    } else if (answer != PYC_ACCEPTED) {
         dial_failed(context, connection, ECONNREFUSED); /* another job has the port now */
+    } else if (has_rings(connection, connection->key.channel) && connection->memory_fd < 0) {
+        errno = EMFILE; /* why the kernel drops a descriptor */
+        pyc_context_report_errno(context, "receive a peer's shared memory");
+        pyc_connection_end(context, connection);
+    } else {
+        become_open(context, connection, true);
+    }
 }
 
 /* ---- The listener's side ---- */
@@ -136,14 +152,26 @@ static bool request_is_acceptable(const pyc_context *context, const pyc_handshak
            purpose->from_index < context->peer_count && purpose->from_index != context->self &&
            purpose->from_id == context->peers[purpose->from_index].entry.id &&
            purpose->channel < PYC_CHANNEL_COUNT &&
+           purpose->stream < (pyc_channel_is_striped(purpose->channel) ? PYC_MOST_STREAMS : 1) &&
            (purpose->channel == PYC_CHANNEL_CONTROL) == (purpose->scope == 0);
+}
+
+static bool equip(pyc_context *context, pyc_connection *connection, pyc_channel channel) {
+    if (!has_rings(connection, channel))
+        return pyc_connection_equip(context, connection, channel);
+    connection->memory_fd = pyc_shared_memory_create_unreserved(0);
+    if (connection->memory_fd < 0)
+        pyc_context_report_errno(context,
+                                 "share memory with a peer (PYC10D_TRANSPORT=tcp needs none)");
+    return connection->memory_fd >= 0;
 }
 
 /* When both ends dial, the connection made by the lower index is kept. */
 static void take_request(pyc_context *context, pyc_connection *connection) {
     pyc_handshake *handshake = &connection->handshake;
     const pyc_purpose *purpose = &handshake->request.purpose;
-    pyc_connection_key key = {purpose->scope, purpose->from_index, (pyc_channel)purpose->channel};
+    pyc_connection_key key = {purpose->scope, purpose->from_index, (pyc_channel)purpose->channel,
+                              purpose->stream};
     pyc_answer answer = PYC_DENIED;
     pyc_connection *own = NULL;
     if (request_is_acceptable(context, handshake)) {
@@ -153,20 +181,23 @@ static void take_request(pyc_context *context, pyc_connection *connection) {
         if (own && own->state == PYC_ESTABLISHED && key.channel == PYC_CHANNEL_CONTROL)
             pyc_control_send(context, key.peer, &(pyc_control_message){.kind = PYC_CONTROL_OPENED});
         if (own && own->state == PYC_CLAIMED) {
-            own->is_doubted = true;
+            pyc_connection_set_state(context, own, PYC_DOUBTED);
             pyc_context_report_news(context, key.scope);
         }
-        answer = keeps_own ? PYC_CROSSED : PYC_ACCEPTED;
+        if (own || !key.stream || pyc_connections_allow_extra_stream(context))
+            answer = keeps_own ? PYC_CROSSED : PYC_ACCEPTED;
     }
     pyc_handshake_answer(handshake, context->key, answer);
-    bool is_told = send_part(connection, &handshake->verdict, sizeof handshake->verdict);
+    /* Without a verdict the peer dials again, so too many descriptors in flight only delay it. */
+    bool is_told = (answer != PYC_ACCEPTED || equip(context, connection, key.channel)) &&
+                   send_part(connection, &handshake->verdict, sizeof handshake->verdict);
     if (!is_told || answer != PYC_ACCEPTED) {
         pyc_connection_end(context, connection);
         return;
     }
     if (own)
         pyc_connection_end(context, own);
-    connection->key = key;
+    pyc_connection_set_key(context, connection, key);
     become_open(context, connection, false);
 }
 
@@ -181,14 +212,12 @@ void pyc_establish_accept(pyc_context *context, pyc_socket_kind kind) {
     }
     drop_unproven(context, most_unproven());
     pyc_connection *connection =
-        pyc_connection_add(context, (pyc_connection){.state = PYC_AWAITING_REQUEST,
-                                                     .is_unix = kind == PYC_UNIX_SOCKET,
-                                                     .fd = fd,
-                                                     .due_ns = pyc_now_ns() + UNPROVEN_NS});
+        pyc_connection_add(context, PYC_AWAITING_REQUEST, kind == PYC_UNIX_SOCKET, fd);
     if (!connection) {
         pyc_descriptor_close(&fd);
         return;
     }
+    connection->due_ns = pyc_now_ns() + UNPROVEN_NS;
     pyc_handshake *handshake = &connection->handshake;
     pyc_handshake_greet(handshake);
     if ((connection->is_unix && !pyc_socket_peer_is_this_user(fd)) ||
@@ -203,8 +232,12 @@ void pyc_establish_accept(pyc_context *context, pyc_socket_kind kind) {
 static void read_part(pyc_context *context, pyc_connection *connection, void *part, size_t bytes,
                       void (*take)(pyc_context *, pyc_connection *)) {
     size_t had = connection->received_bytes;
-    ssize_t result = recv(connection->fd, (char *)part + had, bytes - had, 0);
-    if (pyc_socket_would_block(result))
+    bool brings_memory = connection->state == PYC_AWAITING_VERDICT && !had &&
+                         has_rings(connection, connection->key.channel);
+    ssize_t result =
+        brings_memory ? pyc_socket_receive_with(connection->fd, part, bytes, &connection->memory_fd)
+                      : recv(connection->fd, (char *)part + had, bytes - had, 0);
+    if (pyc_socket_would_block(result) || (result < 0 && pyc_socket_is_shortage(errno)))
         return;
     if (result <= 0 && connection->state == PYC_AWAITING_REQUEST) {
         pyc_connection_end(context, connection);
@@ -228,13 +261,24 @@ void pyc_establish_serve(pyc_context *context, pyc_connection *connection) {
 
 int64_t pyc_establish_tend(pyc_context *context) {
     int64_t now_ns = pyc_now_ns(), next_ns = INT64_MAX;
-    for (pyc_connection *each = context->connections; each; each = each->next) {
-        if (each->state == PYC_DIAL_DUE && each->due_ns <= now_ns)
-            dial(context, each);
-        else if (each->state == PYC_AWAITING_REQUEST && each->due_ns <= now_ns)
-            pyc_connection_end(context, each);
-        if (each->state == PYC_DIAL_DUE || each->state == PYC_AWAITING_REQUEST)
-            next_ns = PYC_MIN(next_ns, each->due_ns);
+    /* A dial that fails goes to the end of the list, and its listeners may add others there. */
+    pyc_list *dials = &context->connections[PYC_DIAL_DUE], due;
+    pyc_list_init(&due);
+    PYC_LIST_FOR_EACH (node, dials) {
+        if (pyc_connection_at(node)->due_ns <= now_ns) {
+            pyc_list_remove(node);
+            pyc_list_insert_before(&due, node);
+        }
+    }
+    while (!pyc_list_is_empty(&due))
+        dial(context, pyc_connection_at(due.next));
+    PYC_LIST_FOR_EACH (node, dials)
+        next_ns = PYC_MIN(next_ns, pyc_connection_at(node)->due_ns);
+    PYC_LIST_FOR_EACH (node, &context->connections[PYC_AWAITING_REQUEST]) {
+        if (pyc_connection_at(node)->due_ns <= now_ns)
+            pyc_connection_end(context, pyc_connection_at(node));
+        else
+            next_ns = PYC_MIN(next_ns, pyc_connection_at(node)->due_ns);
     }
     return next_ns;
 }

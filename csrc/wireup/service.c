@@ -47,6 +47,8 @@ static void handle(pyc_context *context, void *source) {
 
 /* Does what is due, and returns how long epoll may sleep. */
 static int tend(pyc_context *context) {
+    if (context->timer_ns && context->timer_ns <= pyc_now_ns())
+        pyc_context_report_timer(context);
     int64_t next_ns = pyc_establish_tend(context), now_ns = pyc_now_ns();
     pyc_connections_free_ended(context);
     if (context->accept_again_ns && context->accept_again_ns <= now_ns) {
@@ -55,6 +57,8 @@ static int tend(pyc_context *context) {
     }
     if (context->accept_again_ns)
         next_ns = PYC_MIN(next_ns, context->accept_again_ns);
+    if (context->timer_ns)
+        next_ns = PYC_MIN(next_ns, context->timer_ns);
     return next_ns == INT64_MAX ? -1 : (int)(PYC_MAX(next_ns - now_ns, 0) / PYC_MS + 1);
 }
 
@@ -100,10 +104,12 @@ void pyc_service_stop(pyc_context *context) {
 
     pyc_context_lock(context);
     pyc_lifelines_announce_closing(context);
-    for (pyc_connection *each = context->connections; each; each = each->next) {
-        if (is_open_control_link(each))
-            pyc_control_announce_closing(context, each);
-        pyc_connection_end(context, each);
+    for (int state = 0; state < PYC_ENDED; state++) {
+        PYC_LIST_FOR_EACH (node, &context->connections[state]) {
+            if (is_open_control_link(pyc_connection_at(node)))
+                pyc_control_announce_closing(context, pyc_connection_at(node));
+            pyc_connection_end(context, pyc_connection_at(node));
+        }
     }
     pyc_connections_free_ended(context);
     for (int kind = 0; kind < PYC_SOCKET_KIND_COUNT; kind++)

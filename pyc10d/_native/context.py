@@ -57,5 +57,8 @@ class Context:
             )
         )
 
+    def note_throttling(self) -> None:
+        lib.pyc_context_note_throttling(self.pointer)
+
     def close(self) -> None:
         lib.pyc_context_close(self.pointer)

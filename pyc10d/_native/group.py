@@ -222,6 +222,10 @@ class Group(GroupHandle):
         for rank in ranks:
             lib.pyc_group_post_note(self.pointer, rank, note)
 
+    def note_senders(self) -> list[int]:
+        ranks = ffi.new("int32_t[]", lib.pyc_group_size(self.pointer))
+        return list(ranks[0 : lib.pyc_group_note_senders(self.pointer, ranks)])
+
     def ping(self, rank: int) -> None:
         lib.pyc_group_ping(self.pointer, rank)
 

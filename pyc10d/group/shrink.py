@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from pyc10d._timeouts import backoff
 from pyc10d.errors import DistError, DistTimeoutError, PeerLostError
@@ -12,8 +13,19 @@ from pyc10d.group.process_group import ProcessGroup, communicator_of
 
 # The service thread of a live rank answers whatever its Python is doing.
 _SHORTEST_SILENCE_S, _LONGEST_SILENCE_S = 1.0, 5.0
-_PING_S = 0.2
+_PINGS_PER_SILENCE = 5
+_LAST_NEWS_S = 0.4
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.0005, 0.02
+_NO_NOTE = Note()
+
+
+@dataclass
+class _Contact:
+    since: float
+    told: Note | None = None
+    heard: bytes = b""
+    note: Note = _NO_NOTE  # that, decoded
+    answered_at: float = 0.0
 
 
 class _Survivor:
@@ -29,64 +41,102 @@ class _Survivor:
         cause = self._communicator.retire()
         # These have had their timeout already.
         self._overdue = set(cause.ranks) if isinstance(cause, DistTimeoutError) else set()
-        self._others = [rank for rank in range(group.size()) if rank != group.rank()]
-        self._told: dict[int, Note] = {}
+        peers, members = world.world_of(group).job.peers, communicator.options.members
+        self._hosts = [peers[member].host for member in members]
+        self._contacts: dict[int, _Contact] = {}
+        self._found_lost = 0  # by this rank itself
+        self._met_for: tuple[int, int] | None = None
 
     def agree(self, has_failed: bool) -> Verdict:
         agreement = self._agreement
         agreement.give_up(has_failed=has_failed)
-        start = polled = time.monotonic()
-        pinged, pauses = (
-            start - _PING_S,
-            backoff(first_s=_FIRST_PAUSE_S, longest_s=_LONGEST_PAUSE_S),
-        )
+        for contact in self._contacts.values():
+            contact.heard = b""  # what came early for this round has not been taken in
+        start = polled = changed = pinged = time.monotonic()
+        self._ping(since=start)
+        pauses = backoff(first_s=_FIRST_PAUSE_S, longest_s=_LONGEST_PAUSE_S)
         while True:
             next(pauses)
-            now = time.monotonic()
+            now, before = time.monotonic(), agreement.note
             if now - polled > self.silence_s / 2:
                 start = now  # this process was frozen, so the silence is its own
             polled = now
-            if now - pinged >= _PING_S:
+            if now - pinged >= self.silence_s / _PINGS_PER_SILENCE:
                 self._ping(since=pinged)
                 pinged = now
-            self._listen(start, now)
+            self._meet(now)
+            self._listen(start, max(start, changed), now)
             verdict = agreement.decide()
-            if verdict is None:
-                self._check_hope(now - start)
-            self._tell()
+            if agreement.excluded_by is None:
+                self._tell()
             if verdict is not None:
                 return verdict
+            self._check_hope(now - start)
+            if agreement.note != before:
+                changed = now
+
+    def _meet(self, now: float) -> None:
+        agreement, communicator = self._agreement, self._communicator
+        note, ranks = agreement.note, set(communicator.note_senders())
+        if self._met_for != (note.view.lost, self._found_lost):
+            self._met_for = note.view.lost, self._found_lost
+            # A rank that is cut off thus doubles its contacts, and soon knows that it is alone.
+            ranks |= agreement.contacts(reach=1 + self._found_lost // 2)
+            if not agreement.has_quorum():  # this host can tell whether its own have ended
+                own_host = self._hosts[communicator.rank]
+                unsure = ranks_in(note.view.lost & ~note.ended)
+                ranks |= {rank for rank in unsure if self._hosts[rank] == own_host}
+        for rank in ranks - self._contacts.keys():
+            self._contacts[rank] = _Contact(since=now)
+            communicator.ping(rank)
 
     def _ping(self, since: float) -> None:
         """A note is repeated, in case of a reset, only to those who read: the others need room."""
-        for rank in self._others:
-            if self._communicator.member_state(rank).answered_at > since:
-                self._told.pop(rank, None)
+        for rank, contact in self._contacts.items():
+            if contact.answered_at > since:
+                contact.told = None
             self._communicator.ping(rank)
 
     def _tell(self) -> None:
-        note = self._agreement.note
-        # All that a lost rank needs to learn is the verdict.
-        is_news = {rank: self._told.get(rank) != note for rank in self._others}
-        for rank in ranks_in(note.view.lost) if note.has_voted else ():
-            is_news[rank] = rank not in self._told
-        untold = [rank for rank in self._others if is_news[rank]]
-        self._communicator.post_note(untold, note.encode())
-        self._told |= dict.fromkeys(untold, note)
+        note, untold = self._agreement.note, []
+        for rank, contact in self._contacts.items():
+            # All that a lost rank needs to learn is the verdict.
+            awaits_verdict = note.has_voted and note.view.lost >> rank & 1
+            if contact.told is None or (contact.told != note and not awaits_verdict):
+                contact.told = note
+                untold.append(rank)
+        if untold:
+            self._communicator.post_note(untold, note.encode())
 
-    def _listen(self, start: float, now: float) -> None:
+    def _listen(self, start: float, changed: float, now: float) -> None:
         agreement = self._agreement
-        states = {rank: self._communicator.member_state(rank) for rank in self._others}
-        notes = {rank: Note.decode(state.note) for rank, state in states.items()}
-        for rank, note in notes.items():
-            agreement.hear(rank, note)
-        for rank, state in states.items():
-            if notes[rank].round > agreement.note.round:
+        states = {rank: self._communicator.member_state(rank) for rank in self._contacts}
+        for rank, contact in self._contacts.items():
+            contact.answered_at = states[rank].answered_at
+            if contact.heard != states[rank].note:
+                contact.heard, contact.note = states[rank].note, Note.decode(states[rank].note)
+                agreement.hear(rank, contact.note)
+        for rank, contact in self._contacts.items():
+            if contact.note.round > agreement.note.round:
                 continue  # it has decided, and may rightly have left the old group
-            is_silent = now - max(start, state.answered_at) > self.silence_s
-            is_late = not agreement.has_joined(rank) and now - start > self._patience_s(rank)
-            if state.has_ended or state.is_unreachable or is_silent or is_late:
+            state = states[rank]
+            if state.has_ended or state.is_unreachable:
                 agreement.give_up(1 << rank, have_ended=state.has_ended)
+            elif not agreement.note.view.lost >> rank & 1 and now > self._due(rank, start, changed):
+                agreement.give_up(1 << rank)
+                self._found_lost += 1
+
+    def _due(self, rank: int, start: float, changed: float) -> float:
+        """When to give up on a contact. `changed` is when this rank's note last did."""
+        agreement, contact = self._agreement, self._contacts[rank]
+        due = max(start, contact.answered_at) + self.silence_s
+        if agreement.is_accused_by(rank):
+            due = min(due, changed + self.silence_s)
+        elif not agreement.has_joined(rank):
+            due = min(due, start + self._patience_s(rank))
+        elif not agreement.is_in_step(rank):  # it may have been interrupted, or have given in
+            due = min(due, changed + self._patience_s(rank) + self.silence_s)
+        return max(due, contact.since + self.silence_s)
 
     def _patience_s(self, rank: int) -> float:
         if self._agreement.note.round > 1:
@@ -110,7 +160,7 @@ class _Survivor:
                 [own],
             )
         # News that a lost rank has certainly ended may yet make a quorum.
-        if not agreement.has_quorum() and waited_s > self.silence_s + 2 * _PING_S:
+        if not agreement.has_quorum() and waited_s > self.silence_s + _LAST_NEWS_S:
             lost = [
                 names[rank] for rank in ranks_in(agreement.note.view.lost & ~agreement.note.ended)
             ]

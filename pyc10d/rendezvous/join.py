@@ -1,5 +1,6 @@
 """From a rendezvous to a started context: the hosts, who listens where, and the links' key."""
 
+import collections
 import contextlib
 import functools
 import hmac
@@ -12,7 +13,7 @@ from pathlib import Path
 from pyc10d._native import KEY_BYTES, TRANSPORTS, Context, Peer
 from pyc10d._net import addresses, settings
 from pyc10d.errors import DistError, DistNetworkError
-from pyc10d.rendezvous import protocol
+from pyc10d.rendezvous import limits, protocol
 from pyc10d.rendezvous.protocol import Message, Rendezvous
 
 
@@ -21,7 +22,7 @@ class Job:
     context: Context
     rank: int
     peers: list[Peer]
-    is_oversubscribed: bool  # this host's ranks outnumber the CPUs that they may use
+    is_oversubscribed: bool  # this host's ranks outnumber the CPUs, or the quota, that they may use
 
 
 def choose_transport(argument: object) -> str:
@@ -53,6 +54,16 @@ def _first_rank_of_host(hellos: list[Message], own: Message) -> int:
     return int(own["rank"])
 
 
+def _throttled_ranks(hellos: list[Message]) -> list[int]:
+    """Those in a cgroup whose quota is less than a CPU for each of its ranks."""
+    sharers = collections.Counter(cgroup for hello in hellos for cgroup in hello["quotas"])
+    return [
+        hello["rank"]
+        for hello in hellos
+        if any(sharers[cgroup] > cpus for cgroup, cpus in hello["quotas"].items())
+    ]
+
+
 class _Joiner:
     def __init__(self, context: Context, rank: int, size: int, transport: str) -> None:
         self._context, self._transport = context, transport
@@ -61,6 +72,7 @@ class _Joiner:
             "id": context.id,
             "hint": _host_hint(),
             "cpus": f"{sum(1 << cpu for cpu in os.sched_getaffinity(0)):x}",
+            "quotas": limits.cpu_quotas(),
             "transport": transport,
             "salt": os.urandom(KEY_BYTES).hex() if rank == 0 else None,
         }
@@ -105,10 +117,16 @@ class _Joiner:
         key = hmac.digest(rendezvous.key, bytes.fromhex(hellos[0]["salt"]), "sha256")
         self._context.start(peers, rank, self._transport, key)
         usable = functools.reduce(operator.or_, cpus).bit_count()
-        return Job(self._context, rank, peers, is_oversubscribed=len(cpus) > usable)
+        throttled = _throttled_ranks(hellos)
+        if rank in throttled:
+            self._context.note_throttling()
+        # The same on all ranks of a host, since they choose their methods by it.
+        is_short = len(cpus) > usable or any(hosts[other] == own_host for other in throttled)
+        return Job(self._context, rank, peers, is_oversubscribed=is_short)
 
 
 def join(rank: int, size: int, transport: str, open_rendezvous: Callable[[], Rendezvous]) -> Job:
+    limits.raise_descriptor_limit(size)
     context = Context()
     try:
         joiner = _Joiner(context, rank, size, transport)

@@ -45,9 +45,13 @@ class Rendezvous(Protocol):
     def close(self) -> None: ...
 
 
-def send(connection: socket.socket, message: Message, deadline: float) -> None:
+def encode(message: Message) -> bytes:
     body = json.dumps(message).encode()
-    wire.write(connection, _LENGTH.pack(len(body)) + body, deadline)
+    return _LENGTH.pack(len(body)) + body
+
+
+def send(connection: socket.socket, message: Message, deadline: float) -> None:
+    wire.write(connection, encode(message), deadline)
 
 
 def receive(connection: socket.socket, deadline: float) -> Message:

@@ -145,9 +145,10 @@ class Server:
 
     def _tell_all(self, message: Message) -> None:
         """A client that has gone is missed when it is next to speak."""
+        encoded = protocol.encode(message)
         for connection in self._clients:
             with contextlib.suppress(OSError):
-                protocol.send(connection, message, time.monotonic() + _MESSAGE_S)
+                wire.write(connection, encoded, time.monotonic() + _MESSAGE_S)
 
     def _tell_latecomers(
         self, authenticator: Authenticator, error: DistError, expected: int

@@ -48,7 +48,7 @@ pyc10d_test(single_copy SINGLE_THREADED LINK pyc10d_core)
 pyc10d_test(match_table SINGLE_THREADED LINK pyc10d_core)
 pyc10d_test(hmac SINGLE_THREADED LINK pyc10d_core)
 pyc10d_test(handshake LINK pyc10d_core)
-pyc10d_test(links LINK pyc10d_core VARIANTS shm tcp)
+pyc10d_test(links LINK pyc10d_core VARIANTS shm tcp striped)
 
 set(checked_sizes up_to_64 up_to_4096)
 if(NOT PYC10D_SANITIZE AND NOT CMAKE_CROSSCOMPILING)

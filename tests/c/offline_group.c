@@ -15,8 +15,7 @@ pyc_group *offline_group_create(int32_t rank, int32_t size, const int32_t *hosts
                              .references = 1,
                              .peers = calloc((size_t)size, sizeof *context->peers)};
     CHECK(context->peers);
-    pyc_list_init(&context->listeners);
-    pthread_mutex_init(&context->lock, NULL);
+    pyc_context_init(context);
     int32_t members[JOB_MAX_RANKS];
     for (int32_t peer = 0; peer < size; peer++) {
         members[peer] = peer;

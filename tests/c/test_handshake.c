@@ -6,7 +6,7 @@
 
 static const uint8_t KEY[PYC_KEY_BYTES] = {1, 2, 3};
 static const uint8_t OTHER_KEY[PYC_KEY_BYTES] = {1, 2, 3, [PYC_KEY_BYTES - 1] = 1};
-static const pyc_purpose PURPOSE = {11, 22, 33, 4, 1};
+static const pyc_purpose PURPOSE = {11, 22, 33, 4, 1, 0};
 
 typedef struct {
     pyc_handshake listener, dialer;

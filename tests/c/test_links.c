@@ -1,11 +1,13 @@
 /* The contract of transport/link.h, for the link that the argument names. */
 #include "base/descriptor.h"
+#include "base/memory.h"
 #include "check.h"
 #include "noise.h"
 #include "transport/handshake.h"
 #include "transport/link.h"
 #include "transport/socket.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -23,22 +25,13 @@ typedef struct {
     uint64_t sent, received, send_seed, receive_seed;
 } end;
 
-static bool is_shm;
+static bool is_shm, is_striped;
 
 static bool polls_ready(struct pollfd event, int timeout_ms) {
     return poll(&event, 1, timeout_ms) == 1;
 }
 
-static pyc_link *open_link(int fd) {
-    CHECK(fd >= 0);
-    int bytes = SOCKET_BUFFER_BYTES; /* or the kernel grows it to megabytes */
-    CHECK(setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes) == 0);
-    pyc_link *link = is_shm ? pyc_shm_link_open(fd, RING_BYTES) : pyc_tcp_link_open(fd);
-    CHECK(link);
-    return link;
-}
-
-static void connect_ends(end *near, end *far) {
+static void connect_sockets(int *fds) {
     uint64_t node_id;
     pyc_random_bytes(&node_id, sizeof node_id);
     pyc_address address = pyc_unix_address(node_id);
@@ -48,9 +41,40 @@ static void connect_ends(end *near, end *far) {
     CHECK(is_shm || pyc_tcp_address("127.0.0.1", pyc_socket_port(listener), &address));
     int dialled = pyc_socket_dial(&address);
     CHECK(polls_ready((struct pollfd){.fd = listener, .events = POLLIN}, PATIENCE_MS));
-    *near = (end){.link = open_link(dialled), .send_seed = UINT64_C(1) << 40};
-    *far = (end){.link = open_link(pyc_socket_accept(listener)), .receive_seed = near->send_seed};
+    fds[0] = dialled;
+    fds[1] = pyc_socket_accept(listener);
     pyc_descriptor_close(&listener);
+    int bytes = SOCKET_BUFFER_BYTES; /* or the kernel grows it to megabytes */
+    for (int side = 0; side < 2; side++)
+        CHECK(setsockopt(fds[side], SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes) == 0);
+}
+
+static void add_stream(end *near, end *far, int stream) {
+    int fds[2];
+    connect_sockets(fds);
+    CHECK(pyc_striped_link_add(near->link, stream, fds[0]));
+    CHECK(pyc_striped_link_add(far->link, stream, fds[1]));
+    near->link->is_disarmed = far->link->is_disarmed = false;
+}
+
+static void connect_ends(end *near, end *far) {
+    int fds[2], memory_fds[2] = {-1, -1};
+    connect_sockets(fds);
+    if (is_shm) {
+        memory_fds[0] = pyc_shared_memory_create_unreserved(0);
+        memory_fds[1] = PYC_OPEN(fcntl(memory_fds[0], F_DUPFD_CLOEXEC, 0));
+    }
+    *near = (end){.send_seed = UINT64_C(1) << 40};
+    *far = (end){.receive_seed = near->send_seed};
+    for (int side = 0; side < 2; side++) {
+        pyc_link **link = side ? &far->link : &near->link;
+        *link = is_shm       ? pyc_shm_link_open(fds[side], memory_fds[side], RING_BYTES, side)
+                : is_striped ? pyc_striped_link_open(fds[side], (pyc_stream_source){0})
+                             : pyc_tcp_link_open(fds[side]);
+        CHECK(*link);
+    }
+    for (int stream = 1; is_striped && stream < PYC_MOST_STREAMS; stream *= 3)
+        add_stream(near, far, stream);
 }
 
 static void close_end(end *self) {
@@ -104,9 +128,11 @@ static bool arm(end *self, short wanted, struct pollfd *event) {
 }
 
 static void await(end *self, short wanted) {
-    struct pollfd event;
-    if (arm(self, wanted, &event))
-        CHECK(polls_ready(event, PATIENCE_MS));
+    struct pollfd events[] = {{.fd = -1}, {.fd = -1}};
+    bool is_split = self->link->arms_each_direction && wanted == (POLLIN | POLLOUT);
+    if (is_split ? arm(self, POLLIN, &events[0]) && arm(self, POLLOUT, &events[1])
+                 : arm(self, wanted, &events[0]))
+        CHECK(poll(events, 2, PATIENCE_MS) > 0);
 }
 
 static size_t some_of(uint64_t left_bytes) {
@@ -282,6 +308,20 @@ static void two_threads_lose_no_byte_and_no_wake_up(end *near, end *far) {
     CHECK(pthread_join(thread, NULL) == 0);
 }
 
+static void receiver_waits_for_a_stream_that_only_the_sender_has_yet(end *near, end *far) {
+    int fds[2];
+    connect_sockets(fds);
+    CHECK(pyc_striped_link_add(near->link, 2, fds[0]));
+    struct pollfd event;
+    do
+        deliver(near, far, 1024); /* which divides a stripe */
+    while (arm(far, POLLIN, &event) && event.fd >= 0);
+    CHECK_EQUAL(try_send(near, 100), 100);
+    CHECK_EQUAL(try_receive(far, 100), 0);
+    CHECK(pyc_striped_link_add(far->link, 2, fds[1]));
+    transfer_until(far, 0, near->sent);
+}
+
 static void run(const char *name, void (*test)(end *near, end *far)) {
     end near, far;
     NAME_CASE("%s", name);
@@ -295,7 +335,10 @@ static void run(const char *name, void (*test)(end *near, end *far)) {
 int main(int argument_count, char **arguments) {
     CHECK_EQUAL(argument_count, 2);
     is_shm = strcmp(arguments[1], "shm") == 0;
-    CHECK(is_shm || strcmp(arguments[1], "tcp") == 0);
+    is_striped = strcmp(arguments[1], "striped") == 0;
+    CHECK(is_shm || is_striped || strcmp(arguments[1], "tcp") == 0);
+    if (is_striped)
+        RUN(receiver_waits_for_a_stream_that_only_the_sender_has_yet);
     RUN(idle_link_has_nothing_to_receive);
     RUN(receive_takes_what_there_is_and_no_more_than_asked);
     RUN(stream_wraps_round);

@@ -9,14 +9,15 @@ import pytest
 from pyc10d.group.agreement import Agreement, Note, Verdict, ranks_in
 
 
-def play(seed, is_suspicious):
+def play(seed, is_suspicious, sizes=(1, 7)):
     """Returns each rank's verdict, if it reached one, and the ranks that died."""
     rng = random.Random(seed)
-    size = rng.randint(1, 7)
+    size = rng.randint(*sizes)
     ranks = [Agreement(rank, size) for rank in range(size)]
     wires = {pair: collections.deque() for pair in itertools.permutations(range(size), 2)}
     side = [rng.random() < 0.5 if is_suspicious and seed % 3 == 0 else True for _ in ranks]
     told, verdicts, dead = {}, {}, set()
+    contacts = [set() for _ in ranks]
     for step in range(150 * size * size):
         own, other = rng.randrange(size), rng.randrange(size)
         is_stormy = step < 20 * size
@@ -26,7 +27,13 @@ def play(seed, is_suspicious):
             dead.add(own)
         elif own != other:
             agreement, wire = ranks[own], wires[other, own]
-            if side[own] != side[other] or (is_suspicious and is_stormy and rng.random() < 0.02):
+            if own not in verdicts:
+                contacts[own] |= agreement.contacts() | ({other} if wire else set())
+            if other not in contacts[own]:
+                continue
+            is_suspect = is_suspicious and is_stormy and rng.random() < 0.02
+            is_accuser = agreement.is_accused_by(other) and rng.random() < 0.1
+            if side[own] != side[other] or is_suspect or is_accuser:
                 if own not in verdicts:
                     agreement.give_up(1 << other)
             elif own not in verdicts and wire:
@@ -43,21 +50,21 @@ def play(seed, is_suspicious):
     return size, verdicts, dead
 
 
-@pytest.mark.parametrize("block", range(4))
-def test_with_certain_deaths_all_survivors_reach_one_verdict_that_keeps_them(block):
-    for seed in range(250 * block, 250 * (block + 1)):
-        size, verdicts, dead = play(seed, is_suspicious=False)
+@pytest.mark.parametrize(("sizes", "count"), [((1, 7), 600), ((9, 20), 30)])
+def test_with_certain_deaths_all_survivors_reach_one_verdict_that_keeps_them(sizes, count):
+    for seed in range(count):
+        size, verdicts, dead = play(seed, False, sizes)
         survivors = set(range(size)) - dead
         assert survivors <= verdicts.keys(), seed
         assert len({verdicts[rank] for rank in survivors}) <= 1, seed
         assert all(set(ranks_in(verdict.lost)) <= dead for verdict in verdicts.values()), seed
 
 
-@pytest.mark.parametrize("block", range(4))
-def test_suspicion_and_partition_never_leave_two_groups(block):
+@pytest.mark.parametrize(("sizes", "count"), [((1, 7), 400), ((9, 12), 30)])
+def test_suspicion_and_partition_never_leave_two_groups(sizes, count):
     formed = 0
-    for seed in range(150 * block, 150 * (block + 1)):
-        size, verdicts, dead = play(seed, is_suspicious=True)
+    for seed in range(count):
+        size, verdicts, dead = play(seed, True, sizes)
         groups = set()
         for rank, verdict in verdicts.items():
             members = set(range(size)) - set(ranks_in(verdict.lost))
@@ -66,7 +73,7 @@ def test_suspicion_and_partition_never_leave_two_groups(block):
                 groups.add(verdict)
         assert len(groups) <= 1, seed
         formed += len(groups)
-    assert formed > 30
+    assert formed > count / 5
 
 
 @pytest.mark.parametrize(
@@ -84,6 +91,20 @@ def test_quorum(rank, lost, ended, has_quorum):
     agreement.give_up(lost)
     agreement.give_up(ended, have_ended=True)
     assert agreement.has_quorum() == has_quorum
+
+
+def test_contacts_are_few_and_reach_past_any_run_of_lost_ranks():
+    agreement = Agreement(0, 4096)
+    assert len(agreement.contacts()) == 23
+    agreement.give_up((1 << 3000) - 2)
+    assert agreement.contacts() - Agreement(0, 4096).contacts() == {3000}
+
+
+def test_a_rank_does_not_answer_an_accusation_with_its_own():
+    accuser, accused = Agreement(0, 3), Agreement(1, 3)
+    accuser.give_up(0b010)
+    accused.hear(0, accuser.note)
+    assert accused.is_accused_by(0) and accused.note.view == Verdict()
 
 
 def test_a_rank_that_has_not_begun_seems_to_be_in_round_0():

@@ -1,6 +1,6 @@
-/* A link over two rings of shared memory. Each end makes the ring that it writes, on its first
- * send, and passes it over the Unix socket. After that the socket only wakes a sleeping peer, and
- * its closing says that the peer has gone. */
+/* A link over two rings of shared memory. The Unix socket only wakes a sleeping peer, and its
+ * closing says that the peer has gone. A ring's pages are reserved as its writer first comes to
+ * them, so a link that carries little costs little. */
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/memory.h"
@@ -21,70 +21,83 @@ typedef struct {
     _Alignas(PYC_APART_BYTES) _Atomic bool is_asleep;
 } ring_end;
 
+/* The memory starts with these for each ring, and the rings' bytes follow. */
 typedef struct {
     ring_end ends[2]; /* by ring_direction */
-    char bytes[];
 } ring;
 
 typedef struct {
     pyc_link base;
-    int fd;
+    int fd, memory_fd; /* the second until it is mapped, on first use */
+    bool writes_first_ring;
     size_t ring_bytes;
-    ring *rings[2];    /* by ring_direction; NULL until first used */
-    uint64_t limit[2]; /* how far this end is known to be free to move */
+    ring *memory;
+    ring *rings[2]; /* by ring_direction, as are the next two */
+    char *bytes[2];
+    uint64_t limit[2];       /* how far this end is known to be free to move */
+    uint64_t reserved_bytes; /* of the ring that it writes */
     pyc_stager stager;
     bool peer_has_gone;
-    int map_errno; /* why the peer's ring could not be received or used */
 } shm_link;
 
 static size_t mapped_bytes(const shm_link *link) {
-    return sizeof(ring) + link->ring_bytes;
+    return 2 * (sizeof(ring) + link->ring_bytes);
 }
 
-/* Takes wake-ups, the peer's ring and the end of the stream from the socket. */
-static void read_socket(shm_link *link) {
-    while (!link->peer_has_gone) {
-        int ring_fd;
-        errno = 0;
-        ssize_t result = pyc_socket_receive_descriptor(link->fd, &ring_fd);
-        if (pyc_socket_would_block(result))
-            return;
-        if (pyc_socket_failed_locally(result)) {
-            link->map_errno = errno;
-            return;
-        }
-        link->base.is_disarmed = true;
-        link->peer_has_gone = result <= 0;
-        if (result > 0 && !link->rings[RECEIVING]) {
-            if (ring_fd >= 0)
-                link->rings[RECEIVING] = pyc_shared_memory_map(ring_fd, mapped_bytes(link));
-            if (!link->rings[RECEIVING] && errno)
-                link->map_errno = errno;
-        }
-        pyc_descriptor_close(&ring_fd);
-    }
-}
-
-static ssize_t report_lost_ring(const shm_link *link) {
-    errno = link->map_errno;
-    pyc_fail_errno("map a peer's shared memory");
+static ssize_t report_shortage(void) {
+    pyc_fail_errno("share memory with a peer (PYC10D_TRANSPORT=tcp needs none)");
     return PYC_LINK_FAILED;
 }
 
-static ssize_t open_outgoing_ring(shm_link *link) {
-    int ring_fd = pyc_shared_memory_create(mapped_bytes(link));
-    ring *outgoing = ring_fd < 0 ? NULL : pyc_shared_memory_map(ring_fd, mapped_bytes(link));
-    ssize_t sent = outgoing ? pyc_socket_send_descriptor(link->fd, ring_fd) : -1;
-    pyc_descriptor_close(&ring_fd);
-    if (sent > 0) {
-        link->rings[SENDING] = outgoing;
-        return 0;
+static bool map(shm_link *link) {
+    size_t bytes = mapped_bytes(link);
+    ring *memory = pyc_shared_memory_resize(link->memory_fd, bytes)
+                       ? pyc_shared_memory_map(link->memory_fd, bytes)
+                       : NULL;
+    if (!memory)
+        return false;
+    if (!pyc_shared_memory_populate(memory, 2 * sizeof(ring))) {
+        if (errno == ENOMEM || !pyc_shared_memory_reserve(link->memory_fd, 0, bytes)) {
+            pyc_memory_unmap(memory, bytes);
+            return false;
+        }
+        link->reserved_bytes = link->ring_bytes;
     }
-    bool is_closed = errno == EPIPE || errno == ECONNRESET;
-    if (!is_closed)
-        pyc_fail_errno("share memory with a peer (PYC10D_TRANSPORT=tcp needs none)");
-    pyc_memory_unmap(outgoing, mapped_bytes(link));
-    return is_closed ? PYC_LINK_CLOSED : PYC_LINK_FAILED;
+    for (ring_direction direction = RECEIVING; direction <= SENDING; direction++) {
+        size_t index = (direction == SENDING) != link->writes_first_ring;
+        link->rings[direction] = &memory[index];
+        link->bytes[direction] = (char *)&memory[2] + index * link->ring_bytes;
+    }
+    link->memory = memory;
+    pyc_descriptor_close(&link->memory_fd);
+    return true;
+}
+
+/* Twice what the parts need, so that a ring takes few system calls to fill. */
+static bool reserve(shm_link *link, const struct iovec *parts, int part_count) {
+    uint64_t end =
+        atomic_load_explicit(&link->rings[SENDING]->ends[SENDING].position, memory_order_relaxed);
+    for (int i = 0; i < part_count; i++)
+        end += parts[i].iov_len;
+    if (end <= link->reserved_bytes)
+        return true;
+    end = PYC_MIN(pyc_round_up(2 * end, PYC_KIB), link->ring_bytes);
+    if (!pyc_shared_memory_populate(link->bytes[SENDING] + link->reserved_bytes,
+                                    end - link->reserved_bytes))
+        return false;
+    link->reserved_bytes = end;
+    return true;
+}
+
+/* Takes wake-ups and the end of the stream from the socket. */
+static void read_socket(shm_link *link) {
+    while (!link->peer_has_gone) {
+        char wake_ups[16];
+        ssize_t result = recv(link->fd, wake_ups, sizeof wake_ups, 0);
+        if (pyc_socket_would_block(result) || pyc_socket_failed_locally(result))
+            return;
+        link->peer_has_gone = result <= 0;
+    }
 }
 
 /* How many bytes this end may move. Reads the other end's line only when it has to. */
@@ -102,7 +115,6 @@ static uint64_t room(shm_link *link, ring_direction direction) {
 
 static ssize_t move(shm_link *link, ring_direction direction, const struct iovec *parts,
                     int part_count) {
-
     ring *ring = link->rings[direction];
     /* A quarter at a time lets the two ends copy side by side. */
     uint64_t allowed = room(link, direction);
@@ -117,7 +129,7 @@ static ssize_t move(shm_link *link, ring_direction direction, const struct iovec
             size_t offset = position & (link->ring_bytes - 1);
             size_t bytes =
                 PYC_MIN(part->iov_len - done, PYC_MIN(end - position, link->ring_bytes - offset));
-            char *own = (char *)part->iov_base + done, *shared = ring->bytes + offset;
+            char *own = (char *)part->iov_base + done, *shared = link->bytes[direction] + offset;
             if (direction == SENDING) {
                 /* So that the receiver copies one piece out while the next goes in. */
                 if (done)
@@ -142,26 +154,19 @@ static ssize_t move(shm_link *link, ring_direction direction, const struct iovec
 
 static ssize_t send_parts(pyc_link *base, const struct iovec *parts, int part_count) {
     shm_link *link = (shm_link *)base;
-    if (link->map_errno)
-        return report_lost_ring(link);
-    ssize_t trouble = link->rings[SENDING] ? 0 : open_outgoing_ring(link);
-    return trouble ? trouble : move(link, SENDING, parts, part_count);
+    if (link->reserved_bytes < link->ring_bytes &&
+        !((link->memory || map(link)) &&
+          (link->reserved_bytes == link->ring_bytes || reserve(link, parts, part_count))))
+        return report_shortage();
+    return move(link, SENDING, parts, part_count);
 }
 
 static ssize_t receive_parts(pyc_link *base, const struct iovec *parts, int part_count) {
     shm_link *link = (shm_link *)base;
-    if (!link->rings[RECEIVING])
-        read_socket(link);
-    if (link->map_errno)
-        return report_lost_ring(link);
-    if (!link->rings[RECEIVING])
-        return link->peer_has_gone ? PYC_LINK_CLOSED : 0;
-    return move(link, RECEIVING, parts, part_count);
+    return link->memory || map(link) ? move(link, RECEIVING, parts, part_count) : report_shortage();
 }
 
 static bool announce_sleep(shm_link *link, ring_direction direction) {
-    if (!link->rings[direction])
-        return true;
     atomic_store(&link->rings[direction]->ends[direction].is_asleep, true);
     atomic_thread_fence(memory_order_seq_cst); /* see `move` */
     return room(link, direction) == 0;
@@ -171,28 +176,32 @@ static bool arm(pyc_link *base, short wanted, struct pollfd *event) {
     shm_link *link = (shm_link *)base;
     *event = (struct pollfd){.fd = link->fd, .events = POLLIN};
     read_socket(link);
-    base->is_disarmed = false;
-    return !link->peer_has_gone && !link->map_errno &&
+    return !link->peer_has_gone && (link->memory || map(link)) &&
            (!(wanted & POLLIN) || announce_sleep(link, RECEIVING)) &&
            (!(wanted & POLLOUT) || announce_sleep(link, SENDING));
 }
 
-/* The peer's mapping, or the descriptor still in its socket, keeps what was sent. */
+/* The peer's mapping or descriptor keeps what was sent. */
 static void close_link(pyc_link *base) {
     shm_link *link = (shm_link *)base;
-    pyc_memory_unmap(link->rings[RECEIVING], mapped_bytes(link));
-    pyc_memory_unmap(link->rings[SENDING], mapped_bytes(link));
+    pyc_memory_unmap(link->memory, mapped_bytes(link));
+    pyc_descriptor_close(&link->memory_fd);
     pyc_descriptor_close(&link->fd);
     free(link);
 }
 
-pyc_link *pyc_shm_link_open(int fd, size_t ring_bytes) {
+pyc_link *pyc_shm_link_open(int fd, int memory_fd, size_t ring_bytes, bool is_first) {
     static const pyc_link_methods methods = {send_parts, receive_parts, arm, close_link};
     shm_link *link = malloc(sizeof *link);
     if (!link) {
         pyc_descriptor_close(&fd);
+        pyc_descriptor_close(&memory_fd);
         return NULL;
     }
-    *link = (shm_link){.base.methods = &methods, .fd = fd, .ring_bytes = ring_bytes};
+    *link = (shm_link){.base.methods = &methods,
+                       .fd = fd,
+                       .memory_fd = memory_fd,
+                       .writes_first_ring = is_first,
+                       .ring_bytes = ring_bytes};
     return &link->base;
 }

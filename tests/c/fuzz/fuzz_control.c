@@ -22,6 +22,8 @@ static pyc_control_message forge_message(const pyc_membership *membership, scrip
         news.failure.error = (pyc_error){.status = PYC_ERROR_TIMEOUT, .message = "too late"};
     else if (message.topic == PYC_TOPIC_DEATH)
         news.dead_peer = take_byte(input) % RANKS;
+    else if (message.topic == PYC_TOPIC_REPORTS)
+        news.reports = (pyc_reports){1, {{.rank = take_byte(input) % RANKS, .roll_call = 1}}};
     else
         pyc_recorder_excerpt(&membership->recorder, &news.excerpt);
     if (take_byte(input) == UINT8_MAX)
@@ -65,7 +67,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         if (pyc_watchdog_admit(&group->membership, &call, choice & 4) != PYC_OK)
             check_error_is_sound(pyc_last_error());
         pyc_error timeout = pyc_describe_stall(
-            (pyc_stall){&group->membership, NULL, &call, 1, PYC_SECOND, 1}, "timed out");
+            (pyc_stall){&group->membership, NULL, &call, 1, PYC_SECOND, {.asked_ns = 1}, {0}},
+            "timed out");
         check_error_is_sound(&timeout);
     }
     if (pyc_group_close(group) != PYC_OK)

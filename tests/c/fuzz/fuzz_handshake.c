@@ -42,7 +42,6 @@ static bool fetch(opponent *peer, void *part, size_t bytes) {
 
 static void play_dialer(opponent *peer) {
     pyc_handshake *handshake = &peer->handshake;
-    peer->connection->state = PYC_AWAITING_REQUEST;
     pyc_handshake_greet(&peer->connection->handshake);
     handshake->greeting = peer->connection->handshake.greeting;
     const pyc_purpose proper = {.from_id = PEER + 1,
@@ -71,8 +70,9 @@ static void play_dialer(opponent *peer) {
 
 static void play_listener(opponent *peer) {
     pyc_handshake *handshake = &peer->handshake;
-    peer->connection->state = PYC_AWAITING_GREETING;
-    peer->connection->key = (pyc_connection_key){OFFLINE_GROUP_ID, PEER, PYC_CHANNEL_P2P};
+    pyc_connection_set_state(peer->context, peer->connection, PYC_AWAITING_GREETING);
+    pyc_connection_set_key(peer->context, peer->connection,
+                           (pyc_connection_key){OFFLINE_GROUP_ID, PEER, PYC_CHANNEL_SETUP, 0});
     pyc_handshake_greet(handshake);
     deliver(peer, &handshake->greeting, sizeof handshake->greeting);
     pyc_answer answer = (pyc_answer)(take_byte(&peer->input) % 4);
@@ -89,8 +89,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     int fds[2];
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
     opponent peer = {.input = {data, size}, .context = group->team.context, .fd = fds[1]};
-    CHECK((peer.connection = peer.context->connections = malloc(sizeof *peer.connection)));
-    *peer.connection = (pyc_connection){.is_unix = true, .fd = fds[0]};
+    CHECK((peer.connection = pyc_connection_add(peer.context, PYC_AWAITING_REQUEST, true, fds[0])));
     uint8_t choice = take_byte(&peer.input);
     peer.is_honest = choice / 2 % 4 != 3;
     peer.key[0] = !peer.is_honest; /* the context's is all zeros */

@@ -70,7 +70,7 @@ def _through_cffi(function: Any, collective: str) -> Any:
     return call
 
 
-def _make(function: Any, number: int, collective: str, roles: Mapping[str, int]) -> Any:
+def make_entry(function: Any, number: int, collective: str, roles: Mapping[str, int]) -> Any:
     if USES_CFFI_ALONE:
         return _through_cffi(function, collective)
     signature = inspect.signature(function)
@@ -108,13 +108,13 @@ def entry(function: Function) -> Function:
     roles = _roles_for(spec, "group" not in function.__code__.co_varnames)
     if function.__name__.endswith("_coalesced"):  # in the background, they return a future
         del roles["async_op"]
-    made: Function = _make(function, spec.number, spec.collective, roles)
+    made: Function = make_entry(function, spec.number, spec.collective, roles)
     return made
 
 
 def entry_for_any_call(method: Function) -> Function:
     """For a communicator's method that takes the row's name. Its callers count its failures."""
-    made: Function = _make(method, -1, "", _ROLES_FOR_ANY_CALL)
+    made: Function = make_entry(method, -1, "", _ROLES_FOR_ANY_CALL)
     return made
 
 
@@ -122,6 +122,8 @@ def counted(collective: str = "") -> Callable[[Function], Function]:
     """For a function that has no fast path. If it fails, that counts as a refused `collective`."""
 
     def decorate(function: Any) -> Any:
-        return _make(function, -1, collective, {_group_parameter(function): lib.PYC_ROLE_GROUP})
+        return make_entry(
+            function, -1, collective, {_group_parameter(function): lib.PYC_ROLE_GROUP}
+        )
 
     return decorate

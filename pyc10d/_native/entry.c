@@ -5,45 +5,15 @@
 #include "arguments.h"
 
 #include "buffer.h"
-#include "entry.h"
+#include "entry_type.h"
 #include "request.h"
 
 #include <string.h>
 #include <structmember.h>
 
-/* Vectorcall joined the stable ABI in Python 3.12, with the values that 3.11 has too. */
-#define HAS_VECTORCALL (1UL << 11)
-#define OFFSET_FLAG ((size_t)1 << (8 * sizeof(size_t) - 1))
-typedef PyObject *vector_function(PyObject *, PyObject *const *, size_t, PyObject *);
-
-/* The base of a communicator. */
-typedef struct {
-    PyObject base;
-    unsigned long long address; /* of the pyc_group */
-    PyObject *names;            /* a tuple: by rank, its rank in the default group */
-    PyObject *ranks_by_name;    /* a dict */
-} group_handle;
-
-enum { MOST_PARAMETERS = 20 };
-
-typedef struct {
-    PyObject base;
-    vector_function *call;
-    PyObject *attributes, *weak_references, *function;
-    const pyc_call_spec *spec; /* NULL if it has no fast path, or is given the call's name */
-    pyc_collective counts_as;
-    PyObject *names[MOST_PARAMETERS], *defaults[MOST_PARAMETERS]; /* the latter NULL if required */
-    pyc_role roles[MOST_PARAMETERS];
-    Py_ssize_t parameter_count, positional_count;
-    uint32_t required, present;        /* a bit for each parameter, and for each role */
-    PyObject *by_role[PYC_ROLE_COUNT]; /* the defaults */
-} entry;
-
-/* A call's arguments by their roles, and a bit for each role whose argument is not the default. */
-typedef struct {
-    PyObject *values[PYC_ROLE_COUNT];
-    uint32_t changed;
-} bound;
+typedef pyc_python_group group_handle;
+typedef pyc_python_entry entry;
+typedef pyc_python_bound bound;
 
 static PyTypeObject *entry_type, *handle_type;
 /* From `configure_entries`, and kept for good. */
@@ -63,9 +33,8 @@ static Py_ssize_t index_of(const entry *self, PyObject *name) {
     return i;
 }
 
-/* False if they do not fit the function's signature. It still finds all that it can. */
-static bool bind(const entry *self, PyObject *const *given, Py_ssize_t count, PyObject *names,
-                 bound *call) {
+bool pyc_python_bind(const entry *self, PyObject *const *given, Py_ssize_t count, PyObject *names,
+                     bound *call) {
     memcpy(call->values, self->by_role, sizeof call->values);
     call->changed = 0;
     uint32_t seen = 0;
@@ -279,8 +248,8 @@ static PyObject *try_fast_path(const entry *self, group_handle *group, const bou
 
 /* ---- Calling ---- */
 
-static PyObject *call_function(const entry *self, PyObject *const *given, Py_ssize_t count,
-                               PyObject *names) {
+PyObject *pyc_python_call_function(const entry *self, PyObject *const *given, Py_ssize_t count,
+                                   PyObject *names) {
     PyObject *arguments = PyTuple_New(count), *keywords = names && arguments ? PyDict_New() : NULL;
     bool is_packed = arguments && (keywords || !names);
     for (Py_ssize_t i = 0; is_packed && i < count; i++)
@@ -293,8 +262,7 @@ static PyObject *call_function(const entry *self, PyObject *const *given, Py_ssi
     return result;
 }
 
-/* As `Group.unwind` in Python, which could not run without memory. */
-static void unwind(pyc_group *group, uint64_t mark, pyc_collective collective) {
+void pyc_python_unwind(pyc_group *group, uint64_t mark, pyc_collective collective) {
     if (PyErr_ExceptionMatches(PyExc_MemoryError))
         pyc_group_unwind(group, mark, collective, PYC_ERROR_SYSTEM,
                          "it ran out of memory in a call.");
@@ -307,20 +275,20 @@ static void unwind(pyc_group *group, uint64_t mark, pyc_collective collective) {
 static PyObject *vector_call(PyObject *object, PyObject *const *given, size_t flagged,
                              PyObject *names) {
     const entry *self = (entry *)object;
-    Py_ssize_t count = (Py_ssize_t)(flagged & ~OFFSET_FLAG);
+    Py_ssize_t count = (Py_ssize_t)(flagged & ~PYC_PYTHON_OFFSET_FLAG);
     bound call;
-    bool fits = bind(self, given, count, names, &call);
+    bool fits = pyc_python_bind(self, given, count, names, &call);
     /* The reference keeps the group's memory, which another thread may destroy during the call. */
     group_handle *group = communicator_for(call.values[PYC_ROLE_GROUP]);
     if (!group)
-        return call_function(self, given, count, names);
+        return pyc_python_call_function(self, given, count, names);
     pyc_group *core = (pyc_group *)(uintptr_t)group->address;
     uint64_t mark = pyc_group_mark(core);
     PyObject *result = fits ? try_fast_path(self, group, &call) : NULL;
     if (!result && !PyErr_Occurred())
-        result = call_function(self, given, count, names);
+        result = pyc_python_call_function(self, given, count, names);
     if (!result)
-        unwind(core, mark, self->counts_as);
+        pyc_python_unwind(core, mark, self->counts_as);
     Py_DECREF(group);
     return result;
 }
@@ -355,7 +323,7 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!self || !PyArg_ParseTuple(arguments, "OiinO!", &self->function, &spec_index, &counts_as,
                                    &self->positional_count, &PyTuple_Type, &parameters))
         return NULL;
-    if ((self->parameter_count = Py_SIZE(parameters)) > MOST_PARAMETERS)
+    if ((self->parameter_count = Py_SIZE(parameters)) > PYC_PYTHON_MOST_PARAMETERS)
         return PyErr_Format(PyExc_ValueError, "too many parameters for an entry");
     Py_INCREF(arguments);
     self->by_role[PYC_ROLE_GROUP] = Py_None; /* without such a parameter, the default group */
@@ -426,7 +394,7 @@ static int add_types(PyObject *module) {
     static PyType_Spec spec = {"pyc10d._native.Entry", sizeof(entry), 0,
                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION |
                                    Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_METHOD_DESCRIPTOR |
-                                   HAS_VECTORCALL,
+                                   PYC_PYTHON_HAS_VECTORCALL,
                                slots};
     return !(entry_type = (PyTypeObject *)PyType_FromSpec(&spec)) ||
            !(handle_type = (PyTypeObject *)PyType_FromSpec(&handle_spec)) ||

@@ -28,6 +28,7 @@ typedef enum {
     PYC_ROLE_LABEL,
     PYC_ROLE_DTYPE,
     PYC_ROLE_RESERVATION,
+    PYC_ROLE_STATUS, /* which a method of pyc10d.MPI fills in */
     PYC_ROLE_COUNT,
 } pyc_role;
 

@@ -35,6 +35,9 @@ _LARGEST_SPARE_COPY_BYTES = 1 << 20
 _PLAIN_DTYPES = [np.dtype(code) for code in "?bBhHiIlLefdFD"]
 _DTYPE_CODES = {id(dtype): dtype.char for dtype in _PLAIN_DTYPES}
 
+# No reducer or override is ever asked about these.
+_SCALARS = frozenset({type(None), bool, int, float, str})
+
 # A tensor's bytes, shape and dtype.
 SmallTensor = tuple[bytes, tuple[int, ...], str]
 
@@ -299,6 +302,8 @@ _idle_packers: tuple[tuple[list[Packer], ...], ...] = ([], []), ([], [])
 
 def pack_buffers(value: object, override: Override | None = None) -> list[Any]:
     """The pickle, and then the arrays' memory."""
+    if type(value) in _SCALARS:
+        return [pickle.dumps(value, 5)]
     knows_tensors = "torch" in sys.modules and hasattr(sys.modules["torch"], "Tensor")
     idle = _idle_packers[override is not None][knows_tensors]
     try:

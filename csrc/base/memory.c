@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -95,4 +96,14 @@ void *pyc_private_memory_map(size_t bytes) {
 void pyc_memory_unmap(void *memory, size_t bytes) {
     if (memory && bytes)
         munmap(memory, bytes);
+}
+
+void *pyc_array_memory_allocate(size_t bytes) {
+    const size_t least_advised_bytes = 4 << 20, page_bytes = (size_t)getpagesize();
+    char *memory = malloc(bytes ? bytes : 1);
+    if (memory && bytes >= least_advised_bytes) {
+        size_t lead = -(uintptr_t)memory % page_bytes;
+        madvise(memory + lead, bytes - lead, MADV_HUGEPAGE);
+    }
+    return memory;
 }

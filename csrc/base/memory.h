@@ -1,4 +1,4 @@
-/* Mapped memory, which a forked child does not inherit. Failures set errno. */
+/* Large memory. What is mapped, a forked child does not inherit. Failures set errno. */
 #ifndef PYC_BASE_MEMORY_H
 #define PYC_BASE_MEMORY_H
 
@@ -20,5 +20,8 @@ void *pyc_shared_memory_map(int fd, size_t bytes);
 /* Zeroed pages that cost nothing until they are touched, or NULL. */
 void *pyc_private_memory_map(size_t bytes);
 void pyc_memory_unmap(void *memory, size_t bytes);
+
+/* malloc(), for what may become a program's array. A large one gets huge pages, as NumPy's do. */
+void *pyc_array_memory_allocate(size_t bytes);
 
 #endif

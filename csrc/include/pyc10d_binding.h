@@ -120,6 +120,27 @@ pyc_status pyc_group_check_owner(const pyc_group *group);
 /* Whether this rank can read the processes of all the others. False if the group has no segment. */
 bool pyc_group_has_single_copy(const pyc_group *group);
 
+/* ---- Collectives on objects, whose lengths only their senders know ---- */
+
+enum { PYC_OBJECT_HEAD_BYTES = 512 };
+
+/* An object as the binding has serialised it. The parts count bytes. */
+typedef struct {
+    pyc_part *parts;
+    int64_t count;
+} pyc_object;
+
+/* Starts an all_gather, a gather, a broadcast or a scatter; wait for it at once. `objects` are
+ * those that this rank gives: none, one, or one for each rank. Their bytes stay until it is done.
+ */
+pyc_status pyc_group_start_objects(pyc_group *group, pyc_collective collective, int32_t root,
+                                   const pyc_object *objects, int32_t count, pyc_work **work);
+/* Of one that is done: the objects that came, in rank order, and past them no parts. A part of more
+ * than PYC_OBJECT_HEAD_BYTES may be taken over: set its `data` to NULL, and free() it later. */
+pyc_object pyc_work_object(const pyc_work *work, int32_t index);
+/* Before the work is freed. */
+void pyc_work_release_objects(pyc_work *work);
+
 /* ---- Counting the calls that fail ---- */
 
 /* Take a mark before a call does anything that can fail. */

@@ -1,5 +1,6 @@
 /* Which send meets which receive, and what becomes of each request. No I/O happens here. */
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/tuning.h"
 #include "p2p/p2p.h"
 
@@ -256,7 +257,7 @@ static bool make_room(pyc_p2p *p2p, pyc_p2p_request *receive, uint64_t bytes) {
     if (bytes <= room_bytes && !(receive->flags & PYC_RECEIVE_ALLOCATE))
         return true;
     receive->room = (pyc_part){receive->data, room_bytes};
-    if ((receive->data = receive->allocated = malloc(PYC_MAX(bytes, 1))))
+    if ((receive->data = receive->allocated = pyc_array_memory_allocate(bytes)))
         return true;
     pyc_fail_errno("allocate a message that has come");
     pyc_p2p_break_group(p2p);

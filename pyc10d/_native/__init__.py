@@ -33,6 +33,7 @@ from pyc10d._native.calls import (
 from pyc10d._native.context import KEY_BYTES, PROTOCOL_VERSION, TRANSPORTS, Context, Peer, isa_name
 from pyc10d._native.entries import configure_entries, counted, entry, entry_for_any_call
 from pyc10d._native.group import Group, GroupOptions, Record
+from pyc10d._native.objects import move_objects
 from pyc10d._native.request import (
     CompletionQueue,
     Request,
@@ -89,6 +90,7 @@ __all__ = [
     "isa_name",
     "label_for",
     "log_stalls_after",
+    "move_objects",
     "nanoseconds",
     "pending_requests",
     "raise_last_error",

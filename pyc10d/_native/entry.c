@@ -6,6 +6,7 @@
 
 #include "buffer.h"
 #include "entry_type.h"
+#include "objects.h"
 #include "request.h"
 
 #include <string.h>
@@ -412,7 +413,7 @@ int pyc_python_install(uintptr_t address) {
                       !(communicator_name = PyUnicode_InternFromString("_communicator")) ||
                       add_types(module) || PyModule_AddFunctions(module, functions) ||
                       pyc_python_add_arguments(module) || pyc_python_add_requests(module) ||
-                      pyc_python_add_buffers();
+                      pyc_python_add_buffers() || pyc_python_add_objects(module);
     PyErr_Clear();
     PyGILState_Release(state);
     return has_failed;

@@ -1,14 +1,13 @@
 """Lets the ranks agree on what they are about to do, where a signature cannot hold it."""
 
 import hashlib
+import pickle
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
 
-from pyc10d import _pickling
 from pyc10d.errors import MismatchError
-from pyc10d.group import objects
 from pyc10d.group.communicator import Caller, Communicator
 
 T = TypeVar("T")
@@ -22,8 +21,11 @@ def agree(communicator: Communicator, call: Caller, own: T, explain: Explanation
     digests = np.empty((communicator.size, digest.size), digest.dtype)
     call("all_gather_into_tensor", digests, digest)
     if odd := np.flatnonzero((digests != digests[0]).any(axis=1)).tolist():
-        everyone = objects.gather_packed(communicator, call, _pickling.pack_buffers(own), None)
-        raise explain(list(map(_pickling.unpack, everyone)), odd)
+        pickled, sizes = pickle.dumps(own), np.empty(communicator.size, np.int64)
+        call("all_gather_into_tensor", sizes, np.array([len(pickled)], np.int64))
+        everyone = [np.empty(size, np.uint8) for size in sizes]
+        call("all_gather", everyone, np.frombuffer(pickled, np.uint8))
+        raise explain([pickle.loads(each.data) for each in everyone], odd)
 
 
 def as_different_calls(communicator: Communicator, remedy: str) -> Explanation[str]:

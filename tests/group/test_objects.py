@@ -119,6 +119,32 @@ def test_pickles_of_every_length_around_that_of_a_head():
     run(body, 3)
 
 
+def test_objects_with_more_arrays_than_a_head_can_list(transport):
+    def make(rank):
+        count = [70, 0, 2][rank]
+        return ["x" * 600 * rank, *(np.arange(5000 + i) + rank for i in range(count))]
+
+    def check(received, rank):
+        for own, theirs in zip(make(rank), received, strict=True):
+            assert np.array_equal(own, theirs)
+
+    def body(rank, size):
+        everywhere, at_root, own, box = [None] * size, [None] * size, [None], [make(rank)]
+        pyc10d.all_gather_object(everywhere, make(rank))
+        pyc10d.gather_object(make(rank), at_root if rank == 1 else None, dst=1)
+        pyc10d.scatter_object_list(own, [make(each) for each in range(size)], src=2)
+        pyc10d.broadcast_object_list(box, src=0)
+        for each in range(size):
+            check(everywhere[each], each)
+            if rank == 1:
+                check(at_root[each], each)
+        check(own[0], rank)
+        check(box[0], 0)
+        assert everywhere[0][1].flags.writeable
+
+    run(body, 3, transport)
+
+
 @pytest.mark.parametrize("other_root", [0, None])
 def test_ranks_that_gather_small_objects_to_different_places_are_told(other_root, transport):
     def body(rank, size):

@@ -1,31 +1,9 @@
 #include "coll/executor.h"
 
 #include "schedule/selection.h"
-#include "schedule/shape.h"
 
 /* So that a step is short, and the links are served between its copies. */
 #define COPY_STEP_BYTES (256 * PYC_KIB)
-
-/* From the range's start to the end of its first block, in bytes. */
-static struct iovec locate(const pyc_executor *executor, pyc_range range) {
-    const pyc_call *call = executor->call;
-    size_t element_bytes = pyc_dtype_bytes(call->dtype), offset = range.offset * element_bytes;
-    if (range.space == PYC_SPACE_SCRATCH)
-        return (struct iovec){executor->scratch + offset, range.count * element_bytes};
-    bool is_input = range.space == PYC_SPACE_INPUT;
-    const pyc_part *parts = is_input ? call->input_parts : call->data_parts;
-    size_t bytes = (parts ? parts[range.block].count : call->count) * element_bytes;
-    if (bytes == 0)
-        return (struct iovec){0};
-    char *start = parts
-                      ? parts[range.block].data
-                      : (char *)(is_input ? call->input : call->data) + (size_t)range.block * bytes;
-    return (struct iovec){start + offset, bytes - offset};
-}
-
-static char *address_of(const pyc_executor *executor, pyc_range range) {
-    return locate(executor, range).iov_base;
-}
 
 static void open_frame(pyc_executor *executor, pyc_round_frame *own, pyc_transfer transfer) {
     own->endpoint = NULL;
@@ -35,40 +13,64 @@ static void open_frame(pyc_executor *executor, pyc_round_frame *own, pyc_transfe
     if (!own->endpoint->link)
         pyc_endpoints_activate(executor->table, transfer.peer, true);
     pyc_range range = transfer.range;
-    own->bytes = range.count * pyc_dtype_bytes(executor->call->dtype);
+    own->bytes = pyc_spaces_bytes(&executor->spaces, range);
     own->header = (pyc_frame_header){*executor->signature, own->bytes};
     pyc_frame frame = pyc_frame_of(own->parts, &own->header, sizeof own->header);
     for (uint64_t left = own->bytes; left; range.offset = 0) {
-        struct iovec part = locate(executor, range);
+        struct iovec part = pyc_spaces_locate(&executor->spaces, range);
         size_t bytes = PYC_MIN(part.iov_len, left);
         pyc_frame_add(&frame, part.iov_base, bytes);
         left -= bytes;
-        range.block = range.block + 1 == executor->plan.size ? 0 : range.block + 1;
+        range.block = range.block + 1 == executor->spaces.plan.size ? 0 : range.block + 1;
     }
     *(own == &executor->outgoing ? &own->endpoint->outgoing : &own->endpoint->incoming) = frame;
 }
 
+static bool is_idle(const pyc_round *round) {
+    return round->send.peer == PYC_NOBODY && round->receive.peer == PYC_NOBODY &&
+           round->copy.target.count == 0 && round->reduce.target.count == 0;
+}
+
 static void open_next_round(pyc_executor *executor) {
-    executor->round = PYC_IDLE_ROUND;
+    const pyc_spaces *spaces = &executor->spaces;
     executor->copied_bytes = 0;
-    executor->has_ended =
-        !executor->schedule->make_round(&executor->plan, executor->next_round++, &executor->round);
-    if (!executor->has_ended) {
+    do {
+        executor->round = PYC_IDLE_ROUND;
+        executor->has_round =
+            spaces->schedule->make_round(&spaces->plan, executor->next_round++, &executor->round);
+    } while (executor->has_round && is_idle(&executor->round));
+    if (executor->has_round) {
         open_frame(executor, &executor->outgoing, executor->round.send);
         open_frame(executor, &executor->incoming, executor->round.receive);
     }
 }
 
+/* It goes with the first barrier of a call. */
+static const pyc_signature *signature_to_compare(const pyc_executor *executor) {
+    return executor->spaces.plan.phase == 0 ? executor->signature : NULL;
+}
+
+static void open_phase(pyc_executor *executor) {
+    pyc_spaces *spaces = &executor->spaces;
+    executor->next_round = executor->next_step = 0;
+    executor->has_steps = spaces->schedule->make_step != NULL;
+    executor->has_met = !spaces->schedule->is_hierarchical;
+    if (executor->has_met)
+        open_next_round(executor);
+    else
+        pyc_host_segment_arrive(&spaces->segment, signature_to_compare(executor));
+}
+
 void pyc_executor_begin(pyc_executor *executor, const pyc_topology *topology, const pyc_call *call,
                         const pyc_signature *signature) {
     const pyc_team *team = executor->table->team;
-    executor->call = call;
+    pyc_spaces *spaces = &executor->spaces;
+    spaces->call = call;
+    spaces->plan = pyc_plan_for(call, team->rank, team->size, topology);
+    spaces->schedule = pyc_schedule_for(call, &spaces->plan);
     executor->signature = signature;
-    executor->plan = pyc_plan_for(call, team->rank, team->size, topology);
-    executor->schedule = pyc_schedule_for(call, &executor->plan);
-    executor->next_round = 0;
     executor->has_disagreed = false;
-    open_next_round(executor);
+    open_phase(executor);
 }
 
 void pyc_executor_abandon(pyc_executor *executor) {
@@ -103,38 +105,15 @@ static pyc_progress receive_some(pyc_executor *executor) {
 static bool copy_some(pyc_executor *executor) {
     const pyc_copy_step *step = &executor->round.copy;
     uint64_t done = executor->copied_bytes,
-             bytes = step->target.count * pyc_dtype_bytes(executor->call->dtype);
+             bytes = pyc_spaces_bytes(&executor->spaces, step->target);
     if (done == bytes)
         return false;
-    char *target = address_of(executor, step->target), *source = address_of(executor, step->source);
+    char *target = pyc_spaces_locate(&executor->spaces, step->target).iov_base;
+    char *source = pyc_spaces_locate(&executor->spaces, step->source).iov_base;
     executor->copied_bytes = target == source ? bytes : PYC_MIN(bytes, done + COPY_STEP_BYTES);
     if (target != source)
         memcpy(target + done, source + done, executor->copied_bytes - done);
     return true;
-}
-
-static void reduce(const pyc_executor *executor) {
-    const pyc_reduce_step *step = &executor->round.reduce;
-    if (step->target.count == 0 || !pyc_shape_of(executor->call->collective)->reduces)
-        return;
-    const void **sources = executor->sources;
-    for (int32_t operand = 0; operand < step->received_count; operand++) {
-        pyc_range range = pyc_scratch_range(
-            step->received_offset + (uint64_t)operand * step->own.count, step->own.count);
-        sources[operand + (operand >= step->own_position)] = address_of(executor, range);
-    }
-    sources[step->own_position] = address_of(executor, step->own);
-    void *target = address_of(executor, step->target);
-    pyc_reduce_args args = {.sources = sources,
-                            .targets = &target,
-                            .source_count = step->received_count + 1,
-                            .target_count = 1,
-                            .count = step->target.count};
-    /* Between two ranks every reduction is final. */
-    bool stores_partials = executor->schedule->stores_partials && executor->plan.size > 2;
-    pyc_reduction reduction =
-        pyc_reduction_for(executor->call, executor->plan.size, stores_partials);
-    pyc_reduce(&reduction, step->stage, &args);
 }
 
 static void describe_need(const pyc_executor *executor, pyc_need *need) {
@@ -152,9 +131,7 @@ static void describe_need(const pyc_executor *executor, pyc_need *need) {
     need->is_imminent = need->is_receiving || (target && pyc_stream_wants_to_send(target));
 }
 
-pyc_progress pyc_executor_step(pyc_executor *executor, pyc_need *need) {
-    if (executor->has_ended)
-        return PYC_DONE;
+static pyc_progress run_round(pyc_executor *executor, pyc_need *need) {
     if (pyc_endpoints_have_news(executor->table) && pyc_endpoints_claim(executor->table) != PYC_OK)
         return PYC_FAILED;
     pyc_progress sent = send_some(&executor->outgoing);
@@ -175,12 +152,50 @@ pyc_progress pyc_executor_step(pyc_executor *executor, pyc_need *need) {
     if ((has_transferred || !is_moving) && copy_some(executor))
         return PYC_MOVED;
     if (has_transferred) {
-        reduce(executor);
+        pyc_spaces_reduce(&executor->spaces, &executor->round.reduce);
         open_next_round(executor);
-        return executor->has_ended ? PYC_DONE : PYC_MOVED;
+        return PYC_MOVED;
     }
     if (is_moving)
         return PYC_MOVED;
     describe_need(executor, need);
     return PYC_BLOCKED;
+}
+
+static pyc_progress run_local_steps(pyc_executor *executor, pyc_need *need) {
+    const pyc_spaces *spaces = &executor->spaces;
+    pyc_local_step step;
+    for (uint64_t bytes = 0; bytes < COPY_STEP_BYTES / 2; executor->next_step++) {
+        if (!(executor->has_steps =
+                  spaces->schedule->make_step(&spaces->plan, executor->next_step, &step)))
+            break;
+        if (!pyc_spaces_run_step(spaces, &step, need)) {
+            need->their = executor->signature;
+            return PYC_DISAGREED;
+        }
+        bytes += pyc_spaces_bytes(spaces, step.target);
+    }
+    return PYC_MOVED;
+}
+
+/* The links come first, since the kernel and the network then work while this rank does. */
+pyc_progress pyc_executor_step(pyc_executor *executor, pyc_need *need) {
+    pyc_spaces *spaces = &executor->spaces;
+    if (!executor->has_met) {
+        pyc_progress met =
+            pyc_host_segment_meet(&spaces->segment, signature_to_compare(executor), need);
+        if (met != PYC_DONE)
+            return met;
+        executor->has_met = true;
+        open_next_round(executor);
+    }
+    pyc_progress progress = executor->has_round ? run_round(executor, need) : PYC_BLOCKED;
+    if (progress == PYC_BLOCKED && executor->has_steps)
+        progress = run_local_steps(executor, need);
+    if (executor->has_round || executor->has_steps)
+        return progress;
+    if (++spaces->plan.phase == spaces->plan.phase_count)
+        return PYC_DONE;
+    open_phase(executor);
+    return PYC_MOVED;
 }

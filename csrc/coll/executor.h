@@ -3,7 +3,7 @@
 #ifndef PYC_COLL_EXECUTOR_H
 #define PYC_COLL_EXECUTOR_H
 
-#include "msg/worker.h"
+#include "coll/spaces.h"
 
 typedef struct {
     pyc_signature signature;
@@ -21,18 +21,15 @@ typedef struct {
 typedef struct {
     /* Set by the owner, once. */
     pyc_endpoint_table *table;
-    char *scratch;
-    const void **sources; /* room for one pointer per rank */
     pyc_round_frame outgoing, incoming;
+    pyc_spaces spaces;
 
-    const pyc_schedule *schedule;
-    const pyc_call *call;
     const pyc_signature *signature;
-    pyc_plan plan;
-    uint64_t next_round;
+    uint64_t next_round, next_step; /* of the phase */
     pyc_round round;
     uint64_t copied_bytes;
-    bool has_ended, has_disagreed;
+    bool has_met; /* the host's ranks have all come to this phase */
+    bool has_round, has_steps, has_disagreed;
 } pyc_executor;
 
 /* The arguments outlive the call. */

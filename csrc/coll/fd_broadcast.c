@@ -2,10 +2,12 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "schedule/patterns.h"
 #include "transport/socket.h"
 
-void pyc_fd_broadcast_init(pyc_fd_broadcast *broadcast, const pyc_team *team, pyc_channel channel) {
-    *broadcast = (pyc_fd_broadcast){.team = team, .channel = channel};
+void pyc_fd_broadcast_init(pyc_fd_broadcast *broadcast, const pyc_team *team,
+                           const pyc_topology *topology, pyc_channel channel) {
+    *broadcast = (pyc_fd_broadcast){.team = team, .topology = topology, .channel = channel};
     memset(broadcast->sockets, -1, sizeof broadcast->sockets);
 }
 
@@ -15,7 +17,7 @@ void pyc_fd_broadcast_close(pyc_fd_broadcast *broadcast) {
 }
 
 void pyc_fd_broadcast_begin(pyc_fd_broadcast *broadcast, int *fd) {
-    int32_t rank = broadcast->team->rank;
+    int32_t rank = pyc_local_rank_of(broadcast->topology, broadcast->team->rank);
     broadcast->fd = fd;
     broadcast->has_heard = rank == 0;
     broadcast->level = rank ? pyc_log2_up(rank + 1) - 1 : 0;
@@ -34,13 +36,17 @@ static int claim(const pyc_fd_broadcast *broadcast, int32_t rank) {
 
 pyc_progress pyc_fd_broadcast_step(pyc_fd_broadcast *broadcast, pyc_need *need) {
     int64_t distance = INT64_C(1) << broadcast->level;
-    int64_t rank = broadcast->team->rank + (broadcast->has_heard ? distance : -distance);
-    if (rank >= broadcast->team->size)
+    const pyc_topology *topology = broadcast->topology;
+    int32_t own = broadcast->team->rank, host = topology->host_of[own];
+    int64_t local_rank =
+        pyc_local_rank_of(topology, own) + (broadcast->has_heard ? distance : -distance);
+    if (local_rank >= pyc_host_size(topology, host))
         return PYC_DONE;
+    int32_t rank = pyc_rank_on_host(topology, host, (int32_t)local_rank);
     *need = PYC_NO_NEED;
-    need->peers[0] = (int32_t)rank;
+    need->peers[0] = rank;
     int *socket_fd = &broadcast->sockets[broadcast->level];
-    if (*socket_fd < 0 && (*socket_fd = claim(broadcast, (int32_t)rank)) < 0)
+    if (*socket_fd < 0 && (*socket_fd = claim(broadcast, rank)) < 0)
         return PYC_BLOCKED;
 
     ssize_t result = broadcast->has_heard

@@ -1,5 +1,5 @@
-/* Passes rank 0's descriptor, or word that it has none, to the other ranks of its host, down a
- * binomial tree of Unix sockets. A resumable state machine that never waits. */
+/* Passes the descriptor of a host's lowest rank, or word that it has none, to its other ranks, down
+ * a binomial tree of Unix sockets. A resumable state machine that never waits. */
 #ifndef PYC_COLL_FD_BROADCAST_H
 #define PYC_COLL_FD_BROADCAST_H
 
@@ -7,6 +7,7 @@
 
 typedef struct {
     const pyc_team *team;
+    const pyc_topology *topology;
     pyc_channel channel;
     /* By the logarithm of the distance, and -1 until claimed. They stay open for the next use. */
     int sockets[32];
@@ -15,7 +16,8 @@ typedef struct {
     bool has_heard;
 } pyc_fd_broadcast;
 
-void pyc_fd_broadcast_init(pyc_fd_broadcast *broadcast, const pyc_team *team, pyc_channel channel);
+void pyc_fd_broadcast_init(pyc_fd_broadcast *broadcast, const pyc_team *team,
+                           const pyc_topology *topology, pyc_channel channel);
 void pyc_fd_broadcast_close(pyc_fd_broadcast *broadcast);
 /* The caller closes *fd whatever the outcome. */
 void pyc_fd_broadcast_begin(pyc_fd_broadcast *broadcast, int *fd);

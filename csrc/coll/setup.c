@@ -3,13 +3,22 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "coll/coll.h"
+#include "coll/network_variable.h"
 
 #include <stdlib.h>
+
+/* Reduced by their minimum, so the complements give the maximum. */
+typedef struct {
+    uint64_t first_unable; /* to share memory, or the size */
+    pyc_network least, complement_of_most;
+} ballot;
 
 typedef struct {
     pyc_coll_request request;
     int fd;
-    uint64_t vote; /* what the ranks agree on in each stage */
+    uint64_t vote;                 /* what the ranks agree on in each stage */
+    ballot ballot;                 /* the same for a group */
+    pyc_host_segment host_segment; /* until it is agreed on */
     pyc_team *team;
     uint64_t own_bytes, largest_bytes;
     pyc_shared_array **array;
@@ -18,6 +27,7 @@ typedef struct {
 static void clean_up(pyc_work *work, bool has_succeeded) {
     setup *self = (setup *)work;
     pyc_descriptor_close(&self->fd);
+    pyc_host_segment_unmap(&self->host_segment);
     if (self->array && (!has_succeeded || !self->vote)) {
         pyc_shared_array_free(*self->array);
         *self->array = NULL;
@@ -40,14 +50,24 @@ static setup *new_setup(pyc_status (*resume)(pyc_coll_request *, pyc_task *),
     return self;
 }
 
-/* ---- A group: its members share a segment if they can, and agree on the transport ---- */
+/* ---- A group: each host gets a segment if all can, and the ranks agree on the network ---- */
 
-static bool wants_segment(const pyc_team *team) {
-    for (int32_t rank = 0; rank < team->size; rank++) {
-        if (!pyc_team_is_local(team, rank))
-            return false;
-    }
-    return team->size > 1;
+static bool spans_hosts(const pyc_task *task) {
+    return task->topology.host_count > 1;
+}
+
+static int create_segment(const setup *self, const pyc_task *task) {
+    if (self->team->context->transport == PYC_TRANSPORT_TCP)
+        return -1;
+    return spans_hosts(task)
+               ? pyc_shared_memory_create_unreserved(pyc_host_segment_bytes(&self->host_segment))
+               : pyc_shared_memory_create(pyc_segment_bytes(&task->segment));
+}
+
+static pyc_status read_network(pyc_network *network) {
+    const char *text = getenv(PYC_NETWORK_VARIABLE);
+    *network = PYC_DEFAULT_NETWORK;
+    return text ? pyc_network_parse(text, network) : PYC_OK;
 }
 
 /* Each rank will make the rings of its own links. */
@@ -60,24 +80,58 @@ static bool can_create_shared_memory(const pyc_segment *segment) {
 
 static void vote_on_transport(setup *self, pyc_task *task) {
     const pyc_team *team = self->team;
-    if (self->fd >= 0)
+    if (self->fd >= 0 && spans_hosts(task))
+        pyc_host_segment_map(&self->host_segment, self->fd);
+    else if (self->fd >= 0)
         task->segment.memory = pyc_shared_memory_map(self->fd, pyc_segment_bytes(&task->segment));
     if (task->segment.memory)
         pyc_intranode_introduce(&task->segment);
     pyc_descriptor_close(&self->fd);
     pyc_fd_broadcast_close(&task->fd_broadcast);
-    pyc_fd_broadcast_init(&task->fd_broadcast, team, PYC_CHANNEL_SHARED_ARRAYS);
-    bool can_share = team->context->transport != PYC_TRANSPORT_TCP &&
-                     (team->size == 1 || ((!wants_segment(team) || task->segment.memory) &&
-                                          can_create_shared_memory(&task->segment)));
-    self->vote = (uint64_t)(can_share ? team->size : team->rank); /* the first that cannot */
+    pyc_fd_broadcast_init(&task->fd_broadcast, team, &task->topology, PYC_CHANNEL_SHARED_ARRAYS);
+    bool has_segment =
+        self->host_segment.size == 1 || self->host_segment.memory || task->segment.memory;
+    bool can_share = team->context->transport != PYC_TRANSPORT_TCP && has_segment &&
+                     (team->size == 1 || can_create_shared_memory(&task->segment));
+    /* A rank whose variable is malformed still votes, so that the others do not wait for it. */
+    pyc_network network;
+    if (read_network(&network) != PYC_OK)
+        network = (pyc_network){0};
+    self->ballot = (ballot){(uint64_t)(can_share ? team->size : team->rank),
+                            network,
+                            {~network.latency_ns, ~network.bytes_per_ms}};
+    self->request.call.data = &self->ballot;
+    self->request.call.count = sizeof self->ballot / sizeof(uint64_t);
     pyc_task_begin(task, &self->request.call);
+}
+
+static pyc_status adopt_network(const setup *self, pyc_task *task) {
+    pyc_network least = self->ballot.least, complement = self->ballot.complement_of_most;
+    PYC_TRY(read_network(&task->topology.network));
+    task->topology.network = least;
+    if (least.latency_ns && least.latency_ns == ~complement.latency_ns &&
+        least.bytes_per_ms == ~complement.bytes_per_ms)
+        return PYC_OK;
+    const char *text = getenv(PYC_NETWORK_VARIABLE);
+    return pyc_fail(
+        PYC_ERROR_VALUE,
+        PYC_NETWORK_VARIABLE
+        " differs between the ranks, which would then choose "
+        "different algorithms. On rank %d it is '%.80s'. Give all the same value, or none.",
+        self->team->names[self->team->rank], text ? text : "");
 }
 
 static pyc_status adopt_transport(setup *self, pyc_task *task) {
     pyc_team *team = self->team;
     pyc_endpoints_switch(task->table, PYC_CHANNEL_COLLECTIVES);
-    if ((team->uses_shared_memory = self->vote >= (uint64_t)team->size)) {
+    PYC_TRY(adopt_network(self, task));
+    if ((team->uses_shared_memory = self->ballot.first_unable >= (uint64_t)team->size)) {
+        task->topology.shares_memory = true;
+        if (self->host_segment.memory) {
+            pyc_host_segment private = task->executor.spaces.segment;
+            task->executor.spaces.segment = self->host_segment;
+            self->host_segment = private;
+        }
         if (task->segment.memory)
             pyc_intranode_probe(&task->segment);
         return PYC_OK;
@@ -88,7 +142,7 @@ static pyc_status adopt_transport(setup *self, pyc_task *task) {
     return pyc_fail(PYC_ERROR_SYSTEM,
                     "the transport 'shm' was asked for, but rank %d cannot create or map shared "
                     "memory. Raise its memory and file size limits, or use 'auto' or 'tcp'.",
-                    team->names[self->vote]);
+                    team->names[self->ballot.first_unable]);
 }
 
 static pyc_status resume_creation(pyc_coll_request *request, pyc_task *task) {
@@ -101,9 +155,10 @@ static pyc_status resume_creation(pyc_coll_request *request, pyc_task *task) {
         for (int32_t rank = 0; rank < team->size; rank++)
             signature->detail = pyc_hash_word(signature->detail + 1, (uint64_t)team->peers[rank]);
         pyc_task_record(task);
-        if (wants_segment(team)) {
-            if (team->rank == 0)
-                self->fd = pyc_shared_memory_create(pyc_segment_bytes(&task->segment));
+        self->host_segment = pyc_host_segment_shared(&task->topology, team->rank);
+        if (self->host_segment.size > 1) {
+            if (self->host_segment.local_rank == 0)
+                self->fd = create_segment(self, task);
             pyc_task_begin_descriptor(task, &request->call, &self->fd);
             return PYC_OK;
         }

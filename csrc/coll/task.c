@@ -12,19 +12,23 @@ pyc_status pyc_task_init(pyc_task *task, pyc_membership *membership, pyc_endpoin
     size_t size = (size_t)team->size;
     task->membership = membership;
     task->table = table;
-    pyc_fd_broadcast_init(&task->fd_broadcast, team, PYC_CHANNEL_SEGMENT);
+    pyc_fd_broadcast_init(&task->fd_broadcast, team, &task->topology, PYC_CHANNEL_SEGMENT);
     task->topology_words = calloc(pyc_topology_words(team->size), sizeof *task->topology_words);
     task->segment = pyc_segment_layout(team->rank, team->size);
 
     task->segment.sources = calloc(size, sizeof *task->segment.sources);
     task->segment.targets = calloc(size, sizeof *task->segment.targets);
     task->executor = (pyc_executor){.table = table,
-                                    .scratch = pyc_private_memory_map(PYC_SCRATCH_BYTES),
-                                    .sources = task->segment.sources,
+                                    .spaces = {.scratch = pyc_private_memory_map(PYC_SCRATCH_BYTES),
+                                               .sources = task->segment.sources,
+                                               .segment = pyc_host_segment_private()},
                                     .outgoing.parts = calloc(size + 2, sizeof(struct iovec)),
                                     .incoming.parts = calloc(size + 2, sizeof(struct iovec))};
+    pyc_spaces *spaces = &task->executor.spaces;
+    spaces->segment.memory = pyc_private_memory_map(pyc_host_segment_bytes(&spaces->segment));
     if (!task->topology_words || !task->segment.sources || !task->segment.targets ||
-        !task->executor.scratch || !task->executor.outgoing.parts || !task->executor.incoming.parts)
+        !spaces->scratch || !spaces->segment.memory || !task->executor.outgoing.parts ||
+        !task->executor.incoming.parts)
         return pyc_fail_errno("allocate a group");
     for (int32_t rank = 0; rank < team->size; rank++)
         task->topology_words[rank] = pyc_team_remote(team, rank)->entry.host;
@@ -42,7 +46,8 @@ void pyc_task_release(pyc_task *task) {
         return;
     pyc_fd_broadcast_close(&task->fd_broadcast);
     pyc_task_drop_segment(task);
-    pyc_memory_unmap(task->executor.scratch, PYC_SCRATCH_BYTES);
+    pyc_host_segment_unmap(&task->executor.spaces.segment);
+    pyc_memory_unmap(task->executor.spaces.scratch, PYC_SCRATCH_BYTES);
     free(task->executor.outgoing.parts);
     free(task->executor.incoming.parts);
     free(task->segment.sources);

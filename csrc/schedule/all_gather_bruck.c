@@ -4,7 +4,7 @@
  *
  * Limits: it takes no notice of hosts.
  * Cost: ceil(log2 P) rounds; the ranks send (P-1)n elements in all, for blocks of n together. */
-#include "schedule/schedule.h"
+#include "schedule/cost.h"
 
 static pyc_range run_of_blocks(const pyc_plan *plan, int32_t first, int32_t blocks) {
     pyc_range run = pyc_block_of(plan, PYC_SPACE_DATA, first);
@@ -34,4 +34,11 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return true;
 }
 
-const pyc_schedule pyc_all_gather_bruck = {.make_round = make_round};
+static pyc_cost estimate(const pyc_plan *plan) {
+    uint64_t count = plan->total_count - plan->total_count / (uint64_t)plan->size;
+    pyc_cost cost = pyc_cost_of_exchange(plan, (uint64_t)pyc_log2_up(plan->size), count);
+    /* A run of more than a chunk has left the cache before it is passed on. */
+    return pyc_cost_with_copies(cost, count > plan->chunk_count ? count : 0);
+}
+
+const pyc_schedule pyc_all_gather_bruck = {.make_round = make_round, .estimate = estimate};

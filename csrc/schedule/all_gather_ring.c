@@ -26,4 +26,11 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return true;
 }
 
-const pyc_schedule pyc_all_gather_ring = {.make_round = make_round};
+static pyc_cost estimate(const pyc_plan *plan) {
+    uint64_t hops = (uint64_t)plan->size - 1;
+    uint64_t laps = pyc_chunk_total(plan->largest_count, plan->chunk_count);
+    uint64_t count = plan->total_count - plan->total_count / (uint64_t)plan->size;
+    return pyc_cost_of_ring(plan, hops * laps, count);
+}
+
+const pyc_schedule pyc_all_gather_ring = {.make_round = make_round, .estimate = estimate};

@@ -29,4 +29,12 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return true;
 }
 
-const pyc_schedule pyc_all_reduce_direct = {.make_round = make_round};
+static pyc_cost estimate(const pyc_plan *plan) {
+    uint64_t size = (uint64_t)plan->size, count = plan->count - plan->count / size;
+    uint64_t stripes = pyc_chunk_total(plan->count, pyc_direct_slice_count(plan) * size);
+    return pyc_cost_with_copies(pyc_cost_of_pairwise(plan, 2 * (size - 1) * stripes, 2 * count),
+                                count);
+}
+
+const pyc_schedule pyc_all_reduce_direct = {
+    .make_round = make_round, .links_to_all = true, .estimate = estimate};

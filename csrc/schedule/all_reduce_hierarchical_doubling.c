@@ -51,5 +51,16 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return true;
 }
 
-const pyc_schedule pyc_all_reduce_hierarchical_doubling = {.make_round = make_round,
-                                                           .stores_partials = true};
+static pyc_cost estimate(const pyc_plan *plan) {
+    uint64_t chunks = pyc_chunk_total(plan->count, plan->chunk_count);
+    uint64_t far_levels = (uint64_t)pyc_doubling_rounds(plan->topology->host_count);
+    uint64_t near_levels = (uint64_t)pyc_log2_up(plan->topology->fullest);
+    return (pyc_cost){.far_rounds = far_levels * chunks,
+                      .far_count = far_levels * plan->count,
+                      .near_rounds = 2 * near_levels * chunks,
+                      .near_count = 2 * near_levels * plan->count,
+                      .copied_count = (far_levels + near_levels) * plan->count};
+}
+
+const pyc_schedule pyc_all_reduce_hierarchical_doubling = {
+    .make_round = make_round, .stores_partials = true, .estimate = estimate};

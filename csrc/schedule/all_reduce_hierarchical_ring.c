@@ -1,6 +1,7 @@
-/* Hierarchical allreduce, for large arrays. The array is cut into as many lanes as the emptiest
- * host has ranks. On each host, the first ranks each collect one lane from all the others, join the
- * lane's ring across the hosts, and hand the result back. A stripe is one chunk a lane and host.
+/* Hierarchical allreduce, for large arrays where the hosts have no segments. The array is cut into
+ * as many lanes as the emptiest host has ranks. On each host, the first ranks each collect one lane
+ * from all the others, join the lane's ring across the hosts, and hand the result back. A stripe is
+ * one chunk a lane and host.
  *
  * Limits: partial sums are stored in the array's dtype; each rank links to all owners on its host.
  * Cost: 2(L-1) rounds for each chunk of a lane and 2(H-1) a stripe; the ranks send 2(P-1)n
@@ -93,5 +94,19 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return true;
 }
 
-const pyc_schedule pyc_all_reduce_hierarchical_ring = {.make_round = make_round,
-                                                       .stores_partials = true};
+static pyc_cost estimate(const pyc_plan *plan) {
+    const pyc_topology *topology = plan->topology;
+    uint64_t hosts = (uint64_t)topology->host_count, others = (uint64_t)topology->fullest - 1;
+    uint64_t lane_count = pyc_divide_up(plan->count, (uint64_t)topology->lanes);
+    uint64_t crossing_count = plan->count - plan->count / hosts;
+    return (pyc_cost){
+        .far_rounds = 2 * (hosts - 1) * pyc_chunk_total(lane_count, plan->chunk_count * hosts),
+        .far_count = 2 * crossing_count,
+        .near_rounds = 2 * others * pyc_chunk_total(lane_count, plan->chunk_count),
+        .near_count = 2 * others * lane_count,
+        .copied_count = others * lane_count + crossing_count / (uint64_t)topology->lanes,
+        .is_unfit = hosts == 1 || others == 0 || pyc_topology_has_segments(topology)};
+}
+
+const pyc_schedule pyc_all_reduce_hierarchical_ring = {
+    .make_round = make_round, .stores_partials = true, .estimate = estimate};

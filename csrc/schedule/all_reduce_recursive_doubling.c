@@ -63,5 +63,11 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return true;
 }
 
-const pyc_schedule pyc_all_reduce_recursive_doubling = {.make_round = make_round,
-                                                        .stores_partials = true};
+static pyc_cost estimate(const pyc_plan *plan) {
+    uint64_t levels = (uint64_t)pyc_doubling_rounds(plan->size), count = levels * plan->count;
+    uint64_t rounds = levels * pyc_chunk_total(plan->count, plan->chunk_count);
+    return pyc_cost_with_copies(pyc_cost_of_exchange(plan, rounds, count), count);
+}
+
+const pyc_schedule pyc_all_reduce_recursive_doubling = {
+    .make_round = make_round, .stores_partials = true, .estimate = estimate};

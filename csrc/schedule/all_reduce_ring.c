@@ -45,4 +45,11 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return true;
 }
 
-const pyc_schedule pyc_all_reduce_ring = {.make_round = make_round, .stores_partials = true};
+static pyc_cost estimate(const pyc_plan *plan) {
+    uint64_t size = (uint64_t)plan->size, count = plan->count - plan->count / size;
+    uint64_t rounds = 2 * (size - 1) * pyc_chunk_total(plan->count, plan->chunk_count * size);
+    return pyc_cost_with_copies(pyc_cost_of_ring(plan, rounds, 2 * count), count);
+}
+
+const pyc_schedule pyc_all_reduce_ring = {
+    .make_round = make_round, .stores_partials = true, .estimate = estimate};

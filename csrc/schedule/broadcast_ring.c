@@ -16,4 +16,8 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return index <= chunks;
 }
 
-const pyc_schedule pyc_broadcast_ring = {.make_round = make_round};
+static pyc_cost estimate(const pyc_plan *plan) {
+    return pyc_cost_of_chain(plan);
+}
+
+const pyc_schedule pyc_broadcast_ring = {.make_round = make_round, .estimate = estimate};

@@ -22,4 +22,8 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return true;
 }
 
-const pyc_schedule pyc_broadcast_tree = {.make_round = make_round};
+static pyc_cost estimate(const pyc_plan *plan) {
+    return pyc_cost_of_tree(plan, 1);
+}
+
+const pyc_schedule pyc_broadcast_tree = {.make_round = make_round, .estimate = estimate};

@@ -44,30 +44,21 @@ pyc_chain_link pyc_chain_link_of(const pyc_plan *plan) {
     return link;
 }
 
-/* The children of a place in a binomial tree are 1, 2, 4, ... further on, below its lowest bit. */
-static int32_t binomial_children(int32_t place, int32_t size) {
-    int32_t that_fit = pyc_log2_up(size - place);
-    return place ? PYC_MIN(__builtin_ctz((unsigned)place), that_fit) : that_fit;
-}
-
-static int32_t binomial_parent(int32_t place) {
-    return place & (place - 1);
-}
-
 pyc_tree_node pyc_tree_node_of(const pyc_plan *plan) {
     const pyc_topology *topology = plan->topology;
     int32_t host = topology->host_of[plan->rank], place = local_place(plan);
     pyc_tree_node node = {.parent = PYC_NOBODY,
-                          .near_children = binomial_children(place, pyc_host_size(topology, host)),
+                          .near_children =
+                              pyc_binomial_children(place, pyc_host_size(topology, host)),
                           .is_leader = place == 0};
     if (!node.is_leader) {
-        node.parent = rank_at(plan, host, binomial_parent(place));
+        node.parent = rank_at(plan, host, pyc_binomial_parent(place));
         return node;
     }
     int32_t far_place = host_place(plan);
-    node.far_children = binomial_children(far_place, topology->host_count);
+    node.far_children = pyc_binomial_children(far_place, topology->host_count);
     if (far_place > 0)
-        node.parent = rank_at(plan, host_at(plan, binomial_parent(far_place)), 0);
+        node.parent = rank_at(plan, host_at(plan, pyc_binomial_parent(far_place)), 0);
     return node;
 }
 
@@ -76,13 +67,13 @@ pyc_tree_child pyc_tree_child_of(const pyc_plan *plan, pyc_tree_node node, int32
     if (index < node.near_children) {
         int32_t host = topology->host_of[plan->rank], place = local_place(plan) + (1 << index);
         return (pyc_tree_child){rank_at(plan, host, place),
-                                binomial_children(place, pyc_host_size(topology, host)) == 0};
+                                pyc_binomial_children(place, pyc_host_size(topology, host)) == 0};
     }
     int32_t place = host_place(plan) + (1 << (index - node.near_children));
     int32_t host = host_at(plan, place);
     return (pyc_tree_child){rank_at(plan, host, 0),
                             pyc_host_size(topology, host) == 1 &&
-                                binomial_children(place, topology->host_count) == 0};
+                                pyc_binomial_children(place, topology->host_count) == 0};
 }
 
 static void lift_range(pyc_range lane, pyc_range *range) {

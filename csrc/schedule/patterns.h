@@ -3,7 +3,7 @@
 #ifndef PYC_SCHEDULE_PATTERNS_H
 #define PYC_SCHEDULE_PATTERNS_H
 
-#include "schedule/schedule.h"
+#include "schedule/cost.h"
 
 static inline int32_t pyc_host_size(const pyc_topology *topology, int32_t host) {
     return topology->host_start[host + 1] - topology->host_start[host];
@@ -33,6 +33,16 @@ typedef struct {
 } pyc_chain_link;
 
 pyc_chain_link pyc_chain_link_of(const pyc_plan *plan);
+
+/* The children of a place in a binomial tree are 1, 2, 4, ... further on, below its lowest bit. */
+static inline int32_t pyc_binomial_children(int32_t place, int32_t size) {
+    int32_t that_fit = pyc_log2_up(size - place);
+    return place ? PYC_MIN(__builtin_ctz((unsigned)place), that_fit) : that_fit;
+}
+
+static inline int32_t pyc_binomial_parent(int32_t place) {
+    return place & (place - 1);
+}
 
 /* A binomial tree over one leader a host, and below each leader another over its host. The root
  * leads its own host, and the lowest rank each of the others. */

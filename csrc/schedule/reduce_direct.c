@@ -25,4 +25,11 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return true;
 }
 
-const pyc_schedule pyc_reduce_direct = {.make_round = make_round};
+static pyc_cost estimate(const pyc_plan *plan) {
+    uint64_t others = (uint64_t)plan->size - 1, count = others * plan->count;
+    uint64_t slices = pyc_chunk_total(plan->count, pyc_direct_slice_count(plan));
+    return pyc_cost_with_copies(pyc_cost_of_ring(plan, others * slices, count), count);
+}
+
+const pyc_schedule pyc_reduce_direct = {
+    .make_round = make_round, .links_to_all = true, .estimate = estimate};

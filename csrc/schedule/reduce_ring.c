@@ -38,4 +38,10 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return index <= chunks;
 }
 
-const pyc_schedule pyc_reduce_ring = {.make_round = make_round, .stores_partials = true};
+static pyc_cost estimate(const pyc_plan *plan) {
+    uint64_t filling_count = ((uint64_t)plan->size - 2) * PYC_MIN(plan->count, plan->chunk_count);
+    return pyc_cost_with_copies(pyc_cost_of_chain(plan), filling_count + plan->count);
+}
+
+const pyc_schedule pyc_reduce_ring = {
+    .make_round = make_round, .stores_partials = true, .estimate = estimate};

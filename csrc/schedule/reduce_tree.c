@@ -35,4 +35,10 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return true;
 }
 
-const pyc_schedule pyc_reduce_tree = {.make_round = make_round, .stores_partials = true};
+static pyc_cost estimate(const pyc_plan *plan) {
+    pyc_cost cost = pyc_cost_of_tree(plan, pyc_chunk_total(plan->count, plan->chunk_count));
+    return pyc_cost_with_copies(cost, cost.far_count + cost.near_count);
+}
+
+const pyc_schedule pyc_reduce_tree = {
+    .make_round = make_round, .stores_partials = true, .estimate = estimate};

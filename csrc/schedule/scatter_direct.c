@@ -22,4 +22,4 @@ static bool make_round(const pyc_plan *plan, uint64_t index, pyc_round *round) {
     return true;
 }
 
-const pyc_schedule pyc_scatter_direct = {.make_round = make_round};
+const pyc_schedule pyc_scatter_direct = {.make_round = make_round, .links_to_all = true};

@@ -9,6 +9,16 @@
 
 enum { PYC_NOBODY = -1 };
 
+/* How a hierarchical schedule cuts its call; see hierarchy.h. */
+typedef struct {
+    int32_t host, host_count;
+    int32_t local_rank, local_size;
+    int32_t lanes, blocks;
+    uint64_t chunk_count; /* of one block, in one lane of a stripe */
+    uint64_t stripes;
+    uint64_t buffers; /* how many stripes take turns in the sums and in the results */
+} pyc_striping;
+
 /* Sizes are in elements. */
 typedef struct {
     int32_t rank, size, root;
@@ -16,13 +26,37 @@ typedef struct {
     /* As in pyc_call: the length of a lone block, and of each block of a side without a table. */
     uint64_t count;
     const pyc_part *input_parts, *data_parts; /* a schedule reads only their counts */
-    /* For all_gather and reduce_scatter, where all ranks know all blocks: their sum and maximum. */
+    /* For all_gather and reduce_scatter, where all ranks know all blocks: their sum and maximum.
+     * For other calls both are `count`. */
     uint64_t total_count, largest_count;
     uint64_t chunk_count;   /* the most that one round should reduce or pass on in a pipeline */
     uint64_t scratch_count; /* at least 4 chunks, and at least 4 elements a rank */
+    uint64_t element_bytes;
+    bool has_wide_sums; /* a half type is reduced, so a sum that is kept exact is twice as long */
+
+    /* The limits of a hierarchical schedule. A lane has room for an element a rank. */
+    uint64_t least_lane_count, lane_count, stripe_count;
+    /* A slot carries a block's length in its header, and the block too if it has room. The scratch
+     * space holds two slots a rank. */
+    uint64_t slot_count, slot_header_count;
+
+    uint64_t phase, phase_count;
+    pyc_striping striping;
 } pyc_plan;
 
-typedef enum { PYC_SPACE_DATA, PYC_SPACE_INPUT, PYC_SPACE_SCRATCH } pyc_space;
+/* The last three are in the host's segment. Each local rank has a block of two stripes to stage its
+ * input in; the sums and the results have room for three. */
+typedef enum {
+    PYC_SPACE_DATA,
+    PYC_SPACE_INPUT,
+    PYC_SPACE_SCRATCH,
+    PYC_SPACE_STAGED,
+    PYC_SPACE_SUMS,
+    PYC_SPACE_RESULTS,
+    PYC_SPACE_COUNT,
+} pyc_space;
+
+enum { PYC_STAGED_STRIPES = 2, PYC_SHARED_STRIPES = 3 };
 
 /* `count` elements from `offset` in block number `block`, which is 0 where there is only one. In a
  * transfer, a range of a side with a block a rank may run on through the blocks after that one,
@@ -63,10 +97,46 @@ typedef struct {
 
 #define PYC_IDLE_ROUND ((pyc_round){.send.peer = PYC_NOBODY, .receive.peer = PYC_NOBODY})
 
+typedef enum {
+    PYC_STEP_COPY,
+    /* Reduces what each local rank has staged at `staged_offset`, in their order. `source` stands
+     * in for this rank's own. */
+    PYC_STEP_REDUCE,
+    PYC_STEP_PACK,   /* a block into a slot */
+    PYC_STEP_UNPACK, /* the reverse, which compares the length that `peer` gave with the target's */
+} pyc_step_kind;
+
+/* Work on memory alone. */
 typedef struct {
-    /* Fills in an idle round, or returns false if the schedule has ended before `index`. */
+    pyc_step_kind kind;
+    int32_t peer;
+    pyc_range target, source;
+    uint64_t staged_offset;
+} pyc_local_step;
+
+/* What follows one after another in a call: messages and elements that go between hosts (far) and
+ * over links within a host (near), and elements that are copied or reduced. */
+typedef struct {
+    uint64_t far_rounds, far_count;
+    uint64_t near_rounds, near_count;
+    uint64_t copied_count, barriers;
+    bool is_unfit; /* the schedule is not for this call or layout */
+} pyc_cost;
+
+/* A schedule runs in phases, most in only one. A phase's rounds follow one another, and so do its
+ * local steps, but the two sequences run side by side. */
+typedef struct {
+    /* Fills in an idle round, or returns false if the phase's rounds have ended before `index`. */
     bool (*make_round)(const pyc_plan *plan, uint64_t index, pyc_round *round);
     bool stores_partials; /* some reduction is not final */
+    /* It uses the host's segment, so a phase begins when all local ranks have ended the one before.
+     * The sums and the scratch space hold half types as float32. */
+    bool is_hierarchical;
+    bool links_to_all; /* some rank needs a link to every other */
+    /* Each may be NULL. `prepare` sets the plan's number of phases, and its striping. */
+    void (*prepare)(pyc_plan *plan);
+    bool (*make_step)(const pyc_plan *plan, uint64_t index, pyc_local_step *step);
+    pyc_cost (*estimate)(const pyc_plan *plan); /* alike on all ranks */
 } pyc_schedule;
 
 extern const pyc_schedule pyc_alone_idle, pyc_alone_copy, pyc_alone_reduce, pyc_alone_reduce_input;
@@ -77,6 +147,22 @@ extern const pyc_schedule pyc_reduce_ring, pyc_reduce_tree, pyc_reduce_direct;
 extern const pyc_schedule pyc_all_gather_ring, pyc_all_gather_bruck;
 extern const pyc_schedule pyc_reduce_scatter_ring, pyc_reduce_scatter_direct;
 extern const pyc_schedule pyc_gather_direct, pyc_scatter_direct, pyc_all_to_all_direct;
+extern const pyc_schedule pyc_gather_tree, pyc_scatter_tree, pyc_all_to_all_bruck;
+extern const pyc_schedule pyc_all_reduce_hierarchical_halving, pyc_all_gather_hierarchical,
+    pyc_reduce_scatter_hierarchical;
+extern const pyc_schedule pyc_broadcast_hierarchical_chain, pyc_reduce_hierarchical_chain,
+    pyc_reduce_hierarchical_tree;
+
+static inline void pyc_schedule_prepare(const pyc_schedule *schedule, pyc_plan *plan) {
+    plan->phase = 0;
+    plan->phase_count = 1;
+    if (schedule->prepare)
+        schedule->prepare(plan);
+}
+
+static inline bool pyc_fits_slot(const pyc_plan *plan, uint64_t count) {
+    return count <= plan->slot_count - plan->slot_header_count;
+}
 
 static inline pyc_range pyc_data_range(uint64_t offset, uint64_t count) {
     return (pyc_range){.space = PYC_SPACE_DATA, .offset = offset, .count = count};

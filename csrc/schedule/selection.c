@@ -1,6 +1,6 @@
 #include "schedule/selection.h"
 
-#include "base/tuning.h"
+#include "schedule/cost.h"
 #include "schedule/shape.h"
 
 static const char *const ALGORITHM_NAMES[PYC_ALGORITHM_COUNT] = {
@@ -14,129 +14,60 @@ static const char *const ALGORITHM_NAMES[PYC_ALGORITHM_COUNT] = {
     [PYC_ALGORITHM_HIERARCHICAL] = "hierarchical",
 };
 
-static uint64_t bytes_of(const pyc_call *call, uint64_t count) {
-    return count * pyc_dtype_bytes(call->dtype);
-}
-
-/* Every algorithm but the direct one would round a half type at each hop. */
-static bool needs_single_reduction(const pyc_call *call, const pyc_plan *plan) {
-    return pyc_dtype_is_half(call->dtype) && plan->size > 2;
-}
-
-static pyc_algorithm choose_all_reduce(const pyc_call *call, const pyc_plan *plan) {
-    int32_t hosts = plan->topology->host_count;
-    if (needs_single_reduction(call, plan))
-        return PYC_ALGORITHM_DIRECT;
-    if (hosts > 1 && hosts < plan->size)
-        return PYC_ALGORITHM_HIERARCHICAL;
-    uint64_t limit = plan->size == 2 ? PYC_PAIR_DOUBLING_MAX_BYTES : PYC_DOUBLING_MAX_BYTES;
-    return bytes_of(call, plan->count) <= limit ? PYC_ALGORITHM_RECURSIVE_DOUBLING
-                                                : PYC_ALGORITHM_RING;
-}
-
-static pyc_algorithm choose_tree_or_ring(const pyc_call *call, const pyc_plan *plan) {
-    bool is_small = bytes_of(call, plan->count) <= PYC_TREE_MAX_BYTES;
-    return is_small || plan->size == 2 ? PYC_ALGORITHM_TREE : PYC_ALGORITHM_RING;
-}
-
-static pyc_algorithm choose_reduce(const pyc_call *call, const pyc_plan *plan) {
-    return needs_single_reduction(call, plan) ? PYC_ALGORITHM_DIRECT
-                                              : choose_tree_or_ring(call, plan);
-}
-
-static pyc_algorithm choose_all_gather(const pyc_call *call, const pyc_plan *plan) {
-    bool is_small = bytes_of(call, plan->total_count) <= PYC_BRUCK_MAX_BYTES;
-    return is_small ? PYC_ALGORITHM_BRUCK : PYC_ALGORITHM_RING;
-}
-
-/* The two take the same rounds, and the ring needs fewer links. */
-static pyc_algorithm choose_reduce_scatter(const pyc_call *call, const pyc_plan *plan) {
-    return needs_single_reduction(call, plan) ? PYC_ALGORITHM_DIRECT : PYC_ALGORITHM_RING;
-}
+enum { MOST_CANDIDATES = 8 };
 
 typedef struct {
     const char *name;
     const pyc_schedule *alone;
-    /* Where there is none, "auto" has one schedule, which is listed with the others. */
-    pyc_algorithm (*choose)(const pyc_call *call, const pyc_plan *plan);
-    const pyc_schedule *schedules[PYC_ALGORITHM_COUNT];
+    pyc_candidate candidates[MOST_CANDIDATES + 1]; /* of equal costs, the first is chosen */
 } collective_entry;
 
+#define BY(algorithm, schedule) {PYC_ALGORITHM_##algorithm, &pyc_##schedule}
+
 static const collective_entry COLLECTIVES[PYC_COLLECTIVE_COUNT] = {
-    [PYC_COLLECTIVE_ALL_REDUCE] =
-        {
-            .name = "all_reduce",
-            .alone = &pyc_alone_reduce,
-            .choose = choose_all_reduce,
-            .schedules = {[PYC_ALGORITHM_RING] = &pyc_all_reduce_ring,
-                          [PYC_ALGORITHM_RECURSIVE_DOUBLING] = &pyc_all_reduce_recursive_doubling,
-                          [PYC_ALGORITHM_DIRECT] = &pyc_all_reduce_direct,
-                          [PYC_ALGORITHM_ORDERED] = &pyc_all_reduce_direct,
-                          [PYC_ALGORITHM_HIERARCHICAL] = &pyc_all_reduce_hierarchical_ring},
-        },
-    [PYC_COLLECTIVE_BROADCAST] =
-        {
-            .name = "broadcast",
-            .alone = &pyc_alone_idle,
-            .choose = choose_tree_or_ring,
-            .schedules = {[PYC_ALGORITHM_RING] = &pyc_broadcast_ring,
-                          [PYC_ALGORITHM_TREE] = &pyc_broadcast_tree},
-        },
-    [PYC_COLLECTIVE_BARRIER] =
-        {
-            .name = "barrier",
-            .alone = &pyc_alone_idle,
-            .schedules = {[PYC_ALGORITHM_AUTO] = &pyc_barrier_dissemination},
-        },
-    [PYC_COLLECTIVE_REDUCE] =
-        {
-            .name = "reduce",
-            .alone = &pyc_alone_reduce,
-            .choose = choose_reduce,
-            .schedules = {[PYC_ALGORITHM_RING] = &pyc_reduce_ring,
-                          [PYC_ALGORITHM_DIRECT] = &pyc_reduce_direct,
-                          [PYC_ALGORITHM_ORDERED] = &pyc_reduce_direct,
-                          [PYC_ALGORITHM_TREE] = &pyc_reduce_tree},
-        },
-    [PYC_COLLECTIVE_ALL_GATHER] =
-        {
-            .name = "all_gather",
-            .alone = &pyc_alone_copy,
-            .choose = choose_all_gather,
-            .schedules = {[PYC_ALGORITHM_RING] = &pyc_all_gather_ring,
-                          [PYC_ALGORITHM_BRUCK] = &pyc_all_gather_bruck},
-        },
-    [PYC_COLLECTIVE_GATHER] =
-        {
-            .name = "gather",
-            .alone = &pyc_alone_copy,
-            .schedules = {[PYC_ALGORITHM_AUTO] = &pyc_gather_direct,
-                          [PYC_ALGORITHM_DIRECT] = &pyc_gather_direct},
-        },
-    [PYC_COLLECTIVE_SCATTER] =
-        {
-            .name = "scatter",
-            .alone = &pyc_alone_copy,
-            .schedules = {[PYC_ALGORITHM_AUTO] = &pyc_scatter_direct,
-                          [PYC_ALGORITHM_DIRECT] = &pyc_scatter_direct},
-        },
-    [PYC_COLLECTIVE_REDUCE_SCATTER] =
-        {
-            .name = "reduce_scatter",
-            .alone = &pyc_alone_reduce_input,
-            .choose = choose_reduce_scatter,
-            .schedules = {[PYC_ALGORITHM_RING] = &pyc_reduce_scatter_ring,
-                          [PYC_ALGORITHM_DIRECT] = &pyc_reduce_scatter_direct,
-                          [PYC_ALGORITHM_ORDERED] = &pyc_reduce_scatter_direct},
-        },
-    [PYC_COLLECTIVE_ALL_TO_ALL] =
-        {
-            .name = "all_to_all",
-            .alone = &pyc_alone_copy,
-            .schedules = {[PYC_ALGORITHM_AUTO] = &pyc_all_to_all_direct,
-                          [PYC_ALGORITHM_DIRECT] = &pyc_all_to_all_direct},
-        },
+    [PYC_COLLECTIVE_ALL_REDUCE] = {"all_reduce",
+                                   &pyc_alone_reduce,
+                                   {BY(RECURSIVE_DOUBLING, all_reduce_recursive_doubling),
+                                    BY(RING, all_reduce_ring),
+                                    BY(HIERARCHICAL, all_reduce_hierarchical_doubling),
+                                    BY(HIERARCHICAL, all_reduce_hierarchical_halving),
+                                    BY(HIERARCHICAL, all_reduce_hierarchical_ring),
+                                    BY(DIRECT, all_reduce_direct), BY(ORDERED, all_reduce_direct)}},
+    [PYC_COLLECTIVE_BROADCAST] = {"broadcast",
+                                  &pyc_alone_idle,
+                                  {BY(TREE, broadcast_tree), BY(RING, broadcast_ring),
+                                   BY(HIERARCHICAL, broadcast_hierarchical_chain)}},
+    [PYC_COLLECTIVE_BARRIER] = {"barrier", &pyc_alone_idle, {BY(AUTO, barrier_dissemination)}},
+    [PYC_COLLECTIVE_REDUCE] = {"reduce",
+                               &pyc_alone_reduce,
+                               {BY(TREE, reduce_tree), BY(RING, reduce_ring),
+                                BY(HIERARCHICAL, reduce_hierarchical_tree),
+                                BY(HIERARCHICAL, reduce_hierarchical_chain),
+                                BY(DIRECT, reduce_direct), BY(ORDERED, reduce_direct)}},
+    [PYC_COLLECTIVE_ALL_GATHER] = {"all_gather",
+                                   &pyc_alone_copy,
+                                   {BY(BRUCK, all_gather_bruck), BY(RING, all_gather_ring),
+                                    BY(HIERARCHICAL, all_gather_hierarchical)}},
+    [PYC_COLLECTIVE_GATHER] = {"gather",
+                               &pyc_alone_copy,
+                               {BY(DIRECT, gather_direct), BY(TREE, gather_tree)}},
+    [PYC_COLLECTIVE_SCATTER] = {"scatter",
+                                &pyc_alone_copy,
+                                {BY(DIRECT, scatter_direct), BY(TREE, scatter_tree)}},
+    [PYC_COLLECTIVE_REDUCE_SCATTER] = {"reduce_scatter",
+                                       &pyc_alone_reduce_input,
+                                       {BY(RING, reduce_scatter_ring),
+                                        BY(HIERARCHICAL, reduce_scatter_hierarchical),
+                                        BY(DIRECT, reduce_scatter_direct),
+                                        BY(ORDERED, reduce_scatter_direct)}},
+    [PYC_COLLECTIVE_ALL_TO_ALL] = {"all_to_all",
+                                   &pyc_alone_copy,
+                                   {BY(DIRECT, all_to_all_direct), BY(BRUCK, all_to_all_bruck)}},
 };
+
+const pyc_candidate *pyc_candidates_of(pyc_collective collective) {
+    return COLLECTIVES[collective].candidates;
+}
 
 const char *pyc_algorithm_name(pyc_algorithm algorithm) {
     return (unsigned)algorithm < PYC_ALGORITHM_COUNT ? ALGORITHM_NAMES[algorithm] : "unknown";
@@ -149,33 +80,52 @@ const char *pyc_collective_name(pyc_collective collective) {
 bool pyc_collective_has_algorithm(pyc_collective collective, pyc_algorithm algorithm) {
     if ((unsigned)collective >= PYC_COLLECTIVE_COUNT || (unsigned)algorithm >= PYC_ALGORITHM_COUNT)
         return false;
-    return algorithm == PYC_ALGORITHM_AUTO || COLLECTIVES[collective].schedules[algorithm];
+    const pyc_candidate *each = pyc_candidates_of(collective);
+    while (each->schedule && each->algorithm != algorithm)
+        each++;
+    return algorithm == PYC_ALGORITHM_AUTO || each->schedule;
 }
 
 static void measure_blocks(pyc_plan *plan, const pyc_part *parts) {
-    if (!parts) {
-        plan->total_count = plan->count * (uint64_t)plan->size;
-        plan->largest_count = plan->count;
-        return;
-    }
-    for (int32_t rank = 0; rank < plan->size; rank++) {
+    plan->total_count = parts ? 0 : plan->count * (uint64_t)plan->size;
+    plan->largest_count = parts ? 0 : plan->count;
+    for (int32_t rank = 0; parts && rank < plan->size; rank++) {
         plan->total_count += parts[rank].count;
         plan->largest_count = PYC_MAX(plan->largest_count, parts[rank].count);
     }
 }
 
+size_t pyc_stripe_bytes(const pyc_topology *topology) {
+    size_t lanes = pyc_topology_has_segments(topology) ? (size_t)topology->lanes : 1;
+    return PYC_MIN(lanes * PYC_CHUNK_BYTES, PYC_STRIPE_MAX_BYTES);
+}
+
 pyc_plan pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
                       const pyc_topology *topology) {
-    size_t element_bytes = pyc_dtype_bytes(call->dtype);
+    const pyc_shape *shape = pyc_shape_of(call->collective);
+    bool has_wide_sums = shape->reduces && pyc_dtype_is_half(call->dtype);
+    /* Every size is a power of two, and a shift is far quicker than a division. */
+    int shift = __builtin_ctzll(pyc_dtype_bytes(call->dtype)), sum_shift = shift + has_wide_sums;
+    uint64_t slot_bytes = PYC_MIN(PYC_SLOT_HEADER_BYTES + PYC_SLOT_BLOCK_BYTES,
+                                  PYC_SCRATCH_BYTES / 2 / (uint64_t)size);
     pyc_plan plan = {.rank = rank,
                      .size = size,
-                     .root = pyc_shape_of(call->collective)->has_root ? call->root : 0,
+                     .root = shape->has_root ? call->root : 0,
                      .topology = topology,
                      .count = call->count,
                      .input_parts = call->input_parts,
                      .data_parts = call->data_parts,
-                     .chunk_count = PYC_CHUNK_BYTES / element_bytes,
-                     .scratch_count = PYC_SCRATCH_BYTES / element_bytes};
+                     .total_count = call->count,
+                     .largest_count = call->count,
+                     .chunk_count = PYC_CHUNK_BYTES >> shift,
+                     .scratch_count = PYC_SCRATCH_BYTES >> shift,
+                     .element_bytes = pyc_dtype_bytes(call->dtype),
+                     .has_wide_sums = has_wide_sums,
+                     .least_lane_count = PYC_LANE_MIN_BYTES >> sum_shift,
+                     .lane_count = PYC_CHUNK_BYTES >> sum_shift,
+                     .stripe_count = pyc_stripe_bytes(topology) >> sum_shift,
+                     .slot_count = slot_bytes >> shift,
+                     .slot_header_count = PYC_SLOT_HEADER_BYTES >> shift};
     if (call->collective == PYC_COLLECTIVE_ALL_GATHER)
         measure_blocks(&plan, call->data_parts);
     else if (call->collective == PYC_COLLECTIVE_REDUCE_SCATTER)
@@ -183,15 +133,43 @@ pyc_plan pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
     return plan;
 }
 
-const pyc_schedule *pyc_schedule_for(const pyc_call *call, const pyc_plan *plan) {
-    const collective_entry *entry = &COLLECTIVES[call->collective];
-    if (plan->size == 1)
-        return entry->alone;
-    pyc_algorithm algorithm = call->algorithm;
-    if (!entry->schedules[algorithm])
-        algorithm = entry->choose(call, plan);
-    if (algorithm == PYC_ALGORITHM_HIERARCHICAL &&
-        bytes_of(call, plan->count) <= PYC_HIERARCHICAL_DOUBLING_MAX_BYTES)
-        return &pyc_all_reduce_hierarchical_doubling;
-    return entry->schedules[algorithm];
+bool pyc_schedule_rounds_once(const pyc_schedule *schedule, const pyc_plan *plan) {
+    /* Between two ranks every reduction is final. */
+    return !plan->has_wide_sums || !schedule->stores_partials || schedule->is_hierarchical ||
+           plan->size == 2;
+}
+
+/* The cheapest schedule of that algorithm that fits the call, or NULL. */
+static const pyc_schedule *choose(pyc_collective collective, pyc_algorithm algorithm,
+                                  pyc_plan *plan) {
+    bool is_auto = algorithm == PYC_ALGORITHM_AUTO;
+    bool must_round_once = is_auto || algorithm == PYC_ALGORITHM_HIERARCHICAL;
+    const pyc_schedule *best = NULL;
+    uint64_t best_ns = UINT64_MAX;
+    for (const pyc_candidate *each = pyc_candidates_of(collective); each->schedule; each++) {
+        const pyc_schedule *schedule = each->schedule;
+        if ((is_auto ? each->algorithm == PYC_ALGORITHM_ORDERED : each->algorithm != algorithm) ||
+            (must_round_once && !pyc_schedule_rounds_once(schedule, plan)))
+            continue;
+        pyc_schedule_prepare(schedule, plan);
+        pyc_cost cost = schedule->estimate ? schedule->estimate(plan) : (pyc_cost){0};
+        /* Its sockets stay open for the group's life, which no one call's time makes up for. */
+        bool is_last_resort = schedule->links_to_all && plan->size > PYC_DIRECT_MAX_RANKS;
+        uint64_t ns = is_last_resort ? UINT64_MAX : pyc_cost_ns(plan, cost);
+        if (!cost.is_unfit && (!best || ns < best_ns)) {
+            best = schedule;
+            best_ns = ns;
+        }
+    }
+    return best;
+}
+
+const pyc_schedule *pyc_schedule_for(const pyc_call *call, pyc_plan *plan) {
+    const pyc_schedule *schedule = plan->size == 1
+                                       ? COLLECTIVES[call->collective].alone
+                                       : choose(call->collective, call->algorithm, plan);
+    if (!schedule)
+        schedule = choose(call->collective, PYC_ALGORITHM_AUTO, plan);
+    pyc_schedule_prepare(schedule, plan);
+    return schedule;
 }

@@ -32,18 +32,20 @@ pyc_topology pyc_topology_build(int32_t size, int32_t *words) {
     memset(host_start, 0, ((size_t)size + 1) * sizeof *host_start);
     for (int32_t rank = 0; rank < size; rank++)
         position[rank] = host_start[host_of[rank] + 1]++;
-    int32_t lanes = size;
+    int32_t lanes = size, fullest = 0;
     for (int32_t host = 0; host < host_count; host++) {
-        if (host_start[host + 1] < lanes)
-            lanes = host_start[host + 1];
+        lanes = PYC_MIN(lanes, host_start[host + 1]);
+        fullest = PYC_MAX(fullest, host_start[host + 1]);
         host_start[host + 1] += host_start[host];
     }
     for (int32_t rank = 0; rank < size; rank++) {
         position[rank] += host_start[host_of[rank]];
         order[position[rank]] = rank;
     }
-    return (pyc_topology){.host_count = host_count,
+    return (pyc_topology){.network = PYC_DEFAULT_NETWORK,
+                          .host_count = host_count,
                           .lanes = lanes,
+                          .fullest = fullest,
                           .host_of = host_of,
                           .order = order,
                           .position = position,

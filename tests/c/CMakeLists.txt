@@ -11,7 +11,7 @@ target_include_directories(test_offline PUBLIC . "${PROJECT_SOURCE_DIR}/csrc"
                                                "${PROJECT_SOURCE_DIR}/csrc/include")
 
 add_library(test_checker_parts OBJECT checker/arrays.c checker/claims.c checker/layouts.c
-                                      checker/progress.c checker/steps.c)
+                                      checker/progress.c checker/steps.c checker/timing.c)
 target_include_directories(test_checker_parts PUBLIC "${PROJECT_SOURCE_DIR}/csrc")
 
 # Builds test_<name>.c. It runs once for each of VARIANTS, which it gets as its argument.
@@ -58,6 +58,14 @@ endif()
 pyc10d_test(schedules SINGLE_THREADED LINK pyc10d_core test_checker_parts VARIANTS ${checked_sizes})
 if(quadratic_4096 IN_LIST checked_sizes)
     set_property(TEST schedules.quadratic_4096 APPEND PROPERTY LABELS deep)
+endif()
+set(chosen_sizes up_to_39)
+if(quadratic_4096 IN_LIST checked_sizes)
+    list(APPEND chosen_sizes up_to_4096)
+endif()
+pyc10d_test(choices SINGLE_THREADED LINK pyc10d_core test_checker_parts VARIANTS ${chosen_sizes})
+if(up_to_4096 IN_LIST chosen_sizes)
+    set_property(TEST choices.up_to_4096 APPEND PROPERTY LABELS deep)
 endif()
 pyc10d_test(checker SINGLE_THREADED LINK pyc10d_core test_checker_parts)
 pyc10d_test(selection SINGLE_THREADED LINK pyc10d_core test_checker_parts)

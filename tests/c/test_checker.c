@@ -68,6 +68,21 @@ static void skip_the_last_signal(const pyc_plan *plan, pyc_round *round) {
         *round = PYC_IDLE_ROUND;
 }
 
+static void receive_into_the_first_buffer(const pyc_plan *plan, pyc_round *round) {
+    (void)plan;
+    round->receive.range.offset = 0;
+}
+
+static void keep_sums_as_results(const pyc_plan *plan, pyc_round *round) {
+    (void)plan;
+    round->reduce.target.space = PYC_SPACE_RESULTS;
+}
+
+static void receive_into_the_first_slots(const pyc_plan *plan, pyc_round *round) {
+    if (plan->rank == plan->root && round->receive.range.space == PYC_SPACE_SCRATCH)
+        round->receive.range.offset = plan->slot_count;
+}
+
 typedef struct {
     pyc_collective collective;
     const pyc_schedule *sound;
@@ -90,6 +105,12 @@ static const planted_bug BUGS[] = {
     {PYC_COLLECTIVE_ALL_TO_ALL, &pyc_all_to_all_direct, forget_the_copy, "not in its place"},
     {PYC_COLLECTIVE_ALL_GATHER, &pyc_all_gather_bruck, forget_the_copy, "never written"},
     {PYC_COLLECTIVE_BARRIER, &pyc_barrier_dissemination, skip_the_last_signal, "never hears"},
+    {PYC_COLLECTIVE_BROADCAST, &pyc_broadcast_hierarchical_chain, receive_into_the_first_buffer,
+     "races with another on the segment"},
+    {PYC_COLLECTIVE_ALL_REDUCE, &pyc_all_reduce_hierarchical_halving, keep_sums_as_results,
+     "rounded before the end"},
+    {PYC_COLLECTIVE_GATHER, &pyc_gather_tree, receive_into_the_first_slots,
+     "that of another block"},
 };
 
 static const planted_bug *planted;
@@ -122,7 +143,8 @@ static void planted_bugs_are_found(trial setup) {
         setup.schedule = planted->sound;
         setup.needs_rank_order = planted->sound == &pyc_all_reduce_direct;
         CHECK(!find_fault(&setup, &measured));
-        pyc_schedule spoiled = {make_spoiled_round, planted->sound->stores_partials};
+        pyc_schedule spoiled = *planted->sound;
+        spoiled.make_round = make_spoiled_round;
         setup.schedule = &spoiled;
         check_fault_says(find_fault(&setup, &measured), planted->words);
     }

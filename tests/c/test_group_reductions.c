@@ -160,7 +160,7 @@ static void check_algorithm(const job_rank *self, pyc_call call) {
     floats.op = PYC_OP_PREMUL_SUM;
     check_op(self, floats);
     nan_on_any_rank_wins(self, call);
-    if (call.algorithm == PYC_ALGORITHM_AUTO) {
+    if (call.algorithm == PYC_ALGORITHM_AUTO || call.algorithm == PYC_ALGORITHM_HIERARCHICAL) {
         float16_average_stays_finite(self, call);
         bfloat16_sum_rounds_once(self, call);
     }

@@ -4,52 +4,15 @@
 
 #include <string.h>
 
-typedef struct {
-    const pyc_schedule *schedule;
-    pyc_algorithm algorithm; /* one that leads to it */
-    bool needs_rank_order;
-} candidate;
-
-/* Each algorithm is asked for a short and a long array, of a half type and another. */
-enum { MAX_CANDIDATES = 4 * PYC_ALGORITHM_COUNT };
-
-typedef struct {
-    candidate entries[MAX_CANDIDATES];
-    size_t count;
-} candidates;
-
-static void add_candidate(candidates *found, const trial *setup, pyc_call call) {
-    pyc_plan plan = pyc_plan_for(&call, 0, setup->size, setup->topology);
-    const pyc_schedule *schedule = pyc_schedule_for(&call, &plan);
-    candidate *entry = found->entries;
-    while (entry < found->entries + found->count && entry->schedule != schedule)
-        entry++;
-    found->count += entry == found->entries + found->count;
-    entry->schedule = schedule;
-    entry->algorithm = call.algorithm;
-    entry->needs_rank_order |=
-        call.algorithm == PYC_ALGORITHM_DIRECT || call.algorithm == PYC_ALGORITHM_ORDERED;
-}
-
-static candidates candidates_for(const trial *setup) {
-    candidates found = {0};
-    pyc_call call = {.collective = setup->collective};
-    for (; call.algorithm < PYC_ALGORITHM_COUNT; call.algorithm++) {
-        if (!pyc_collective_has_algorithm(call.collective, call.algorithm))
-            continue;
-        for (int variant = 0; variant < 4; variant++) {
-            call.count = variant & 1 ? UINT64_C(1) << 32 : 1;
-            call.dtype = variant & 2 ? PYC_DTYPE_FLOAT16 : PYC_DTYPE_FLOAT32;
-            add_candidate(&found, setup, call);
-        }
-    }
-    CHECK(found.count > 0);
-    return found;
-}
-
 static uint64_t trials_passed;
 
 static void check_trial(trial setup, block_lengths blocks, uint64_t count, bool is_in_place) {
+    if (setup.schedule->is_hierarchical && blocks != EVEN_BLOCKS) { /* it takes no others */
+        if (blocks == UNEVEN_BLOCKS && setup.size > 16)
+            return;
+        count = blocks == SPARSE_BLOCKS ? 1 : count;
+        blocks = EVEN_BLOCKS;
+    }
     setup.blocks = blocks;
     setup.count = count;
     setup.is_in_place = is_in_place;
@@ -103,12 +66,13 @@ static void check_tiny_count(trial setup) {
         check_trial(setup, EVEN_BLOCKS, setup.collective == PYC_COLLECTIVE_BARRIER ? 0 : 3, false);
 }
 
-/* Whether every rank has rounds in proportion to the size, at least in some layouts. */
+/* Whether every rank has work in proportion to the size, at least in some layouts. */
 static bool is_quadratic(const pyc_schedule *schedule) {
     return schedule == &pyc_all_reduce_ring || schedule == &pyc_all_reduce_direct ||
            schedule == &pyc_all_reduce_hierarchical_ring || schedule == &pyc_all_gather_ring ||
            schedule == &pyc_reduce_scatter_ring || schedule == &pyc_reduce_scatter_direct ||
-           schedule == &pyc_all_to_all_direct;
+           schedule == &pyc_all_to_all_direct || schedule == &pyc_all_to_all_bruck ||
+           schedule == &pyc_all_gather_hierarchical || schedule == &pyc_reduce_scatter_hierarchical;
 }
 
 static void check_if_quadratic(trial setup) {
@@ -129,18 +93,34 @@ static void check_roots(trial setup, void (*check_counts)(trial)) {
     }
 }
 
+static void check_schedule(trial setup, pyc_topology topology, void (*check_counts)(trial)) {
+    setup.topology = &topology;
+    check_roots(setup, check_counts);
+    if (setup.schedule->is_hierarchical && topology.host_count > 1 && topology.fullest > 1 &&
+        setup.size <= 16) {
+        topology.shares_memory = false;
+        check_roots(setup, check_counts);
+    }
+}
+
 static void check_layout(int32_t size, host_layout layout, void (*check_counts)(trial)) {
     int32_t *words;
     pyc_topology topology = make_topology(layout, size, &words);
-    trial setup = {.size = size, .topology = &topology};
+    trial setup = {.size = size};
     for (; setup.collective < PYC_COLLECTIVE_COUNT; setup.collective++) {
-        candidates found = candidates_for(&setup);
-        for (const candidate *entry = found.entries; entry < found.entries + found.count; entry++) {
-            NAME_CASE("%s by %s, %d ranks, host_layout %d", pyc_collective_name(setup.collective),
-                      pyc_algorithm_name(entry->algorithm), size, layout);
-            setup.schedule = entry->schedule;
-            setup.needs_rank_order = entry->needs_rank_order;
-            check_roots(setup, check_counts);
+        const pyc_candidate *all = pyc_candidates_of(setup.collective);
+        for (const pyc_candidate *each = all; each->schedule; each++) {
+            if (each->algorithm == PYC_ALGORITHM_ORDERED && each[-1].schedule == each->schedule)
+                continue;
+            NAME_CASE("%s by %s (candidate %td), %d ranks, host_layout %d",
+                      pyc_collective_name(setup.collective), pyc_algorithm_name(each->algorithm),
+                      each - all, size, layout);
+            pyc_call call = {.collective = setup.collective};
+            pyc_plan plan = pyc_plan_for(&call, 0, size, &topology);
+            setup.schedule = size == 1 ? pyc_schedule_for(&call, &plan) : each->schedule;
+            setup.needs_rank_order =
+                each->algorithm == PYC_ALGORITHM_DIRECT || each->algorithm == PYC_ALGORITHM_ORDERED;
+            check_schedule(setup, topology, check_counts);
         }
     }
     free(words);

@@ -1,5 +1,6 @@
 /* How ranks are grouped into hosts, and which schedule "auto" picks for them. */
 #include "checker/checker.h"
+#include "coll/network_variable.h"
 #include "noise.h"
 
 enum { MAX_SIZE = 200, SMALL = 16, LARGE = 1 << 24 };
@@ -39,6 +40,7 @@ static void check_topology(int32_t size, uint64_t distinct_keys) {
 static const pyc_schedule *choice(pyc_call call, host_layout layout, int32_t rank, int32_t size) {
     int32_t *words;
     pyc_topology topology = make_topology(layout, size, &words);
+    topology.shares_memory = layout != ONE_HOST; /* or "auto" would not run a schedule */
     pyc_plan plan = pyc_plan_for(&call, rank, size, &topology);
     const pyc_schedule *schedule = pyc_schedule_for(&call, &plan);
     free(words);
@@ -57,8 +59,20 @@ static const struct {
     {CALL(ALL_REDUCE, FLOAT32, SMALL), ONE_HOST, 6, &pyc_all_reduce_recursive_doubling},
     {CALL(ALL_REDUCE, FLOAT32, LARGE), ONE_RANK_A_HOST, 6, &pyc_all_reduce_ring},
     {CALL(ALL_REDUCE, FLOAT32, SMALL), EQUAL_HOSTS, 6, &pyc_all_reduce_hierarchical_doubling},
-    {CALL(ALL_REDUCE, FLOAT32, LARGE), ROUND_ROBIN, 7, &pyc_all_reduce_hierarchical_ring},
-    {CALL(ALL_REDUCE, FLOAT16, LARGE), EQUAL_HOSTS, 6, &pyc_all_reduce_direct},
+    {CALL(ALL_REDUCE, FLOAT32, LARGE), ROUND_ROBIN, 9, &pyc_all_reduce_hierarchical_halving},
+    {CALL(ALL_REDUCE, FLOAT16, LARGE), EQUAL_HOSTS, 6, &pyc_all_reduce_hierarchical_halving},
+    {CALL(ALL_REDUCE, FLOAT16, 1), ONE_RANK_A_HOST, 32, &pyc_all_reduce_hierarchical_halving},
+    {CALL(ALL_REDUCE, FLOAT32, 75000), ONE_RANK_A_HOST, 32, &pyc_all_reduce_hierarchical_halving},
+    {CALL(BROADCAST, FLOAT32, LARGE), EQUAL_HOSTS, 64, &pyc_broadcast_hierarchical_chain},
+    {CALL(REDUCE, FLOAT32, LARGE), EQUAL_HOSTS, 64, &pyc_reduce_hierarchical_chain},
+    {CALL(REDUCE, FLOAT16, SMALL), EQUAL_HOSTS, 64, &pyc_reduce_hierarchical_tree},
+    {CALL(ALL_GATHER, FLOAT32, LARGE), EQUAL_HOSTS, 64, &pyc_all_gather_hierarchical},
+    {CALL(REDUCE_SCATTER, FLOAT32, LARGE), EQUAL_HOSTS, 64, &pyc_reduce_scatter_hierarchical},
+    {CALL(REDUCE_SCATTER, FLOAT32, SMALL), ONE_RANK_A_HOST, 32, &pyc_reduce_scatter_hierarchical},
+    {CALL(GATHER, FLOAT32, SMALL), EQUAL_HOSTS, 8, &pyc_gather_direct},
+    {CALL(GATHER, FLOAT32, SMALL), EQUAL_HOSTS, 9, &pyc_gather_tree},
+    {CALL(SCATTER, FLOAT32, LARGE), EQUAL_HOSTS, 9, &pyc_scatter_tree},
+    {CALL(ALL_TO_ALL, FLOAT32, SMALL), EQUAL_HOSTS, 9, &pyc_all_to_all_bruck},
     {CALL(ALL_REDUCE, FLOAT16, LARGE), ONE_HOST, 2, &pyc_all_reduce_ring},
     {CALL(BROADCAST, FLOAT16, SMALL), ONE_HOST, 6, &pyc_broadcast_tree},
     {CALL(BROADCAST, FLOAT16, LARGE), ONE_HOST, 6, &pyc_broadcast_ring},
@@ -86,10 +100,42 @@ static void ranks_with_other_arguments_agree(uint64_t count) {
 /* The hierarchical allreduce takes each host's leader from the plan's root. */
 static void a_stray_root_is_ignored(void) {
     pyc_call call = {.collective = PYC_COLLECTIVE_ALL_REDUCE, .root = 2};
-    CHECK_EQUAL(pyc_plan_for(&call, 0, 3, NULL).root, 0);
+    CHECK_EQUAL(pyc_plan_for(&call, 0, 3, &(pyc_topology){0}).root, 0);
+}
+
+static void check_network_texts(void) {
+    static const struct {
+        const char *text;
+        pyc_network expected; /* 0 where it is refused, and 1 where it stays */
+    } CASES[] = {
+        {"", {1, 1}},
+        {"50us,25Gbit/s", {50000, 3125000}},
+        {" 2.5 GB/s; 0.1 MS\r\n", {100000, 2500000}},
+        {"'100gbps 7\xc2\xb5s'", {7000, 12500000}},
+        {"8Gb/s", {1, 1000000}},
+        {".5s", {500000000, 1}},
+        {"50", {0}},
+        {"us", {0}},
+        {"0us", {0}},
+        {"-1us", {0}},
+        {"1us,2us", {0}},
+        {"1,5ms", {0}},
+        {"1e3us", {0}},
+        {"10GB", {0}},
+        {"99999999999999999999999us", {0}},
+    };
+    for (size_t i = 0; i < LENGTH(CASES); i++) {
+        NAME_CASE("'%s'", CASES[i].text);
+        pyc_network read = {1, 1}, expected = CASES[i].expected;
+        CHECK_EQUAL(pyc_network_parse(CASES[i].text, &read),
+                    expected.latency_ns ? PYC_OK : PYC_ERROR_VALUE);
+        CHECK_EQUAL(read.latency_ns, PYC_MAX(expected.latency_ns, 1));
+        CHECK_EQUAL(read.bytes_per_ms, PYC_MAX(expected.bytes_per_ms, 1));
+    }
 }
 
 int main(void) {
+    check_network_texts();
     a_stray_root_is_ignored();
     for (int32_t size = 1; size <= MAX_SIZE; size++) {
         for (uint64_t distinct_keys = 1; distinct_keys < 10000; distinct_keys *= 3)

@@ -65,8 +65,7 @@ static pyc_plan make_plan(const trial *setup, const space *input, const space *d
             call.count = 0;
     }
     pyc_plan plan = pyc_plan_for(&call, rank, setup->size, setup->topology);
-    plan.chunk_count = TRIAL_CHUNK_COUNT;
-    plan.scratch_count = trial_scratch_count(setup);
+    shrink_plan(setup, &plan);
     return plan;
 }
 
@@ -95,6 +94,26 @@ static void create_rank(model *group, int32_t number) {
     rank->plan = make_plan(setup, input, data, number);
 }
 
+/* Each rank's staged block is its own, and the first local rank owns the sums and the results. */
+static void create_segments(model *group) {
+    for (model_rank *rank = group->ranks; rank < group->ranks + group->setup->size; rank++) {
+        for (pyc_space name = PYC_SPACE_STAGED; name < PYC_SPACE_COUNT; name++) {
+            bool is_staged = name == PYC_SPACE_STAGED;
+            if (!is_staged && rank->plan.striping.local_rank > 0)
+                continue;
+            /* No more than the call could use, so that thousands of ranks fit in memory. */
+            const pyc_striping *cut = &rank->plan.striping;
+            uint64_t stripe_count =
+                PYC_MIN(rank->plan.stripe_count,
+                        cut->chunk_count * (uint64_t)cut->blocks * (uint64_t)cut->lanes);
+            space *side = &rank->spaces[name];
+            side->count = stripe_count * PYC_MIN(cut->stripes, is_staged ? PYC_STAGED_STRIPES
+                                                                         : PYC_SHARED_STRIPES);
+            side->elements = allocate_zeroed(side->count, sizeof *side->elements);
+        }
+    }
+}
+
 void create_ranks(model *group) {
     const trial *setup = group->setup;
     bool data_is_lone = pyc_shape_of(setup->collective)->data == PYC_ONE_BLOCK;
@@ -102,6 +121,8 @@ void create_ranks(model *group) {
     group->ranks = allocate_zeroed((uint64_t)setup->size, sizeof *group->ranks);
     for (int32_t number = 0; number < setup->size; number++)
         create_rank(group, number);
+    if (setup->schedule->is_hierarchical)
+        create_segments(group);
 }
 
 void free_ranks(model *group) {
@@ -109,6 +130,7 @@ void free_ranks(model *group) {
         for (size_t i = 0; i < LENGTH(rank->spaces); i++) {
             if (!rank->spaces[i].is_borrowed)
                 free(rank->spaces[i].elements);
+            free(rank->spaces[i].usages);
         }
         free_table(rank->own_input_table);
         free_table(rank->own_data_table);

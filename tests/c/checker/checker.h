@@ -15,7 +15,7 @@ typedef enum {
     HOST_LAYOUT_COUNT,
 } host_layout;
 
-/* The caller frees `*words`. */
+/* The caller frees `*words`. The hosts have segments. */
 pyc_topology make_topology(host_layout layout, int32_t size, int32_t **words);
 
 typedef enum {
@@ -43,6 +43,14 @@ static inline uint64_t trial_scratch_count(const trial *setup) {
     return 4 * (uint64_t)PYC_MAX(TRIAL_CHUNK_COUNT, setup->size);
 }
 
+/* A slot has a header of one element. Many ranks get room for no more, to fit in memory. */
+static inline uint64_t trial_slot_count(const trial *setup) {
+    return setup->size <= 1000 ? 2 : 1;
+}
+
+/* Gives a plan the trial's small sizes, and prepares it. */
+void shrink_plan(const trial *setup, pyc_plan *plan);
+
 /* The length of what `from` contributes to the result of `to`. */
 uint64_t trial_block_count(const trial *setup, int32_t from, int32_t to);
 
@@ -57,6 +65,10 @@ typedef struct {
 
 /* Each gives the first fault that it finds, or NULL. */
 const char *find_fault(const trial *setup, cost *measured);
+/* Times a call of any size on the topology's network, without its elements: the longest run of work
+ * of which each part waits for the last, or the time that the busiest host's link needs if that is
+ * more. It gives up, with some time above the limit, once that has passed. */
+uint64_t time_schedule(const trial *setup, pyc_dtype dtype, uint64_t limit_ns);
 const char *find_false_claim(const trial *setup, const cost *measured);
 
 #endif

@@ -1,5 +1,6 @@
 /* The costs that the schedules' opening comments state, in the same letters. */
 #include "checker.h"
+#include "schedule/shape.h"
 
 typedef struct {
     uint64_t P, H, L, lanes;
@@ -106,14 +107,15 @@ static claim barrier_claim(letters of) {
     return barrier;
 }
 
-static claim pairwise_claim(const trial *setup) {
+static claim pairwise_claim(const trial *setup, uint64_t least_count) {
     claim pairwise = plain_claim((uint64_t)setup->size - 1, 0);
     pairwise.frames = 0;
     for (int32_t from = 0; from < setup->size; from++) {
         if (setup->collective == PYC_COLLECTIVE_SCATTER && from != setup->root)
             continue;
         for (int32_t to = 0; to < setup->size; to++) {
-            if (to == from || (setup->collective == PYC_COLLECTIVE_GATHER && to != setup->root))
+            if (to == from || trial_block_count(setup, from, to) < least_count ||
+                (setup->collective == PYC_COLLECTIVE_GATHER && to != setup->root))
                 continue;
             pairwise.frames++;
             pairwise.sent += trial_block_count(setup, from, to);
@@ -122,12 +124,55 @@ static claim pairwise_claim(const trial *setup) {
     return pairwise;
 }
 
+static pyc_striping striping_of(const trial *setup) {
+    pyc_call call = {.collective = setup->collective, .count = setup->count};
+    pyc_plan plan = pyc_plan_for(&call, 0, setup->size, setup->topology);
+    shrink_plan(setup, &plan);
+    return plan.striping;
+}
+
+/* Without segments each rank acts as a host, and nothing is claimed about the real ones. */
+static claim pipeline_claim(const trial *setup, letters of) {
+    bool has_segments = pyc_topology_has_segments(setup->topology);
+    uint64_t H = has_segments ? of.H : of.P, S = striping_of(setup).stripes;
+    uint64_t passes = setup->collective == PYC_COLLECTIVE_ALL_REDUCE ? 2 : 1;
+    claim pipeline = plain_claim(passes * S * log2_up(H), passes * (H - 1) * of.n);
+    if (setup->schedule == &pyc_broadcast_hierarchical_chain ||
+        setup->schedule == &pyc_reduce_hierarchical_chain)
+        pipeline.serial_rounds = S + H - 2;
+    if (pyc_shape_of(setup->collective)->has_root) /* a phase has one round at least */
+        pipeline.rounds += S + 3;
+    pipeline.sent_between_hosts = has_segments ? pipeline.sent : UNCLAIMED;
+    return pipeline;
+}
+
+/* The long blocks are those of the direct schedule that do not fit their slots. */
+static claim slots_claim(const trial *setup, letters of) {
+    claim direct = pairwise_claim(setup, trial_slot_count(setup));
+    uint64_t slots = 0, frames = of.P - 1, levels = log2_up(of.P);
+    for (uint64_t distance = 1; distance < of.P; distance++)
+        slots += (uint64_t)__builtin_popcountll(distance);
+    if (setup->collective == PYC_COLLECTIVE_ALL_TO_ALL) {
+        slots *= of.P;
+        frames = of.P * levels;
+    }
+    claim whole = plain_claim(levels + of.P - 1, slots * trial_slot_count(setup) + direct.sent);
+    whole.serial_rounds = levels + PYC_MIN(direct.frames, of.P - 1);
+    whole.frames = frames + direct.frames;
+    return whole;
+}
+
 static claim claim_of(const trial *setup) {
     const pyc_schedule *schedule = setup->schedule;
     letters of = letters_of(setup);
     uint64_t others = of.P - 1;
     if (of.P == 1)
         return plain_claim(1, 0);
+    if (schedule->is_hierarchical)
+        return pipeline_claim(setup, of);
+    if (schedule == &pyc_gather_tree || schedule == &pyc_scatter_tree ||
+        schedule == &pyc_all_to_all_bruck)
+        return slots_claim(setup, of);
     if (schedule == &pyc_all_reduce_ring)
         return ring_claim(2 * others * cuts(of.n, TRIAL_CHUNK_COUNT * of.P), 2 * others * of.n);
     if (schedule == &pyc_all_reduce_direct)
@@ -158,7 +203,7 @@ static claim claim_of(const trial *setup) {
     CHECK_THAT(schedule == &pyc_gather_direct || schedule == &pyc_scatter_direct ||
                    schedule == &pyc_all_to_all_direct,
                "%s", "the cost of this schedule is not listed here");
-    return pairwise_claim(setup);
+    return pairwise_claim(setup, 0);
 }
 
 static bool differs(uint64_t measured, uint64_t claimed) {

@@ -28,7 +28,20 @@ pyc_topology make_topology(host_layout layout, int32_t size, int32_t **words) {
     CHECK(*words);
     for (int32_t rank = 0; rank < size; rank++)
         (*words)[rank] = host_key(layout, size, rank);
-    return pyc_topology_build(size, *words);
+    pyc_topology topology = pyc_topology_build(size, *words);
+    topology.shares_memory = true;
+    return topology;
+}
+
+void shrink_plan(const trial *setup, pyc_plan *plan) {
+    plan->chunk_count = TRIAL_CHUNK_COUNT;
+    plan->scratch_count = trial_scratch_count(setup);
+    plan->least_lane_count = 2;
+    plan->lane_count = plan->scratch_count / 4;
+    plan->stripe_count = plan->lane_count * (uint64_t)PYC_MIN(setup->topology->lanes, 3);
+    plan->slot_count = trial_slot_count(setup);
+    plan->slot_header_count = 1;
+    pyc_schedule_prepare(setup->schedule, plan);
 }
 
 uint64_t trial_block_count(const trial *setup, int32_t from, int32_t to) {

@@ -16,6 +16,16 @@ typedef struct {
     bool is_reduced, is_final;
 } element;
 
+/* Who has used an element in the latest phase that did. A user is one rank's rounds, or its steps.
+ */
+typedef struct {
+    uint32_t phase; /* counted from 1 */
+    uint16_t user;  /* or SEVERAL_USERS */
+    bool is_written;
+} usage;
+
+enum { SEVERAL_USERS = UINT16_MAX };
+
 static inline element combine(element left, element right) {
     return (element){.name_sum = left.name_sum + right.name_sum,
                      .expression =
@@ -33,6 +43,7 @@ typedef struct {
     uint64_t count;
     const block_table *table; /* NULL for a lone block */
     bool is_read_only, is_borrowed;
+    usage *usages; /* by element, from the first use */
 } space;
 
 /* Where a range lies: its second half is what wraps round to the first block. */
@@ -45,14 +56,17 @@ typedef struct {
     pyc_round round;
     place leaving, arriving;
     bool is_sending, is_receiving, has_ended, is_queued;
-    uint64_t next_round, opened_at, busy_until;
+    bool is_in_phase, is_stepping;
+    int32_t arrivals; /* at the first local rank: of all, at the barrier */
+    uint64_t rounds, next_round, opened_at, busy_until; /* in rounds, or in ns if it is timed */
+    uint64_t steps_until;
     /* A bit for each of up to 64 witnesses, whose signature has reached this rank. */
     uint64_t heard, heard_at_opening;
     uint64_t sent;
     int32_t last_target;
     bool has_sent_between_hosts;
     pyc_plan plan;
-    space spaces[PYC_SPACE_SCRATCH + 1];
+    space spaces[PYC_SPACE_COUNT];
     block_table own_input_table, own_data_table; /* where the ranks' tables differ */
 } model_rank;
 
@@ -62,6 +76,7 @@ typedef struct {
     block_table shared_table;
     int32_t *queue, queued;
     cost *measured;
+    struct timing *timing; /* if there are no elements */
     const char *fault;
     jmp_buf at_fault;
 } model;
@@ -79,6 +94,22 @@ static inline void *allocate_zeroed(uint64_t count, size_t bytes) {
     return memory;
 }
 
+static inline model_rank *local_rank_of(const model *group, const model_rank *rank,
+                                        int32_t local_rank) {
+    const pyc_topology *topology = group->setup->topology;
+    int32_t first = topology->position[rank->plan.rank] - rank->plan.striping.local_rank;
+    return &group->ranks[topology->order[first + local_rank]];
+}
+
+/* progress.c */
+void run_all_rounds(model *group);
+
+/* timing.c: in place of the steps, these move a rank's clock on. */
+uint64_t time_frame(model *group, const model_rank *sender, const model_rank *receiver,
+                    uint64_t start_ns);
+void time_reduction(model *group, model_rank *rank);
+void time_local_step(model *group, model_rank *rank, const pyc_local_step *step);
+
 /* arrays.c */
 void create_ranks(model *group);
 void free_ranks(model *group);
@@ -89,5 +120,6 @@ void check_results(model *group);
 void begin_steps(model *group, model_rank *rank);
 void move_elements(model *group, place target, place source);
 void run_reduction(model *group, model_rank *rank);
+void run_local_step(model *group, model_rank *rank, const pyc_local_step *step);
 
 #endif

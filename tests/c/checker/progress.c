@@ -20,7 +20,8 @@ static void enqueue_if_done(model *group, model_rank *rank) {
 static void record_frame(model *group, model_rank *sender, model_rank *receiver, uint64_t count) {
     cost *measured = group->measured;
     const int32_t *host_of = group->setup->topology->host_of;
-    uint64_t end = PYC_MAX(sender->opened_at, receiver->opened_at) + 1;
+    uint64_t start = PYC_MAX(sender->opened_at, receiver->opened_at);
+    uint64_t end = group->timing ? time_frame(group, sender, receiver, start) : start + 1;
     sender->busy_until = PYC_MAX(sender->busy_until, end);
     receiver->busy_until = PYC_MAX(receiver->busy_until, end);
     measured->serial_rounds = PYC_MAX(measured->serial_rounds, end);
@@ -38,13 +39,21 @@ static void record_frame(model *group, model_rank *sender, model_rank *receiver,
     }
 }
 
+static bool is_sum(pyc_range range, const model *group) {
+    return group->setup->schedule->is_hierarchical && range.space != PYC_SPACE_RESULTS;
+}
+
 static void try_transfer(model *group, model_rank *sender, model_rank *receiver) {
     if (!sender->is_sending || sender->round.send.peer != receiver->plan.rank ||
         !receiver->is_receiving || receiver->round.receive.peer != sender->plan.rank)
         return;
     uint64_t count = sender->round.send.range.count;
     require(group, count == receiver->round.receive.range.count, "a frame's two lengths differ");
-    move_elements(group, receiver->arriving, sender->leaving);
+    require(group,
+            is_sum(sender->round.send.range, group) == is_sum(receiver->round.receive.range, group),
+            "a frame's two widths differ");
+    if (!group->timing)
+        move_elements(group, receiver->arriving, sender->leaving);
     receiver->heard |= sender->heard_at_opening;
     record_frame(group, sender, receiver, count);
     sender->is_sending = receiver->is_receiving = false;
@@ -52,17 +61,70 @@ static void try_transfer(model *group, model_rank *sender, model_rank *receiver)
     enqueue_if_done(group, receiver);
 }
 
+static void enter_phase(model *group, model_rank *rank) {
+    const pyc_schedule *schedule = group->setup->schedule;
+    rank->is_in_phase = rank->is_stepping = true;
+    rank->next_round = 0;
+    rank->steps_until = rank->busy_until;
+    pyc_local_step step;
+    uint64_t steps = 0;
+    for (; schedule->make_step && schedule->make_step(&rank->plan, steps, &step); steps++)
+        (group->timing ? time_local_step : run_local_step)(group, rank, &step);
+    rank->is_stepping = false;
+    pyc_round round = PYC_IDLE_ROUND;
+    require(group,
+            !steps || schedule->is_hierarchical || !schedule->make_round(&rank->plan, 0, &round),
+            "local steps may race with the rounds of their phase");
+    enqueue_if_done(group, rank);
+}
+
+/* The last of a host's ranks to arrive lets all of them in. */
+static void arrive(model *group, model_rank *rank) {
+    bool meets = group->setup->schedule->is_hierarchical;
+    int32_t size = meets ? rank->plan.striping.local_size : 1;
+    model_rank *first = meets ? local_rank_of(group, rank, 0) : rank;
+    if (++first->arrivals < size)
+        return;
+    first->arrivals = 0;
+    uint64_t heard = 0, latest = 0;
+    for (int32_t i = 0; i < size; i++) {
+        const model_rank *each = meets ? local_rank_of(group, rank, i) : rank;
+        require(group,
+                each->plan.phase_count == rank->plan.phase_count &&
+                    (!meets || each->plan.phase_count > 1),
+                "the ranks of a host have different phases, or only one");
+        heard |= each->heard;
+        latest = PYC_MAX(latest, each->busy_until);
+    }
+    for (int32_t i = 0; i < size; i++) {
+        model_rank *each = meets ? local_rank_of(group, rank, i) : rank;
+        each->heard = heard;
+        each->busy_until = latest + (group->timing && size > 1 ? PYC_MEMORY_LATENCY_NS : 0);
+        enter_phase(group, each);
+    }
+}
+
 static void open_next_round(model *group, model_rank *rank) {
     rank->round = PYC_IDLE_ROUND;
-    rank->has_ended =
-        !group->setup->schedule->make_round(&rank->plan, rank->next_round, &rank->round);
-    if (rank->has_ended)
+    if (!rank->is_in_phase) {
+        arrive(group, rank);
         return;
-    rank->next_round++;
-    group->measured->rounds = PYC_MAX(group->measured->rounds, rank->next_round);
+    }
+    if (!group->setup->schedule->make_round(&rank->plan, rank->next_round++, &rank->round)) {
+        rank->round = PYC_IDLE_ROUND;
+        rank->is_in_phase = false;
+        rank->busy_until = PYC_MAX(rank->busy_until, rank->steps_until);
+        rank->has_ended = ++rank->plan.phase == rank->plan.phase_count;
+        if (!rank->has_ended)
+            arrive(group, rank);
+        return;
+    }
+    rank->rounds++;
+    group->measured->rounds = PYC_MAX(group->measured->rounds, rank->rounds);
     rank->opened_at = rank->busy_until;
     rank->heard_at_opening = rank->heard;
-    begin_steps(group, rank);
+    if (!group->timing)
+        begin_steps(group, rank);
 
     rank->is_sending = rank->round.send.peer != PYC_NOBODY;
     rank->is_receiving = rank->round.receive.peer != PYC_NOBODY;
@@ -73,7 +135,7 @@ static void open_next_round(model *group, model_rank *rank) {
     enqueue_if_done(group, rank);
 }
 
-static void run_all_rounds(model *group) {
+void run_all_rounds(model *group) {
     const trial *setup = group->setup;
     for (int32_t number = 0; number < setup->size; number++) {
         group->ranks[number].heard = witness_bit(setup, number);
@@ -83,7 +145,7 @@ static void run_all_rounds(model *group) {
     while (group->queued > 0) {
         model_rank *rank = &group->ranks[group->queue[--group->queued]];
         rank->is_queued = false;
-        run_reduction(group, rank);
+        (group->timing ? time_reduction : run_reduction)(group, rank);
         open_next_round(group, rank);
     }
     for (int32_t number = 0; number < setup->size; number++)

@@ -19,8 +19,49 @@ static void reserve_scratch(model *group, model_rank *rank, pyc_range range) {
 
 typedef enum { READING = 0, WRITING = 1, ACROSS_BLOCKS = 2 } range_use;
 
+/* Nothing orders two users within a phase, so neither may write what the other uses. */
+static void note_usage(model *group, const model_rank *rank, space *side, uint64_t start,
+                       uint64_t count, bool writes) {
+    if (!side->usages)
+        side->usages = allocate_zeroed(side->count, sizeof *side->usages);
+    usage own = {(uint32_t)rank->plan.phase + 1,
+                 (uint16_t)(2 * rank->plan.rank + rank->is_stepping), writes};
+    for (usage *each = side->usages + start; each < side->usages + start + count; each++) {
+        if (each->phase != own.phase) {
+            *each = own;
+            continue;
+        }
+        each->is_written |= writes;
+        if (each->user != own.user)
+            each->user = SEVERAL_USERS;
+        require(group, each->user != SEVERAL_USERS || !each->is_written,
+                "a step races with another on the segment");
+    }
+}
+
+static place find_in_segment(model *group, model_rank *rank, pyc_range range, range_use use) {
+    require(group, group->setup->schedule->is_hierarchical, "the segment is used undeclared");
+    int32_t blocks = range.space == PYC_SPACE_STAGED ? rank->plan.striping.local_size : 1;
+    require(group, range.block >= 0 && range.block < blocks,
+            "a range names a block that does not exist");
+    if (range.count == 0)
+        return (place){0};
+    require(group, range.space != PYC_SPACE_STAGED || blocks > 1, "a lone rank stages");
+    space *side = &local_rank_of(group, rank, range.block)->spaces[range.space];
+    require(group, range.offset + range.count <= side->count, "a range is outside the segment");
+    note_usage(group, rank, side, range.offset, range.count, use & WRITING);
+    return (place){{side->elements + range.offset}, {range.count}};
+}
+
 static place find_place(model *group, model_rank *rank, pyc_range range, range_use use) {
+    if (range.space > PYC_SPACE_SCRATCH)
+        return find_in_segment(group, rank, range, use);
     const space *side = &rank->spaces[range.space];
+    /* This keeps a rank's steps from racing with its own rounds. */
+    require(group,
+            !group->setup->schedule->is_hierarchical || range.count == 0 ||
+                rank->is_stepping == (range.space != PYC_SPACE_SCRATCH),
+            "a round uses an array, or a local step the scratch space");
     require(group, range.block >= 0 && range.block < (side->table ? group->setup->size : 1),
             "a range names a block that does not exist");
     if (range.count == 0)
@@ -136,7 +177,13 @@ void run_reduction(model *group, model_rank *rank) {
         return;
     require(group, pyc_shape_of(setup->collective)->reduces, "a reduction has no op to apply");
     require(group, args->own.count == count, "a reduction's two lengths differ");
-    require(group, count <= TRIAL_CHUNK_COUNT || setup->size == 1, "a reduction exceeds a chunk");
+    uint64_t most = setup->schedule->is_hierarchical ? rank->plan.lane_count : TRIAL_CHUNK_COUNT;
+    require(group, count <= most || setup->size == 1, "a reduction exceeds a chunk");
+    require(group,
+            !setup->schedule->is_hierarchical ||
+                (args->own.space == PYC_SPACE_SUMS &&
+                 args->target.space == (args->stage.is_final ? PYC_SPACE_RESULTS : PYC_SPACE_SUMS)),
+            "a half type would be rounded before the end");
     require(group,
             args->own_position >= 0 && args->own_position <= args->received_count &&
                 args->received_count < setup->size,
@@ -155,4 +202,62 @@ void run_reduction(model *group, model_rank *rank) {
     for (uint64_t index = 0; index < count; index++)
         target.starts[0][index] =
             reduce_element(group, args, own.starts[0], received.starts[0], index);
+}
+
+/* ---- Local steps ---- */
+
+static void reduce_staged(model *group, model_rank *rank, const pyc_local_step *step, place target,
+                          place own) {
+    const pyc_striping *cut = &rank->plan.striping;
+    pyc_range staged = {PYC_SPACE_STAGED, 0, step->staged_offset, step->target.count};
+    require(group, step->target.space == PYC_SPACE_SUMS,
+            "a half type would be rounded before the end");
+    for (; staged.block < cut->local_size; staged.block++) {
+        place source =
+            staged.block == cut->local_rank ? own : find_place(group, rank, staged, READING);
+        for (uint64_t index = 0; index < staged.count; index++) {
+            element operand = source.starts[0][index], *sum = &target.starts[0][index];
+            require(group, operand.inputs == 1 && !operand.is_reduced,
+                    "a staged element is no input");
+            *sum = staged.block ? combine(*sum, operand) : operand;
+            sum->is_reduced = true;
+        }
+    }
+}
+
+static void use_slot(model *group, const model_rank *rank, const pyc_local_step *step, place target,
+                     place source) {
+    bool packs = step->kind == PYC_STEP_PACK;
+    place slot = packs ? target : source;
+    uint64_t count = (packs ? source : target).counts[0];
+    int32_t giver = packs ? rank->plan.rank : step->peer;
+    element header = {.name_sum = count, .expression = (uint32_t)giver, .inputs = 1};
+    require(group, slot.counts[0] == rank->plan.slot_count, "a slot has another length");
+    for (uint64_t index = 0; packs && index < slot.counts[0]; index++)
+        slot.starts[0][index] = header;
+    require(group,
+            slot.starts[0]->name_sum == count && slot.starts[0]->expression == header.expression,
+            "a slot is that of another block");
+    place block = {{slot.starts[0] + rank->plan.slot_header_count}, {count}};
+    if (pyc_fits_slot(&rank->plan, count))
+        move_elements(group, packs ? block : target, packs ? source : block);
+}
+
+void run_local_step(model *group, model_rank *rank, const pyc_local_step *step) {
+    reserve_scratch(group, rank, step->target);
+    place target = find_place(group, rank, step->target, WRITING);
+    place source = find_place(group, rank, step->source, READING);
+    require(group, !overlap(&target, &source), "a local step's two ranges overlap");
+    if (step->kind == PYC_STEP_PACK || step->kind == PYC_STEP_UNPACK) {
+        use_slot(group, rank, step, target, source);
+        return;
+    }
+    require(group, step->target.count == step->source.count, "a local step's two lengths differ");
+    if (step->kind == PYC_STEP_REDUCE) {
+        reduce_staged(group, rank, step, target, source);
+        return;
+    }
+    require(group, step->target.space != PYC_SPACE_SUMS && step->source.space != PYC_SPACE_SUMS,
+            "a copy would take wide sums for elements");
+    move_elements(group, target, source);
 }

@@ -15,6 +15,20 @@ static bool is_doomed(const simulated_rank *self) {
            self->calls_begun > plan->faulty_call;
 }
 
+pyc_plan __real_pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
+                             const pyc_topology *topology);
+
+/* Short arrays then take several stripes, lanes and slots. */
+pyc_plan __wrap_pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
+                             const pyc_topology *topology) {
+    pyc_plan plan = __real_pyc_plan_for(call, rank, size, topology);
+    plan.least_lane_count = 2;
+    plan.lane_count = PYC_MAX(JOB_MAX_RANKS, running_rank()->world->scenario.largest_count / 8);
+    plan.stripe_count = 2 * plan.lane_count;
+    plan.slot_count = plan.slot_header_count + 4;
+    return plan;
+}
+
 pyc_progress __real_pyc_task_step(pyc_task *task, pyc_need *need);
 
 /* Other ranks may run between any two steps. */
@@ -39,6 +53,9 @@ pyc_progress __wrap_pyc_task_step(pyc_task *task, pyc_need *need) {
         CHECK(all->scenario.fault != MISMATCH || self->calls_begun <= all->scenario.faulty_call ||
               task->segment.has_left_early || !difference_lasts(&all->scenario));
     }
+    const pyc_spaces *spaces = &task->executor.spaces;
+    all->tally.pipeline_runs += !is_on_segment && progress == PYC_DONE &&
+                                spaces->schedule->is_hierarchical && spaces->segment.size > 1;
     want_links(self);
     if (progress == PYC_BLOCKED) {
         CHECK(need->peers[0] != PYC_NOBODY);
@@ -120,7 +137,9 @@ static void check_outcome(simulated_rank *self, exercise *task) {
     tally *counts = &self->world->tally;
     note_event(self->world, self->status);
     if (self->status == PYC_OK) {
-        CHECK_EQUAL(self->heard_other, 0);
+        /* A rank may pass on a slot, whose length concerns the block's two ends alone. */
+        CHECK(!self->heard_other ||
+              (task->algorithm == PYC_ALGORITHM_TREE && !difference_lasts(&self->world->scenario)));
         CHECK_EQUAL(self->saw_closed, 0);
         exercise_check(task);
         counts->successes++;

@@ -10,6 +10,7 @@ scenario draw_scenario(uint64_t *draws) {
     for (int32_t rank = 0; rank < plan.size; rank++)
         plan.hosts[rank] = (int32_t)draw_below(draws, host_count);
     plan.has_segment = host_count == 1 && plan.size > 1 && draw_below(draws, 4);
+    plan.has_host_segments = host_count > 1 && draw_below(draws, 4);
     plan.strains_buffers = plan.has_segment && draw_below(draws, 2);
     if (plan.strains_buffers && draw_below(draws, 2))
         plan.size = 2; /* for which more of the calls hand their buffers over */
@@ -51,6 +52,9 @@ static exercise common_call(const scenario *plan, int32_t rank, int index) {
         /* Otherwise few calls would use the segment. */
         task.collective = (pyc_collective)draw_below(&draws, PYC_COLLECTIVE_COUNT);
         task.algorithm = PYC_ALGORITHM_AUTO;
+    } else if (plan->has_host_segments && draw_below(&draws, 2) &&
+               pyc_collective_has_algorithm(task.collective, PYC_ALGORITHM_HIERARCHICAL)) {
+        task.algorithm = PYC_ALGORITHM_HIERARCHICAL;
     }
     return task;
 }

@@ -60,13 +60,15 @@ static tally run_seeds(uint64_t first, uint64_t count) {
         sum.timeouts += one.timeouts;
         sum.deaths += one.deaths;
         sum.segment_runs += one.segment_runs;
+        sum.pipeline_runs += one.pipeline_runs;
     }
     advice[0] = 0;
     printf("%" PRIu64 " seeds, %" PRIu64 " steps, digest %016" PRIx64 "\ncalls: %" PRIu64
            " right, %" PRIu64 " killed, %" PRIu64 " mismatched, %" PRIu64 " lost a peer, %" PRIu64
-           " timed out; %" PRIu64 " of all ran on the segment\n",
+           " timed out; %" PRIu64 " of all ran on one host's segment, and %" PRIu64
+           " on those of several\n",
            count, sum.steps, sum.digest, sum.successes, sum.deaths, sum.mismatches, sum.losses,
-           sum.timeouts, sum.segment_runs);
+           sum.timeouts, sum.segment_runs, sum.pipeline_runs);
     return sum;
 }
 
@@ -94,7 +96,7 @@ int main(int argument_count, char **arguments) {
     if (argument_count == 1) {
         tally sum = run_seeds(0, USUAL_SEEDS);
         CHECK(sum.successes && sum.deaths && sum.mismatches && sum.losses && sum.timeouts &&
-              sum.segment_runs);
+              sum.segment_runs && sum.pipeline_runs);
     } else if (strcmp(arguments[1], "replays") == 0) {
         check_replays();
     } else {

@@ -102,7 +102,25 @@ static void share_segment(world *self) {
     }
 }
 
+static void share_host_segments(world *self) {
+    for (int32_t rank = 0; rank < self->scenario.size; rank++) {
+        pyc_task *task = &self->ranks[rank].group->coll.task;
+        task->topology.shares_memory = true;
+        pyc_host_segment shared = pyc_host_segment_shared(&task->topology, rank);
+        shared.memory =
+            shared.local_rank == 0
+                ? pyc_private_memory_map(pyc_host_segment_bytes(&shared))
+                : self->ranks[shared.ranks[0]].group->coll.task.executor.spaces.segment.memory;
+        CHECK(shared.memory);
+        pyc_host_segment_unmap(&task->executor.spaces.segment);
+        task->executor.spaces.segment = shared;
+    }
+}
+
 static void free_rank(simulated_rank *rank) {
+    pyc_host_segment *host_segment = &rank->group->coll.task.executor.spaces.segment;
+    if (host_segment->local_rank != 0)
+        host_segment->memory = NULL;
     if (rank->rank != 0) /* there is only one mapping */
         rank->group->coll.task.segment.memory = NULL;
     free_links(rank);
@@ -122,6 +140,8 @@ tally simulate(uint64_t seed) {
         create_rank(self, rank);
     if (self->scenario.has_segment)
         share_segment(self);
+    if (self->scenario.has_host_segments && self->ranks[0].group->coll.task.topology.host_count > 1)
+        share_host_segments(self);
     while ((self->running = choose_next(self)))
         give_turn(self);
     for (int32_t rank = 0; rank < self->scenario.size; rank++) {

@@ -26,7 +26,8 @@ typedef enum {
 typedef struct {
     int32_t size, hosts[JOB_MAX_RANKS];
     bool has_segment;
-    bool strains_buffers; /* a long job on a segment whose staging buffers are tiny */
+    bool has_host_segments; /* on each of several hosts */
+    bool strains_buffers;   /* a long job on a segment whose staging buffers are tiny */
     int call_count;
     uint64_t call_seeds[MOST_CALLS], largest_count;
     size_t pipe_bytes;
@@ -80,7 +81,7 @@ struct simulated_rank {
 
 typedef struct {
     uint64_t digest; /* of every turn, transfer and outcome */
-    uint64_t steps, successes, mismatches, losses, timeouts, deaths, segment_runs;
+    uint64_t steps, successes, mismatches, losses, timeouts, deaths, segment_runs, pipeline_runs;
 } tally;
 
 struct world {

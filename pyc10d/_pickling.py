@@ -40,6 +40,8 @@ _SCALARS = frozenset({type(None), bool, int, float, str})
 
 # A tensor's bytes, shape and dtype.
 SmallTensor = tuple[bytes, tuple[int, ...], str]
+# Reading and writing through this is several times quicker than calling memmove through ctypes.
+_memory_at = (ctypes.c_char * _SMALLEST_APART_BYTES).from_address
 
 
 def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
@@ -87,8 +89,8 @@ def _rebuild_tensor(memory: np.ndarray[Any, Any], dtype: str, requires_grad: boo
 def rebuild_small_tensor(
     content: bytes, shape: tuple[int, ...], dtype: str, requires_grad: bool = False
 ) -> Any:
-    tensor = _empty_tensor(dtype).new_empty(shape)
-    ctypes.memmove(tensor.data_ptr(), content, min(len(content), tensor.nbytes))
+    tensor = _allocator(shape, dtype)()
+    _memory_at(tensor.data_ptr()).raw = content[: tensor.nbytes]
     return tensor.requires_grad_() if requires_grad else tensor
 
 
@@ -96,19 +98,38 @@ def rebuild_small_tensor(
 _rebuild_small_tensor = rebuild_small_tensor
 
 
-@functools.cache
-def _empty_tensor(dtype: str) -> Any:
-    """Its `new_empty` parses fewer arguments than torch.empty."""
+@functools.lru_cache(maxsize=1024)
+def _allocator(shape: tuple[int, ...], dtype: str) -> Callable[[], Any]:
+    """The one that torch's compiler uses skips the dispatcher, and takes half as long."""
     torch = _whole_torch()
-    with torch.inference_mode(False):
-        return torch.empty(0, dtype=getattr(torch, dtype), device="cpu")
+    try:
+        allocate = torch._C._dynamo.guards._empty_strided_cpu
+    except AttributeError:
+        return functools.partial(torch.empty, shape, dtype=getattr(torch, dtype), device="cpu")
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return functools.partial(allocate, shape, strides, getattr(torch, dtype))
+
+
+@functools.cache
+def _plain_dtypes() -> dict[Any, str]:
+    """With their names. A quantized tensor is more than its bytes."""
+    torch = _whole_torch()
+    dtypes = (each for each in vars(torch).values() if type(each) is torch.dtype)
+    names = {each: str(each).removeprefix("torch.") for each in dtypes}
+    return {dtype: name for dtype, name in names.items() if not name.startswith("q")}
 
 
 def small_tensor(tensor: Any) -> SmallTensor | None:
-    """None for a large or unusual one. Going through an array would take several times as long."""
-    if not _torch.is_dense(tensor) or _torch.is_lazy(tensor):
+    """Of a plain Tensor or Parameter; None for a large or unusual one.
+
+    Going through an array, or the helpers of `_torch`, would take several times as long.
+    """
+    name = _plain_dtypes().get(tensor.dtype)
+    if not (name and tensor.is_cpu and tensor.layout is _whole_torch().strided) or tensor.is_nested:
         return None
     if not 0 < (size := tensor.nbytes) < _SMALLEST_APART_BYTES:
+        return None
+    if tensor.is_neg() or (name[0] == "c" and tensor.is_conj()):
         return None
     if tensor.is_contiguous():
         stored = size
@@ -116,10 +137,12 @@ def small_tensor(tensor: Any) -> SmallTensor | None:
         stored = tensor.itemsize
     else:
         return None
-    if not _torch.has_storage_for(tensor, stored // tensor.itemsize):
+    # FSDP empties the storage under tensors that keep their shapes.
+    start = (offset := tensor.storage_offset()) and offset * tensor.itemsize
+    if not (address := tensor.data_ptr()) or tensor.untyped_storage().nbytes() < start + stored:
         return None
-    content = ctypes.string_at(tensor.data_ptr(), stored) * (size // stored)
-    return content, tuple(tensor.shape), _torch.dtype_name(tensor)
+    content: Any = _memory_at(address)[:stored]
+    return content * (size // stored), tuple(tensor.shape), name
 
 
 def _reduce_tensor(tensor: Any) -> Any:

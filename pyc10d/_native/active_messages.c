@@ -176,6 +176,17 @@ static PyObject *am_own(PyObject *Py_UNUSED(module), PyObject *address) {
     return owner;
 }
 
+/* (function, argument). No finalizer can interrupt the call; _context_vars.py says why. */
+ENTRY(call_without_gc) {
+    if (count != 2)
+        return PyErr_BadArgument(), NULL;
+    int was_collecting = PyGC_Disable();
+    PyObject *result = PyObject_CallFunctionObjArgs(arguments[0], arguments[1], NULL);
+    if (was_collecting)
+        PyGC_Enable();
+    return result;
+}
+
 #define FAST(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
 
 int pyc_python_install_active_messages(uintptr_t module) {
@@ -183,6 +194,7 @@ int pyc_python_install_active_messages(uintptr_t module) {
                                     FAST(am_call),
                                     FAST(am_take),
                                     FAST(am_close),
+                                    FAST(call_without_gc),
                                     {"am_hand_over", am_hand_over, METH_O, NULL},
                                     {"am_own", am_own, METH_O, NULL},
                                     {NULL, NULL, 0, NULL}};

@@ -19,6 +19,7 @@ PEER_LOST: int = lib.PYC_ERROR_PEER_LOST
 SYSTEM: int = lib.PYC_ERROR_SYSTEM
 TIMEOUT: int = lib.PYC_ERROR_TIMEOUT
 FOREVER_NS = 1 << 61
+call_without_gc = _core.call_without_gc
 
 
 class ActiveMessages:

@@ -3,12 +3,13 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from pyc10d import _blocking
-from pyc10d.autograd.kinds import LocalGraph, Origin, kind_named, kind_of
+from pyc10d.autograd.kinds import LocalGraph, Origin, kind_named, kind_of, kinds_by_type
 from pyc10d.rpc import current
 from pyc10d.rpc.agent import Agent
+from pyc10d.rpc.messages import by_own_name
 
 # An id is its creator's rank, and below that a serial number.
 _SERIAL_BITS = 48
@@ -26,18 +27,13 @@ _ALL_ENDED: Census = (math.inf, math.inf, frozenset())
 lock = _blocking.short_lock()
 
 
-class Send(NamedTuple):
-    node: Any
-    receiver: int
-
-
 class Context:
     """Is the call context of the calls that are made in it."""
 
     def __init__(self, registry: "Registry", context_id: int, is_open: bool = True) -> None:
         self.registry, self.id, self.is_open = registry, context_id, is_open
         self.callees: set[int] = set()
-        self.sends: dict[int, Send] = {}
+        self.sends: dict[int, tuple[Any, int]] = {}  # by time: the node and the receiver
         self.gradients: dict[Any, Any] = {}
         self.passes: dict[tuple[int, int], Any] = {}  # by their leader's rank and time
         self.endings: dict[tuple[int, int], Any] = {}  # of those whose leader will ask again
@@ -48,19 +44,19 @@ class Context:
             return (__name__, self.id) if self.is_open else None
 
     def reduce(self, peer: int, is_result: bool, value: Any) -> Any:
-        if (kind := kind_of(value)) is None or not value.requires_grad or not self.is_open:
+        kind = kinds_by_type[type(value)] if type(value) in kinds_by_type else kind_of(value)
+        if kind is None or not value.requires_grad or not self.is_open:
             return NotImplemented
         # A result may be packed by any thread, whose mode says nothing about it.
         if not (is_result or kind.is_recording()):
             return NotImplemented
         time = self.registry.tick()
-        node = kind.send_node(value, time)
+        node, detached = kind.send(value, time)
         with lock:
             if self.is_open:
-                self.sends[time] = Send(node, peer)
+                self.sends[time] = node, peer
         reached = self._sends_reached(kind, value, peer) if is_result else None
-        origin = (self.id, self.registry.agent.rank, time, reached)
-        return _receive, (kind.module, kind.detached(value), origin)
+        return _receive, (kind.module, detached, (self.id, self.registry.rank, time, reached))
 
     def _sends_reached(
         self, kind: type[LocalGraph], tensor: Any, peer: int
@@ -68,13 +64,12 @@ class Context:
         """Their times, if they are quickly found and all the peer's."""
         if (origins := kind.origins_near(tensor, _MOST_NODES_WALKED)) is None:
             return None
-        times = [
-            time for context, sender, time, _ in origins if (context, sender) == (self.id, peer)
-        ]
-        return tuple(times) if len(times) == len(origins) else None
-
-    def copy_of_gradients(self) -> dict[Any, Any]:
-        return self.gradients.copy()
+        times = []
+        for context_id, sender, time, _ in origins:
+            if context_id != self.id or sender != peer:
+                return None
+            times.append(time)
+        return tuple(times)
 
     def ended_error(self) -> RuntimeError:
         return RuntimeError(
@@ -92,7 +87,7 @@ class Registry:
     """One worker's contexts, and its logical clock."""
 
     def __init__(self, agent: Agent) -> None:
-        self.agent = agent
+        self.agent, self.rank = agent, agent.rank
         self.contexts: dict[int, Context] = {}
         self._censuses: dict[int, Census] = {}
         self._next_id, self._left, self._own = agent.rank << _SERIAL_BITS, 0, set[int]()
@@ -136,7 +131,7 @@ class Registry:
             ) from None
         if found is None:
             raise RuntimeError(
-                f"{self.agent.name(self.agent.rank)} has no autograd context {context_id}: its "
+                f"{self.agent.name(self.rank)} has no autograd context {context_id}: its "
                 "block has been left, or no call from inside it has come here"
             )
         return found
@@ -149,7 +144,7 @@ class Registry:
             self._own.discard(own.id)
             self._left += 1
             census = self._own_census()
-        self.release(own.id, census, self.agent.rank)
+        self.release(own.id, census, self.rank)
 
     def adopt(self, context_id: int, worker: int) -> None:
         """On the creator: sees to it that the worker hears of the context's end."""
@@ -158,14 +153,7 @@ class Registry:
                 self.contexts[context_id].callees.add(worker)
                 return
             census = self._own_census()
-        self._tell(worker, _release, context_id, census, self.agent.rank)
-
-    def _end(self, context_id: int) -> Context | None:
-        """The caller must free it."""
-        with lock:
-            if (ended := self.contexts.pop(context_id, None)) is not None:
-                ended.is_open = False
-        return ended
+        self._tell(worker, _release, context_id, census, self.rank)
 
     def release(self, context_id: int, census: Census, sender: int) -> None:
         """Frees the context here, and tells those whom this worker called in it."""
@@ -173,21 +161,22 @@ class Registry:
         with lock:
             if census[0] > self._censuses.get(creator, _NOTHING_ENDED)[0]:
                 self._censuses[creator] = census
-        if (ended := self._end(context_id)) is None:
-            return
+            if (ended := self.contexts.pop(context_id, None)) is None:
+                return
+            ended.is_open = False
         try:
-            for callee in ended.callees - {self.agent.rank, sender}:
-                self._tell(callee, _release, context_id, census, self.agent.rank)
+            for callee in ended.callees - {self.rank, sender}:
+                self._tell(callee, _release, context_id, census, self.rank)
         finally:
             ended.free()  # last, so that the workers do it side by side
 
     def _tell(self, peer: int, function: Callable[..., None], *args: object) -> None:
         if current.agent is self.agent:
-            self.agent.notify(peer, function, *args)
+            self.agent.notify(peer, function, args, self.agent.timeout_s)
 
     def _seek_creator(self, context_id: int) -> None:
         """A lost worker may be the only one that knew that the context had come here."""
-        self._tell(context_id >> _SERIAL_BITS, _adopt, context_id, self.agent.rank)
+        self._tell(context_id >> _SERIAL_BITS, _adopt, context_id, self.rank)
 
     def lose(self, worker: int, error: Exception) -> None:
         """Every worker that has a context watches its creator, so none need be told."""
@@ -201,12 +190,15 @@ class Registry:
                     running.fail(error)
             if not is_orphan:
                 self._seek_creator(each.id)
-            elif self._end(each.id):
+                continue
+            with lock:
+                was_known, each.is_open = self.contexts.pop(each.id, None), False
+            if was_known:
                 each.free()
 
 
 def registry() -> Registry:
-    agent = current.require()
+    agent = current.agent or current.require()
     found: Registry = agent.extensions.get(__name__) or agent.extensions.setdefault(
         __name__, Registry(agent)
     )
@@ -216,7 +208,7 @@ def registry() -> Registry:
 def gradients_here(context_id: int) -> dict[Any, Any]:
     """Empty if the context has not come to this worker."""
     found = registry().contexts.get(context_id)
-    return {} if found is None else found.copy_of_gradients()
+    return {} if found is None else found.gradients.copy()
 
 
 def join(context_id: int) -> Context:
@@ -228,6 +220,7 @@ def _receive(kind: str, detached: Any, origin: Origin) -> Any:
     return kind_named(kind).under_receive_node(detached, origin)
 
 
+@by_own_name
 def _release(context_id: int, census: Census, sender: int) -> None:
     if current.agent is not None:  # a shutdown does not wait for this
         registry().release(context_id, census, sender)

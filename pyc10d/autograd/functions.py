@@ -63,7 +63,7 @@ def backward(context_id: int, roots: Sequence[Any], retain_graph: bool = False) 
     Args:
         retain_graph: Keep what the forward pass saved, for another backward pass.
     """
-    if not isinstance(roots, list | tuple):
+    if not isinstance(roots, (list, tuple)):
         raise TypeError(f"roots must be a list of tensors, not {type(roots).__name__}")
     found = contexts.registry().require(context_id)
     if not roots:
@@ -86,7 +86,7 @@ def backward(context_id: int, roots: Sequence[Any], retain_graph: bool = False) 
 
 def get_gradients(context_id: int) -> dict[Any, Any]:
     """The gradient of each of this worker's leaves that a backward pass in the context reached."""
-    return contexts.registry().require(context_id).copy_of_gradients()
+    return contexts.registry().require(context_id).gradients.copy()
 
 
 def _backward_on_owner(reference: rpc.RRef[Any], context_id: int, retain_graph: bool) -> None:

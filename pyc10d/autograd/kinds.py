@@ -23,6 +23,8 @@ OUTSIDE_A_PASS = (
 class Exchange(Protocol):
     """How gradients enter and leave one worker's part of a backward pass."""
 
+    arrived: dict[int, Any]  # what `take` need not wait for, and so may be popped instead
+
     def take(self, time: int) -> Any:
         """Waits for the gradient of the send node that was made at that time."""
 
@@ -42,16 +44,12 @@ class LocalGraph(Protocol):
     def is_recording() -> bool: ...
 
     @staticmethod
-    def send_node(tensor: Any, time: int) -> Any:
-        """Holds on to where the tensor's gradient goes now."""
+    def send(tensor: Any, time: int) -> tuple[Any, Any]:
+        """A node that holds on to where the gradient goes now, and what travels of the tensor."""
 
     @staticmethod
     def origins_near(tensor: Any, most_nodes: int) -> list[Origin] | None:
         """Of the receive nodes that it reaches, or None if its graph has more nodes than that."""
-
-    @staticmethod
-    def detached(tensor: Any) -> Any:
-        """What travels of it."""
 
     @staticmethod
     def under_receive_node(detached: Any, origin: Origin) -> Any: ...
@@ -75,12 +73,13 @@ def kind_named(module: str) -> type[LocalGraph]:
     return kind
 
 
-_kinds_by_type: dict[type, type[LocalGraph] | None] = {FunctionType: None}
+# What `kind_of` has found so far.
+kinds_by_type: dict[type, type[LocalGraph] | None] = {FunctionType: None}
 
 
 def kind_of(value: object) -> type[LocalGraph] | None:
-    if type(value) in _kinds_by_type:
-        return _kinds_by_type[type(value)]
+    if type(value) in kinds_by_type:
+        return kinds_by_type[type(value)]
     if isinstance(value, Tensor):
         kind = kind_named("numpy_graph")
     elif _torch.is_tensor(value):
@@ -89,5 +88,5 @@ def kind_of(value: object) -> type[LocalGraph] | None:
         return None
     # A program's own subclass must be free to go.
     if type(value).__module__.partition(".")[0] in ("torch", "pyc10d"):
-        _kinds_by_type[type(value)] = kind
+        kinds_by_type[type(value)] = kind
     return kind

@@ -41,8 +41,8 @@ class Graph:
     is_recording = staticmethod(is_grad_enabled)
 
     @staticmethod
-    def send_node(tensor: Tensor, time: int) -> Vertex:
-        return tensor._recorded()
+    def send(tensor: Tensor, time: int) -> tuple[Vertex, Tensor]:
+        return tensor._recorded(), tensor.detach()
 
     @staticmethod
     def origins_near(tensor: Tensor, most_nodes: int) -> list[Origin] | None:
@@ -55,10 +55,6 @@ class Graph:
                 if len(vertices) > most_nodes:
                     return None
         return origins
-
-    @staticmethod
-    def detached(tensor: Tensor) -> Tensor:
-        return tensor.detach()
 
     @staticmethod
     def under_receive_node(detached: Tensor, origin: Origin) -> Tensor:

@@ -13,7 +13,7 @@ with it: a blocking call, whose answer brings the first gradients back.
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pyc10d import futures
 from pyc10d.autograd import contexts
@@ -22,8 +22,7 @@ from pyc10d.autograd.kinds import LocalGraph, Origin, kind_named
 from pyc10d.errors import DistError, DistTimeoutError
 from pyc10d.rpc.agent import Agent
 from pyc10d.rpc.invocation import Early, Later, Outcome
-
-F = TypeVar("F")
+from pyc10d.rpc.messages import F, by_own_name
 
 # The context's id, and the leader's rank and logical time.
 PassId = tuple[int, int, int]
@@ -39,7 +38,7 @@ _TIMEOUT_TEXT = (
 def _step_of_pass(function: F) -> F:
     """Has RPC word the function's timeout as that of the pass."""
     vars(function)["_timeout_text"] = _TIMEOUT_TEXT
-    return function
+    return by_own_name(function)
 
 
 class Part:
@@ -53,7 +52,7 @@ class Part:
         self.graph = kind()
         self.is_started = False
         self._receivers: dict[int, int] = {}  # by the time of the send
-        self._arrived: dict[int, Any] = {}
+        self.arrived: dict[int, Any] = {}
         self._outbox: dict[int, dict[int, Any]] = {}
         self._unanswered = 0
         self._error: BaseException | None = None
@@ -80,7 +79,8 @@ class Part:
             if time not in known:
                 raise self._context.ended_error()
             nodes[time], self._receivers[time] = known[time]
-        return self.checked(self.graph.add_sends(nodes))
+        origins = self.graph.add_sends(nodes)
+        return origins and self.checked(origins)
 
     # ---- From any thread ----
 
@@ -91,7 +91,7 @@ class Part:
             news.set_result(None)
 
     def accept(self, gradients: dict[int, Any]) -> None:
-        self._arrived.update(gradients)
+        self.arrived.update(gradients)
         self._wake()
 
     def fail(self, error: BaseException) -> None:
@@ -113,14 +113,14 @@ class Part:
         """For that send's gradient, or for all answers, which have timeouts of their own."""
         timeout_s = self._agent.timeout_s
         # The error is read last, since it is set before its answer is counted.
-        while (self._unanswered if time is None else time not in self._arrived) or (
+        while (self._unanswered if time is None else time not in self.arrived) or (
             self._error is not None
         ):
             news: futures.Future[None] = futures.Future()
             with lock:
                 if self._error is not None:
                     raise self._error
-                if self._unanswered == 0 if time is None else time in self._arrived:
+                if self._unanswered == 0 if time is None else time in self.arrived:
                     return
                 self._news = news
             try:
@@ -149,8 +149,9 @@ class Part:
                 raise self._error
             peer, gradients = self._outbox.popitem()
             marks = self.unsent_marks.pop(peer, None)
-            returned, has_finished = self._call(peer, _trade_gradients, gradients, marks)
-            self._arrived |= returned
+            request: Any = _trade_gradients, (self._id, gradients, marks), {}
+            returned, has_finished = self._agent.call(peer, request, self._agent.timeout_s)
+            self.arrived |= returned
             self._partner = None if has_finished else peer
 
     def _follow_partner(self) -> None:
@@ -160,20 +161,21 @@ class Part:
             self._start_call(partner, _await_end)
 
     def take(self, time: int) -> Any:
-        if time not in self._arrived:
+        if time not in self.arrived:
             self._trade_if_alone()
         if self._outbox:
             self._send_all()
-        if time not in self._arrived:
+        if time not in self.arrived:
             self._answer_trade()
             self._follow_partner()
-        self._await(time)
-        return self._arrived.pop(time)
+        if time not in self.arrived or self._error is not None:
+            self._await(time)
+        return self.arrived.pop(time)
 
     def give(self, origin: Origin, gradient: Any) -> None:
         _, sender, time, _ = origin
         if sender == self._agent.rank:
-            self._arrived[time] = gradient
+            self.arrived[time] = gradient
         else:
             self._outbox.setdefault(sender, {})[time] = gradient
 
@@ -204,13 +206,16 @@ class Part:
     def run(self) -> None:
         try:
             self.graph.run(self, self._retains, self._context.gradients)
-            if self._trade is None or self._unanswered or self._outbox.keys() - {self._id[1]}:
+            is_for_others = len(self._outbox) > (self._id[1] in self._outbox)
+            if is_for_others or (self._outbox if self._trade is None else self._unanswered):
                 self.flush()
-            if self._partner is not None and not self._unanswered:
-                self._call(self._partner, _await_end)
-            else:
-                self._follow_partner()
-            self._await(None)
+            if self._partner is not None:
+                if self._unanswered:
+                    self._follow_partner()
+                else:
+                    self._call(self._partner, _await_end)
+            if self._unanswered or self._error is not None:  # in that order, as in `_await`
+                self._await(None)
         finally:
             self._context.passes.pop(self._id[1:], None)
             self._error = None  # its traceback refers to this part
@@ -249,11 +254,15 @@ def _find(pass_id: PassId) -> Part | None:
     return part
 
 
-@_step_of_pass
-def _mark(pass_id: PassId, marks: Marks) -> list[Origin]:
+def _marked(pass_id: PassId, marks: Marks) -> tuple[Part, list[Origin]]:
     kind, retain, times = marks
     part = _enter(contexts.registry().require(pass_id[0]), pass_id, kind_named(kind), retain)
-    return part.mark(times)
+    return part, part.mark(times)
+
+
+@_step_of_pass
+def _mark(pass_id: PassId, marks: Marks) -> list[Origin]:
+    return _marked(pass_id, marks)[1]
 
 
 @_step_of_pass
@@ -271,11 +280,9 @@ def _deliver_gradients(pass_id: PassId, gradients: dict[int, Any], marks: Marks 
 
 @_step_of_pass
 def _trade_gradients(pass_id: PassId, gradients: dict[int, Any], marks: Marks | None) -> Early:
-    if marks is not None:
-        _mark(pass_id, marks)
-    if (part := _find(pass_id)) is None:
+    if (part := _find(pass_id) if marks is None else _marked(pass_id, marks)[0]) is None:
         raise contexts.registry().require(pass_id[0]).ended_error()
-    part.accept(gradients)
+    part.arrived.update(gradients)  # its thread is this one, so there is nobody to wake
     part.is_started = True
     return Early(part.run_for)
 
@@ -313,7 +320,8 @@ def _mark_all(
             if reached is None or sender in asked:
                 due.add(sender)
             else:
-                origins += [(context_id, here, each, None) for each in reached]
+                for each in reached:
+                    origins.append((context_id, here, each, None))
         origins = own.mark(own_times) if own_times else []
         if due:
             asked |= due

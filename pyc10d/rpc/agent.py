@@ -51,7 +51,7 @@ class Agent:
         self._termination = Termination(self.rank, len(names))
         self._replies = ReplyThread(am, client, server, references, self._termination, self._lose)
         self.call, self.start_call, self.watch = client.call, client.start_call, am.watch
-        self.disown_calls = client.disown_all
+        self.notify, self.disown_calls = client.notify, client.disown_all
         self.has_lost_any = self.is_terminating = False
         # The state of the layers above. Each has `lose(rank, error)`, for a worker that is gone.
         self.extensions: dict[str, Any] = {}
@@ -59,9 +59,6 @@ class Agent:
     def start(self) -> None:
         self._replies.start()
         self._server.pool.grow()
-
-    def notify(self, peer: int, function: Callable[..., None], *args: object) -> None:
-        self._client.notify(peer, function, args, self.timeout_s)
 
     def _lose(self, peer: int) -> None:
         self.has_lost_any = True

@@ -14,7 +14,7 @@ from pyc10d.rpc.rref import RRef, create
 def _checked(
     to: Any, func: Any, args: Any, kwargs: Any, timeout: Any
 ) -> tuple[Agent, int, Request, float]:
-    agent = current.require()
+    agent = current.agent or current.require()
     peer, request = current.rank_of(agent, to), current.request(func, args, kwargs)
     return agent, peer, request, current.seconds(timeout, agent.timeout_s)
 

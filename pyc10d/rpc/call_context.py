@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from pyc10d._context_vars import uninterrupted
+from pyc10d._native.active_messages import call_without_gc
 
 
 class CallContext(Protocol):
@@ -23,13 +23,10 @@ class CallContext(Protocol):
 
 
 current: ContextVar[CallContext | None] = ContextVar("call_context", default=None)
+switch: Callable[[CallContext | None], object] = functools.partial(call_without_gc, current.set)
 
 
 @functools.cache
 def joiner(module: str) -> Callable[[int], CallContext]:
     join: Callable[[int], CallContext] = importlib.import_module(module).join
     return join
-
-
-def switch(context: CallContext | None) -> None:
-    uninterrupted(current.set, context)

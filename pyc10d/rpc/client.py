@@ -121,7 +121,7 @@ class Client:
         self, peer: int, function: Callable[..., None], args: tuple[Any, ...], timeout_s: float
     ) -> None:
         """A call with plain arguments, outside any call context, that is not answered."""
-        parts = [pickle.dumps((function, args, {}))]
+        parts = [pickle.dumps((messages.own_names.get(id(function), function), args, {}))]
         self._am.send(peer, REQUESTS, messages.CALL | KEEP_LAST, 0, parts, nanoseconds(timeout_s))
 
     def has_calls(self) -> bool:

@@ -1,5 +1,6 @@
 """Calls a function for a remote caller, whichever way it gives its result."""
 
+import functools
 import threading
 from collections.abc import Callable, Coroutine
 from types import CoroutineType
@@ -20,11 +21,8 @@ class Later:
         self.future, self.then = future, then
 
 
-class Early:
-    """The result of `work`, which reports it once to the Outcome that it gets, and may go on."""
-
-    def __init__(self, work: Callable[[Outcome], None]) -> None:
-        self.work = work
+class Early(functools.partial[None]):
+    """The result of some work, which reports it once to the Outcome that it gets, and may go on."""
 
 
 class _Loop:
@@ -92,7 +90,7 @@ def call(function: Any, args: Any, kwargs: Any) -> Any:
 def deliver(result: Any, outcome: Outcome) -> None:
     """Holds no thread while a Later is pending."""
     if type(result) is Early:
-        result.work(outcome)
+        result(outcome)
         return
     if type(result) is not Later:
         outcome(result, None)

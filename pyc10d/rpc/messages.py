@@ -5,11 +5,12 @@ inside, so that they are counted even if the pickle cannot be loaded, or is lost
 """
 
 import functools
+import importlib
 import math
 import pickle
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from pyc10d import _pickling
 from pyc10d._native.active_messages import (
@@ -33,12 +34,29 @@ CALL, CREATE, TASK, RESULT, FAILURE, COUNTS, CREATED, WAKE, WAVE, BYE = range(
 )
 KIND_BITS = KEEP_LAST - FIRST_KIND
 
+F = TypeVar("F", bound=Callable[..., Any])
 # A function, its arguments and its keyword arguments.
 Request = tuple[Any, Any, Any]
 
 
+@functools.lru_cache(maxsize=16)
 def nanoseconds(timeout_s: float) -> int:
     return FOREVER_NS if timeout_s * 1e9 >= FOREVER_NS else math.ceil(timeout_s * 1e9)
+
+
+own_names: dict[int, str] = {}  # by the id of the function
+
+
+def by_own_name(function: F) -> F:
+    """For the library's frequent calls. Pickle would run the import machinery at both ends."""
+    own_names[id(function)] = f"{function.__module__}:{function.__name__}"
+    return function
+
+
+@functools.cache
+def own_function(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    return getattr(importlib.import_module(module), attribute)
 
 
 class _Scope(threading.local):
@@ -85,6 +103,8 @@ class Codec:
         The references in `value` are added to `handles`, which all go along.
         """
         override = None
+        if kind == CALL and id(value[0]) in own_names:
+            value = own_names[id(value[0])], value[1], value[2]
         if (context := call_context.current.get()) is not None and kind != FAILURE:
             override = functools.partial(context.reduce, peer, kind == RESULT)
             if kind != RESULT and (name := context.leave_for(peer)):
@@ -112,7 +132,7 @@ class Codec:
         outer = _scope.arriving
         try:
             _scope.arriving = handles
-            return _pickling.unpack(parts)
+            return pickle.loads(parts[0]) if len(parts) == 1 else _pickling.unpack(parts)
         except MemoryError as error:
             raise self._loss_error(peer, TOO_LARGE) from error
         except Exception as error:

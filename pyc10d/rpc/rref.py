@@ -222,6 +222,7 @@ def _when_ready(reference: RRef[Any], use: Callable[[Any], Any]) -> Any:
     return checked(value.value()) if value.done() else invocation.Later(value, checked)
 
 
+@messages.by_own_name
 def _fetch_if_made(reference: int) -> tuple[Any, ...]:
     value = current.require().references.made_value(reference)
     return () if value is None or type(value.value()) is Failure else (value.value(),)

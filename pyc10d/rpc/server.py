@@ -18,6 +18,8 @@ from pyc10d.rpc.pool import Pool
 from pyc10d.rpc.references import References, Value
 from pyc10d.rpc.workers import Workers
 
+_DEFERRED = (invocation.Early, invocation.Later)
+
 _log = logging.getLogger("pyc10d.rpc")
 
 
@@ -117,13 +119,16 @@ class Server:
             if has_context := len(request) > 3:
                 outer = call_context.current.get()
                 call_context.switch(call_context.joiner(request[3])(request[4]))
-                request = request[:3]
-            result = invocation.call(*request)
+            function = messages.own_function(request[0]) if type(request[0]) is str else request[0]
+            result = invocation.call(function, request[1], request[2])
         except BaseException as error:
             outcome(None, error)
         else:
-            del request
-            invocation.deliver(result, outcome)
+            del request, function
+            if type(result) in _DEFERRED:
+                invocation.deliver(result, outcome)
+            else:
+                outcome(result, None)
         finally:
             if has_context:
                 call_context.switch(outer)

@@ -611,3 +611,44 @@ def test_a_leaf_that_is_sent_twice_and_used_here(kind, length, has_hook):
             return set(gradient_of(x, context_id)), seen, x.grad
 
     assert drive(run) == ({16.0}, [{8.0}] * 2 * has_hook, None)
+
+
+@pytest.mark.torch
+def test_torchs_hooks_run_however_a_pass_is_shortened(monkeypatch):
+    def run():
+        import torch
+
+        def gradient(prepare, make=lambda x: x):
+            x = torch.ones(2, 3, requires_grad=True)
+            with autograd.context() as context_id:
+                y = rpc.rpc_sync("w1", square, (make(x),))
+                kept = prepare(x, y)
+                autograd.backward(context_id, [y.sum()])
+                found = autograd.get_gradients(context_id)[x]
+            assert x.grad is None and found.stride() == x.stride() and found.dtype == x.dtype, kept
+            return found[0, 0].item()
+
+        def on_accumulator(x, y):
+            node = torch.autograd.graph.get_gradient_edge(x).node
+            node.register_hook(lambda *_: x.grad.mul_(7) is None or None)
+            return node
+
+        def transposed(x, y):
+            x.data = torch.ones(3, 2).t()
+
+        def after_accumulating(x):
+            x.grad.mul_(6)
+
+        return [
+            gradient(lambda x, y: None),
+            gradient(lambda x, y: None, lambda x: x * 3),
+            gradient(lambda x, y: y.register_hook(lambda g: g * 3)),
+            gradient(lambda x, y: y.grad_fn.register_prehook(lambda g: (g[0] * 4,))),
+            gradient(lambda x, y: x.register_hook(lambda g: g * 5)),
+            gradient(lambda x, y: x.register_post_accumulate_grad_hook(after_accumulating)),
+            gradient(on_accumulator),
+            gradient(transposed),
+        ]
+
+    use_torch(monkeypatch)
+    assert drive(run) == [2, 18, 6, 8, 10, 12, 14, 2]

@@ -130,6 +130,7 @@ void pyc_membership_abandon(pyc_context *context, uint64_t scope, const pyc_erro
 static pyc_activity own_activity(const pyc_membership *self) {
     return (pyc_activity){.calls = pyc_recorder_calls(&self->recorder),
                           .is_blocked = pyc_now_ns() - self->blocked_ns < 4 * PYC_TICK_NS,
+                          .awaited_rank = self->awaited_rank,
                           .is_member = true,
                           .blocked_in = self->blocked_in};
 }

@@ -19,8 +19,9 @@ typedef struct {
 /* The answer to a probe. */
 typedef struct {
     uint64_t calls; /* that the rank has begun */
-    uint32_t is_blocked;
-    uint32_t is_member; /* 0 if it has not created the group yet, or has left it */
+    int32_t awaited_rank;
+    uint16_t is_blocked;
+    uint16_t is_member; /* 0 if it has not created the group yet, or has left it */
     pyc_signature blocked_in;
 } pyc_activity;
 
@@ -92,6 +93,7 @@ typedef struct {
     bool is_retired;
     pyc_signature blocked_in; /* the call that had stalled at `blocked_ns` */
     int64_t blocked_ns;
+    int32_t awaited_rank; /* by that call */
     bool has_failed;
     bool is_final; /* the failure has ended a call here, so no other goes on */
     bool was_seen; /* the program has been given it */

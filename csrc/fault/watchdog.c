@@ -32,6 +32,8 @@ static bool is_over(const pyc_membership *membership, pyc_roll_call roll_call, i
 }
 
 static pyc_roll_call call_roll(pyc_membership *membership, int32_t awaited_rank) {
+    if (awaited_rank != PYC_NOBODY && !pyc_team_remote(membership->team, awaited_rank)->control)
+        awaited_rank = PYC_NOBODY;
     pyc_roll_call roll_call = {.asked_ns = pyc_now_ns(), .awaited_rank = awaited_rank};
     if (membership)
         roll_call.number = pyc_membership_call_roll(membership);
@@ -85,6 +87,7 @@ void pyc_watchdog_check_deadline(const pyc_inspection *look, int32_t awaited_ran
         look->now_ns - membership->blocked_ns > 2 * PYC_TICK_NS) {
         membership->blocked_in = *look->call;
         membership->blocked_ns = look->now_ns;
+        membership->awaited_rank = awaited_rank;
     }
     if (look->now_ns < look->due_ns) {
         log_if_long(look, awaited_rank);
@@ -127,14 +130,35 @@ pyc_status pyc_watchdog_admit(pyc_membership *membership, const pyc_signature *c
     return status;
 }
 
+/* All of a host's ranks may wait for one on their segment, and it should not get a control link
+ * from each. So a rank that has none first probes the neighbour that is next on the way, and leaves
+ * the matter to that one for as long as it is late itself, or waits for the same rank. */
+static int32_t whom_to_probe(const pyc_inspection *look, int32_t awaited, int64_t last_ns) {
+    const pyc_team *team = look->membership->team;
+    if (awaited == team->rank || pyc_team_remote(team, awaited)->control ||
+        pyc_roll_call_are_neighbours(team, team->rank, awaited))
+        return awaited;
+    int32_t distance = pyc_ring_step(awaited, -team->rank, team->size);
+    int32_t next = pyc_ring_step(team->rank, INT64_C(1) << (pyc_log2_up(distance) - 1), team->size);
+    const pyc_member *member = &look->membership->members[next];
+    const pyc_activity *activity = &member->activity;
+    bool is_late = member->alive_ns < last_ns || activity->calls <= look->call->sequence;
+    bool waits_too = activity->is_blocked && activity->awaited_rank == awaited &&
+                     !pyc_signature_is_transfer(&activity->blocked_in);
+    bool has_left = member->farewell || pyc_team_remote(team, next)->gone_ns;
+    return !has_left && (last_ns < look->since_ns || is_late || waits_too) ? next : awaited;
+}
+
 static void probe_awaited(const pyc_inspection *look, const pyc_need *need) {
-    int64_t *probed_ns = &look->watchdog->probed_ns;
-    if (*probed_ns && look->now_ns - *probed_ns < PROBE_PERIOD_NS)
+    int64_t last_ns = look->watchdog->probed_ns;
+    if (last_ns && look->now_ns - last_ns < PROBE_PERIOD_NS)
         return;
-    *probed_ns = look->now_ns;
+    look->watchdog->probed_ns = look->now_ns;
     for (size_t i = 0; i < PYC_LENGTH(need->peers); i++) {
-        if (need->peers[i] != PYC_NOBODY)
-            pyc_membership_probe(look->membership, need->peers[i]);
+        int32_t rank = need->peers[i];
+        if (rank != PYC_NOBODY)
+            pyc_membership_probe(look->membership,
+                                 need->their ? rank : whom_to_probe(look, rank, last_ns));
     }
 }
 

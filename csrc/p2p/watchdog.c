@@ -119,11 +119,15 @@ static bool find_hopeless(pyc_p2p *p2p, pyc_p2p_request *waited, int64_t idle_ns
                           int32_t *hopeless, pyc_error *error) {
     const pyc_team *team = p2p->worker.team;
     pyc_loss loss = PYC_LOSS_LEFT;
+    /* A receive from any rank has hope while the next rank is there, and so need not ask all. */
+    int32_t next = pyc_ring_step(team->rank, 1, team->size);
+    const pyc_member *member = &p2p->membership->members[next];
+    bool asks_all = member->farewell || member->has_died || pyc_team_remote(team, next)->gone_ns;
     for (int32_t rank = 0, lost = 0; rank < team->size; rank++) {
         bool is_needed = p2p->peers[rank].pending > 0;
         if (rank == team->rank || !(is_needed || p2p->pending_from_any))
             continue;
-        if (idle_ns >= PYC_FIRST_PROBE_NS)
+        if (idle_ns >= PYC_FIRST_PROBE_NS && (is_needed || asks_all))
             pyc_connection_want_control(team->context, team->peers[rank]);
         if (!is_lost(p2p, rank, now_ns, &loss) || (!is_needed && ++lost < team->size - 1))
             continue;

@@ -10,8 +10,9 @@
 
 #include <stdlib.h>
 
-/* Small enough that one chunk of a pipeline spreads over four streams. */
-#define STRIPE_BYTES (128 * PYC_KIB)
+/* Small enough that one chunk of a pipeline spreads over four streams. It also fits two of the
+ * kernel's largest segments, which hold a little under 64 KiB; 128 KiB would need a third. */
+#define STRIPE_BYTES (120 * PYC_KIB)
 /* A link asks for more streams when it has sent this much in sends of a stripe or more. */
 #define BULK_BYTES (1 * PYC_MIB)
 enum { MOST_PARTS = 64 };

@@ -109,28 +109,35 @@ void pyc_intranode_begin(pyc_intranode_call *host, pyc_segment *segment, const p
     host->their_bytes = host->own_bytes = 0;
 }
 
+static pyc_progress check_slot(pyc_intranode_call *host, int32_t rank,
+                               const pyc_signature *signature) {
+    const pyc_slot *slot = pyc_slot_of(host->segment, rank);
+    if (!pyc_intranode_has_reached(host, rank, &slot->stamp, host->segment->calls))
+        return PYC_BLOCKED;
+    host->awaited_rank = rank;
+    return pyc_signature_equal(&slot->signature, signature) ? PYC_DONE : PYC_DISAGREED;
+}
+
 /* Checks the others' slots for the call that was posted last. */
 static pyc_progress meet(pyc_intranode_call *host, const pyc_signature *signature) {
     pyc_segment *segment = host->segment;
-    for (; segment->met < segment->size; segment->met++) {
-        if (segment->met == segment->rank)
-            continue;
-        const pyc_slot *slot = pyc_slot_of(segment, segment->met);
-        if (!pyc_intranode_has_reached(host, segment->met, &slot->stamp, segment->calls))
-            return PYC_BLOCKED;
-        if (!pyc_signature_equal(&slot->signature, signature)) {
-            host->awaited_rank = segment->met;
-            return PYC_DISAGREED;
-        }
+    for (pyc_progress progress; segment->met < segment->size; segment->met++) {
+        if (segment->met != segment->rank &&
+            (progress = check_slot(host, segment->met, signature)) != PYC_DONE)
+            return progress;
     }
     return PYC_DONE;
 }
 
-static void count_rounds(const pyc_intranode_call *host) {
+/* Of an exchange, once its givers' slots have been seen. */
+static void count_rounds(const pyc_intranode_call *host, const pyc_signature *signature) {
+    bool has_one_giver = signature->collective == PYC_COLLECTIVE_SCATTER;
     uint64_t most = 0;
-    for (int32_t rank = 0; rank < host->segment->size; rank++)
-        most = PYC_MAX(most, pyc_intranode_preface_of(host, rank)->rounds);
-    host->segment->chunks += most;
+    for (int32_t rank = 0; rank < host->segment->size; rank++) {
+        if (!has_one_giver || rank == signature->root)
+            most = PYC_MAX(most, pyc_intranode_preface_of(host, rank)->rounds);
+    }
+    host->segment->chunks = host->first_chunk + most;
 }
 
 /* Only now do the ranks of an all_to_all learn of each other's lengths. All see the same. */
@@ -169,11 +176,18 @@ static bool may_post(pyc_intranode_call *host) {
     return true;
 }
 
-static pyc_progress proceed_alone(pyc_intranode_call *host) {
-    pyc_progress progress = host->proceed(host);
-    if ((host->segment->has_left_early = progress == PYC_DONE))
-        host->segment->early_signature = *host->signature;
-    return progress;
+/* Whether a broadcast is in place depends on all ranks. */
+static bool needs_only_root(const pyc_intranode_call *host) {
+    const pyc_call *call = host->call;
+    return call->root != host->segment->rank && !host->exposed &&
+           pyc_only_receives(call, host->segment->rank);
+}
+
+/* The next call checks the slots that this one has no need of. */
+static pyc_progress go_ahead(pyc_intranode_call *host) {
+    host->segment->early_signature = *host->signature;
+    host->segment->has_left_early = host->has_met = true;
+    return host->proceed(host);
 }
 
 pyc_progress pyc_intranode_advance(pyc_intranode_call *host) {
@@ -185,7 +199,7 @@ pyc_progress pyc_intranode_advance(pyc_intranode_call *host) {
         if ((progress = meet(host, &segment->early_signature)) != PYC_DONE)
             return progress;
         if (segment->early_signature.collective != PYC_COLLECTIVE_BROADCAST)
-            count_rounds(host);
+            count_rounds(host, &segment->early_signature);
         segment->has_left_early = false;
     }
     if (!host->has_posted) {
@@ -194,8 +208,10 @@ pyc_progress pyc_intranode_advance(pyc_intranode_call *host) {
         post(host);
     }
     if (host->needs_nobody)
-        return proceed_alone(host);
-    progress = meet(host, host->signature);
+        return go_ahead(host);
+    bool meets_all = !needs_only_root(host);
+    progress = meets_all ? meet(host, host->signature)
+                         : check_slot(host, host->call->root, host->signature);
     if (progress == PYC_BLOCKED && host->is_exchange && pyc_intranode_keep_own_block(host))
         return PYC_MOVED;
     if (progress != PYC_DONE)
@@ -210,13 +226,13 @@ pyc_progress pyc_intranode_advance(pyc_intranode_call *host) {
         return PYC_MOVED;
     }
     if (host->is_exchange) {
-        count_rounds(host);
+        count_rounds(host, host->signature);
     } else if (host->exposed && all_expose_one_array(host)) {
         host->is_in_place = true;
         host->next_staged = host->end_chunk;
     }
     host->has_met = true;
-    return host->proceed(host);
+    return meets_all ? host->proceed(host) : go_ahead(host);
 }
 
 void pyc_intranode_abandon(pyc_intranode_call *host) {

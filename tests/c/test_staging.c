@@ -76,6 +76,7 @@ static void begin(member *self, size_t most_count) {
     self->count = call->count;
     self->signature = (pyc_signature){.sequence = (uint64_t)number,
                                       .count = call->count,
+                                      .root = call->root,
                                       .collective = (uint8_t)call->collective};
     if (call->collective != PYC_COLLECTIVE_ALL_TO_ALL)
         call->count = count_of(self, rank, rank);

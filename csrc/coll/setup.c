@@ -59,9 +59,9 @@ static bool spans_hosts(const pyc_task *task) {
 static int create_segment(const setup *self, const pyc_task *task) {
     if (self->team->context->transport == PYC_TRANSPORT_TCP)
         return -1;
-    return spans_hosts(task)
-               ? pyc_shared_memory_create_unreserved(pyc_host_segment_bytes(&self->host_segment))
-               : pyc_shared_memory_create(pyc_segment_bytes(&task->segment));
+    return pyc_shared_memory_create_unreserved(spans_hosts(task)
+                                                   ? pyc_host_segment_bytes(&self->host_segment)
+                                                   : pyc_segment_bytes(&task->segment));
 }
 
 static pyc_status read_network(pyc_network *network) {
@@ -83,7 +83,7 @@ static void vote_on_transport(setup *self, pyc_task *task) {
     if (self->fd >= 0 && spans_hosts(task))
         pyc_host_segment_map(&self->host_segment, self->fd);
     else if (self->fd >= 0)
-        task->segment.memory = pyc_shared_memory_map(self->fd, pyc_segment_bytes(&task->segment));
+        pyc_segment_map(&task->segment, self->fd);
     if (task->segment.memory)
         pyc_intranode_introduce(&task->segment);
     pyc_descriptor_close(&self->fd);

@@ -11,6 +11,7 @@ then a copy keeps its place in the graph, which costs a third as much as a node 
 in a run that never waits, the receive nodes do not run: the engine just returns their gradients.
 """
 
+import collections
 import functools
 import itertools
 import operator
@@ -27,8 +28,6 @@ from pyc10d.autograd.claims import run_claimed
 from pyc10d.autograd.kinds import OUTSIDE_A_PASS, Exchange, Origin
 
 _ABOVE_ALL_SENDS = 1 << 56
-# Copying less than this costs less than the node that would save the copy.
-_SMALLEST_HANDED_OVER_BYTES = 64 << 10
 _ENGINE: Any = torch.autograd.Variable._execution_engine
 _ZEROS = itertools.repeat(0)
 _node_of = operator.attrgetter("grad_fn")
@@ -90,11 +89,17 @@ class Receive(Function):
 
 
 class Accumulate(Function):
-    """Hands gradients to their leaves. It keeps none, so that torch need not copy them."""
+    """Hands gradients to their leaves. It keeps none, so that torch need not copy them.
+
+    The exception is one that several leaves share: as in torch's RPC, each then gets a copy.
+    """
 
     @staticmethod
     def forward(node: Any, totals: list[torch.Tensor], *leaves: torch.Tensor) -> torch.Tensor:
         node.totals = totals
+        if len(set(map(id, totals))) < len(totals):
+            uses = collections.Counter(map(id, totals))
+            node.shared = [total for total in totals if uses[id(total)] > 1]
         return _NOTHING.detach()
 
     @staticmethod
@@ -191,10 +196,7 @@ def _add_to_context(
                 for key, hook in list(hooks.items()):
                     if type(hook) is not _OncePerPass:
                         hooks[key] = _OncePerPass(hook)
-        if sum([total.numel() * total.itemsize for total in totals]) < _SMALLEST_HANDED_OVER_BYTES:
-            _run_engine(tuple(leaves), tuple(totals), False, ())
-        else:
-            _run_engine((_recorded(_ACCUMULATE, totals, *leaves),), (_NOTHING,), False, ())
+        _run_engine((_recorded(_ACCUMULATE, totals, *leaves),), (_NOTHING,), False, ())
         for leaf in leaves:
             if (gradient := leaf.grad) is not None:
                 gradients[leaf] = gradient

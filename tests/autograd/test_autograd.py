@@ -652,3 +652,18 @@ def test_torchs_hooks_run_however_a_pass_is_shortened(monkeypatch):
 
     use_torch(monkeypatch)
     assert drive(run) == [2, 18, 6, 8, 10, 12, 14, 2]
+
+
+@pytest.mark.torch
+def test_a_torch_gradient_is_kept_and_not_copied(monkeypatch):
+    def run():
+        import torch
+
+        x, addresses = torch.ones(3, requires_grad=True), []
+        x.register_hook(lambda gradient: addresses.append(gradient.data_ptr()))
+        with autograd.context() as context_id:
+            autograd.backward(context_id, [(x * 2).sum()])
+            return [autograd.get_gradients(context_id)[x].data_ptr()] == addresses
+
+    use_torch(monkeypatch)
+    assert drive(run, 1)

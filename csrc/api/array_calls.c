@@ -77,6 +77,10 @@ static pyc_status check_layout(const pyc_team *team, const pyc_operand_spec *spe
         return check_length(spec->parameter, "", operand->count, team->size);
     if (spec->layout == PYC_LAYOUT_SPLIT)
         return check_splits(spec->parameter, operand, team->size);
+    if (spec->layout == PYC_LAYOUT_ARRAY && !is_absent && operand->arrays->count != block->count)
+        return pyc_fail(PYC_ERROR_VALUE,
+                        "%s must have %" PRIu64 " elements, as the input has, not %" PRIu64,
+                        spec->parameter, block->count, operand->arrays->count);
     if (spec->layout == PYC_LAYOUT_STACKED &&
         operand->arrays->count != block->count * (uint64_t)team->size)
         return pyc_fail(PYC_ERROR_VALUE,
@@ -381,7 +385,7 @@ static pyc_status make_collective(const pyc_team *team, const pyc_arguments *giv
     self->output_count = given->output.count;
     self->input_count = given->input.count;
     self->reads_output = !spec->input.layout && (spec->writers != PYC_WRITTEN_OFF_ROOT || !writes);
-    self->writes_output = writes;
+    self->writes_output = writes && !(spec->collective == PYC_COLLECTIVE_EXSCAN && team->rank == 0);
     self->packed = NULL;
     pyc_part *tables = (pyc_part *)(self->order + outputs);
     int64_t *next_word = (int64_t *)(tables + parts);

@@ -19,6 +19,8 @@ static const pyc_call_spec CALLS[] = {
     CALL("reduce_scatter", REDUCE_SCATTER, .output = ARRAY("output"), .input = LIST("input_list")),
     CALL("reduce_scatter_tensor", REDUCE_SCATTER, .output = ARRAY("output"),
          .input = STACKED("input")),
+    CALL("scan", SCAN, .output = ARRAY("output"), .input = ARRAY("input")),
+    CALL("exscan", EXSCAN, .output = ARRAY("output"), .input = ARRAY("input")),
     CALL("broadcast", BROADCAST, .output = ARRAY("tensor"), .writers = PYC_WRITTEN_OFF_ROOT,
          .peer = "src"),
     CALL("all_gather", ALL_GATHER, .output = LIST("tensor_list"), .input = ARRAY("tensor")),

@@ -44,6 +44,9 @@ pyc_status pyc_check_call(const pyc_team *team, const pyc_call *call, const pyc_
         return pyc_fail(PYC_ERROR_VALUE,
                         "the dtype, the op, the intent or the timeout is out of range");
     PYC_TRY(check_rank(team, "the root", call->root));
+    if ((call->op == PYC_OP_AVG || call->op == PYC_OP_PREMUL_SUM) && pyc_is_scan(call->collective))
+        return pyc_fail(PYC_ERROR_VALUE, "%s has no ReduceOp.%s; use SUM, and scale its result",
+                        pyc_collective_name(call->collective), pyc_op_name(call->op));
     uint64_t read = call->input_parts ? call->input_parts[team->rank].count : call->count;
     uint64_t written = call->data_parts ? call->data_parts[team->rank].count : call->count;
     if (read == written)

@@ -208,6 +208,10 @@ bool pyc_group_has_single_copy(const pyc_group *group) {
     return segment->memory && !pyc_region_of(segment, segment->rank)->cannot_read;
 }
 
+pyc_shared_array *pyc_group_find_shared_array(const pyc_group *group, const void *address) {
+    return pyc_shared_array_find(&group->coll.task.segment, address, 0);
+}
+
 /* ---- Agreeing on who is left ---- */
 
 pyc_status pyc_group_retire(pyc_group *group, pyc_error *failure) {

@@ -127,6 +127,8 @@ typedef enum {
     PYC_COLLECTIVE_SCATTER,
     PYC_COLLECTIVE_REDUCE_SCATTER,
     PYC_COLLECTIVE_ALL_TO_ALL,
+    PYC_COLLECTIVE_SCAN,
+    PYC_COLLECTIVE_EXSCAN,
     PYC_COLLECTIVE_COUNT,
 } pyc_collective;
 
@@ -232,6 +234,7 @@ typedef enum {
  *   scatter                  at the root, a block per rank  one block
  *   reduce_scatter           a block per rank           one block
  *   all_to_all               a block per rank           a block per rank
+ *   scan, exscan             one block                  one block; exscan leaves rank 0's alone
  *
  * A side with a block per rank may be given as a table of parts instead, of any places and lengths.
  * Input and data do not overlap, except that a rank's own block may be the same memory in both. */
@@ -280,6 +283,18 @@ pyc_status pyc_group_share_array(pyc_group *group, uint64_t bytes, pyc_shared_ar
 void *pyc_shared_array_data(const pyc_shared_array *array);
 /* A forked child then finds zeros, and the fork copies nothing. */
 void pyc_shared_array_leave_out_of_forks(pyc_shared_array *array);
+
+/* A mapping of all ranks' parts of a shared array, which outlasts the array. */
+typedef struct {
+    uint64_t id; /* of the array; equal on all ranks */
+    char *data;
+    uint64_t stride, bytes; /* rank r's part starts at r times the stride */
+} pyc_shared_parts;
+
+/* False if the array has become private, or memory is short. A rank's part keeps its contents after
+ * pyc_shared_array_free only if that rank has called this too. */
+bool pyc_shared_array_map_parts(pyc_shared_array *array, pyc_shared_parts *parts);
+void pyc_shared_parts_unmap(const pyc_shared_parts *parts);
 /* Not collective. The array may outlive its group. */
 void pyc_shared_array_free(pyc_shared_array *array);
 

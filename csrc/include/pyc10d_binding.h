@@ -119,6 +119,8 @@ pyc_status pyc_group_check_owner(const pyc_group *group);
 
 /* Whether this rank can read the processes of all the others. False if the group has no segment. */
 bool pyc_group_has_single_copy(const pyc_group *group);
+/* The group's shared array whose own part holds that address, or NULL. */
+pyc_shared_array *pyc_group_find_shared_array(const pyc_group *group, const void *address);
 
 /* ---- Collectives on objects, whose lengths only their senders know ---- */
 

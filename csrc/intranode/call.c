@@ -43,6 +43,8 @@ static bool is_exchange(const pyc_intranode_call *host) {
     case PYC_COLLECTIVE_ALL_REDUCE:
     case PYC_COLLECTIVE_BROADCAST:
     case PYC_COLLECTIVE_BARRIER:
+    case PYC_COLLECTIVE_SCAN:
+    case PYC_COLLECTIVE_EXSCAN:
         return false;
     case PYC_COLLECTIVE_REDUCE:
         return pyc_intranode_fits_slot(host) || segment->size <= MOST_RANKS_FOR_ONE_REDUCER;
@@ -74,6 +76,8 @@ static void prepare(pyc_intranode_call *host) {
         pyc_intranode_prepare_all_reduce(host);
     else if (collective == PYC_COLLECTIVE_BROADCAST)
         pyc_intranode_prepare_broadcast(host);
+    else if (pyc_is_scan(collective))
+        pyc_intranode_prepare_scan(host);
     else
         pyc_intranode_prepare_blocks(host);
 }

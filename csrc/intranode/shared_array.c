@@ -180,6 +180,21 @@ void *pyc_shared_array_data(const pyc_shared_array *array) {
     return array->own;
 }
 
+bool pyc_shared_array_map_parts(pyc_shared_array *array, pyc_shared_parts *parts) {
+    pthread_mutex_lock(&list_lock);
+    void *data = array->mapping ? mmap(NULL, array->mapping_bytes, PROT_READ | PROT_WRITE,
+                                       MAP_SHARED, array->fd, 0)
+                                : MAP_FAILED;
+    array->may_be_in_use |= data != MAP_FAILED;
+    pthread_mutex_unlock(&list_lock);
+    *parts = (pyc_shared_parts){array->id, data, array->stride, array->mapping_bytes};
+    return data != MAP_FAILED;
+}
+
+void pyc_shared_parts_unmap(const pyc_shared_parts *parts) {
+    pyc_memory_unmap(parts->data, parts->bytes);
+}
+
 void pyc_shared_array_free(pyc_shared_array *array) {
     if (!array)
         return;

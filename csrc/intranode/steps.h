@@ -10,6 +10,7 @@
 void pyc_intranode_prepare_all_reduce(pyc_intranode_call *host);
 void pyc_intranode_prepare_broadcast(pyc_intranode_call *host);
 void pyc_intranode_prepare_blocks(pyc_intranode_call *host);
+void pyc_intranode_prepare_scan(pyc_intranode_call *host);
 void pyc_intranode_prepare_exchange(pyc_intranode_call *host);
 /* Of an exchange: fills the time in which the rank would wait. False if nothing was left. */
 bool pyc_intranode_keep_own_block(pyc_intranode_call *host);

@@ -152,6 +152,8 @@ extern const pyc_schedule pyc_all_reduce_hierarchical_halving, pyc_all_gather_hi
     pyc_reduce_scatter_hierarchical;
 extern const pyc_schedule pyc_broadcast_hierarchical_chain, pyc_reduce_hierarchical_chain,
     pyc_reduce_hierarchical_tree;
+extern const pyc_schedule pyc_scan_recursive_doubling, pyc_scan_direct,
+    pyc_exscan_recursive_doubling, pyc_exscan_direct;
 
 static inline void pyc_schedule_prepare(const pyc_schedule *schedule, pyc_plan *plan) {
     plan->phase = 0;

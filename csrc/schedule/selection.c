@@ -63,6 +63,14 @@ static const collective_entry COLLECTIVES[PYC_COLLECTIVE_COUNT] = {
     [PYC_COLLECTIVE_ALL_TO_ALL] = {"all_to_all",
                                    &pyc_alone_copy,
                                    {BY(DIRECT, all_to_all_direct), BY(BRUCK, all_to_all_bruck)}},
+    [PYC_COLLECTIVE_SCAN] = {"scan",
+                             &pyc_alone_reduce_input,
+                             {BY(RECURSIVE_DOUBLING, scan_recursive_doubling),
+                              BY(DIRECT, scan_direct), BY(ORDERED, scan_direct)}},
+    [PYC_COLLECTIVE_EXSCAN] = {"exscan",
+                               &pyc_alone_idle,
+                               {BY(RECURSIVE_DOUBLING, exscan_recursive_doubling),
+                                BY(DIRECT, exscan_direct), BY(ORDERED, exscan_direct)}},
 };
 
 const pyc_candidate *pyc_candidates_of(pyc_collective collective) {

@@ -32,8 +32,14 @@ static inline const pyc_shape *pyc_shape_of(pyc_collective collective) {
         [PYC_COLLECTIVE_ALL_TO_ALL] = {.input = PYC_ALL_BLOCKS,
                                        .data = PYC_ALL_BLOCKS,
                                        .counts_by_pair = true},
+        [PYC_COLLECTIVE_SCAN] = {.input = PYC_ONE_BLOCK, .data = PYC_ONE_BLOCK, .reduces = true},
+        [PYC_COLLECTIVE_EXSCAN] = {.input = PYC_ONE_BLOCK, .data = PYC_ONE_BLOCK, .reduces = true},
     };
     return &shapes[collective];
+}
+
+static inline bool pyc_is_scan(pyc_collective collective) {
+    return collective == PYC_COLLECTIVE_SCAN || collective == PYC_COLLECTIVE_EXSCAN;
 }
 
 static inline bool pyc_only_receives(const pyc_call *call, int32_t rank) {

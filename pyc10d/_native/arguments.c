@@ -180,11 +180,36 @@ static bool read_array(pyc_python_reader *reader, PyObject *object, pyc_layout l
 
 /* ---- Operands ---- */
 
+/* More are a mistake, which Python reports without going through them. */
+enum { MOST_ROWS = 1 << 16 };
+
+/* An array in place of a list stands for its rows. */
+static bool read_rows(pyc_python_reader *reader, PyArrayObject *object, pyc_operand *operand) {
+    pyc_array whole;
+    if (!read_numpy(object, &whole) || PyArray_NDIM(object) == 0 || whole.count == 0 ||
+        whole.rows > MOST_ROWS)
+        return false;
+    pyc_array *rows = allocate(reader, whole.rows * sizeof *rows), row = whole;
+    row.count /= whole.rows;
+    row.rows = PyArray_NDIM(object) > 1 ? (uint64_t)whole.shape[1] : 1;
+    row.axes -= whole.axes > 0;
+    row.shape++;
+    row.strides++;
+    for (uint64_t i = 0; rows && i < whole.rows; i++) {
+        rows[i] = row;
+        rows[i].data += (int64_t)i * whole.strides[0];
+    }
+    operand->count = (int64_t)whole.rows;
+    return (operand->arrays = rows) != NULL;
+}
+
 bool pyc_python_read_operand(pyc_python_reader *reader, pyc_layout layout, PyObject **object,
                              pyc_operand *operand) {
     bool is_list = layout == PYC_LAYOUT_LIST || layout == PYC_LAYOUT_COALESCED;
     PyObject *given = *object =
         is_list && PyList_CheckExact(*object) ? PyList_AsTuple(*object) : Py_NewRef(*object);
+    if (given && layout == PYC_LAYOUT_LIST && (PyObject *)Py_TYPE(given) == known.array_type)
+        return read_rows(reader, (PyArrayObject *)given, operand);
     if (!given || (is_list && !PyTuple_CheckExact(given)))
         return layout == PYC_LAYOUT_LIST && given == Py_None;
     operand->count = is_list ? Py_SIZE(given) : 1;

@@ -36,6 +36,12 @@ class MemberState(NamedTuple):
     note: bytes
 
 
+class SharedParts(NamedTuple):
+    id: int  # equal on all ranks
+    memory: Any  # a buffer of all ranks' parts, which owns its mapping
+    offset: int  # in it, of the address that was asked for
+
+
 class GroupOptions(NamedTuple):
     id: int
     members: Sequence[int]  # indices of the context's peers
@@ -192,6 +198,16 @@ class Group(GroupHandle):
             lib.pyc_shared_array_leave_out_of_forks(array)
         data = ffi.gc(lib.pyc_shared_array_data(array), lambda _: free(array), size_bytes)
         return ffi.buffer(data, size_bytes)
+
+    def map_parts(self, address: int) -> SharedParts | None:
+        """Of the shared array that holds the address, if there is one."""
+        array = lib.pyc_group_find_shared_array(self.pointer, ffi.cast("void *", address))
+        parts, unmap = ffi.new("pyc_shared_parts *"), lib.pyc_shared_parts_unmap
+        if not (array and lib.pyc_shared_array_map_parts(array, parts)):
+            return None
+        memory = ffi.buffer(ffi.gc(parts.data, lambda _: unmap(parts)), parts.bytes)
+        offset = address - address_of(lib.pyc_shared_array_data(array))
+        return SharedParts(parts.id, memory, self.rank * parts.stride + offset)
 
     # ---- Traces, and agreeing on who is left ----
 

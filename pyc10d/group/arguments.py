@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from pyc10d._torch import is_tensor
+
 _LARGEST_TAG = 2**63 - 1
 
 
@@ -77,6 +79,15 @@ def sequence(name: str, value: object, size: int | None = None) -> Sequence[Any]
             f"{name} must have one entry per rank, {size} in all, but has {len(value)}"
         )
     return value
+
+
+def blocks(name: str, value: Any, size: int) -> Sequence[Any]:
+    """A list of arrays, or an array or tensor that stands for its rows."""
+    if not (getattr(value, "ndim", 0) and (isinstance(value, np.ndarray) or is_tensor(value))):
+        return sequence(name, value)
+    if len(value) != size:
+        raise ValueError(f"{name} must have one row per rank, {size} in all, but has {len(value)}")
+    return [value[rank, ...] for rank in range(size)]
 
 
 def destination(name: str, value: object, size: int | None = None) -> list[Any]:

@@ -50,6 +50,15 @@ def shared_empty(
     return member_of(group).shared_empty(shape, dtype)
 
 
+@counted("all_gather")
+def shared_views(array: Array, group: ProcessGroup | None = None) -> list[Array]:
+    """By rank of the group, a view of the array that it passed. Nothing is copied.
+
+    Every rank calls it, with what one `shared_empty` of the group gave it, or a view of that.
+    """
+    return member_of(group).shared_views(array)
+
+
 @entry
 def all_reduce_coalesced(
     tensors: Sequence[object],
@@ -103,6 +112,34 @@ def reduce_scatter_tensor(
 ) -> Work | None:
     """Gives rank r the r-th equal block of the reduction of all ranks' inputs."""
     return call("reduce_scatter_tensor", locals())
+
+
+@entry
+def scan(
+    output: object,
+    input: object,
+    op: ReduceOp = ReduceOp.SUM,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    *,
+    algorithm: str = "auto",
+) -> Work | None:
+    """Gives rank r the reduction of the inputs of ranks 0 to r. The two arrays may be one."""
+    return call("scan", locals())
+
+
+@entry
+def exscan(
+    output: object,
+    input: object,
+    op: ReduceOp = ReduceOp.SUM,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    *,
+    algorithm: str = "auto",
+) -> Work | None:
+    """Gives rank r the reduction of the inputs of the ranks below it. Rank 0's output stays."""
+    return call("exscan", locals())
 
 
 @entry

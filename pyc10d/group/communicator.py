@@ -157,7 +157,7 @@ class Communicator(Group):
         def tensors(parameter: str, is_list: bool, value: Any) -> Sequence[Any]:
             if not parameter or (is_list and value is None and spec.peer and not is_root):
                 return []
-            return arguments.sequence(parameter, value) if is_list else [value]
+            return arguments.blocks(parameter, value, self.size) if is_list else [value]
 
         given = Arguments(spec, peer, op, algorithm)
         given.add_input(tensors(spec.input, spec.input_is_list, input), splits[1])

@@ -13,7 +13,7 @@ import numpy as np
 from pyc10d import _torch
 from pyc10d._native import CALLS, FOR_CUSTOM_OP, Array, Operand
 from pyc10d.errors import DistError
-from pyc10d.group import descriptions
+from pyc10d.group import arguments, descriptions
 from pyc10d.group.communicator import Caller, Communicator
 from pyc10d.group.work import Work
 from pyc10d.reduce_op import ReduceOp
@@ -35,21 +35,26 @@ def reduce(
 ) -> Work | None:
     """Any reducing row of the call table, whose arguments have been checked."""
     spec = CALLS[name]
-    sources = source if spec.input_is_list else [source] * bool(spec.input)
+    sources: Sequence[Any] = [source] * bool(spec.input)
+    if spec.input_is_list:
+        sources = arguments.blocks(spec.input, source, communicator.size)
     inputs = [Operand(tensor, False) for tensor in sources]
     is_written = spec.writes(root == communicator.rank)
     outputs = [Operand(each, is_written) for each in (output if spec.output_is_list else [output])]
     for own in outputs:
-        if own.element.is_opaque:
+        if own.element.is_opaque and not own.view.dtype.names:
             raise TypeError(
-                f"{op!r} is not defined for {own.element.name}. Convert to a numeric dtype."
+                f"{op!r} is not defined for {own.element.name}. Convert to a numeric or a "
+                "structured dtype."
             )
 
     def routine(call: Caller) -> None:
         for own in outputs:
             reduction = _Reduction(communicator, call, op, own)
             try:
-                if inputs:
+                if name in ("scan", "exscan"):
+                    reduction.scan(name, inputs[0])
+                elif inputs:
                     reduction.reduce_scatter(inputs, is_stacked=not spec.input_is_list)
                 else:
                     reduction.reduce(root if spec.peer else None)
@@ -81,6 +86,31 @@ class _Reduction:
     def reduce_scatter(self, inputs: Sequence[Operand], is_stacked: bool) -> None:
         self._begin("reduce_scatter(", inputs)
         self._scatter([operand.plain for operand in inputs], is_stacked)
+        self._end()
+
+    def scan(self, name: str, source: Operand) -> None:
+        """Along the chain of ranks, so that `fn` is applied from left to right."""
+        self._begin(f"{name}(", [source])
+        rank, own, output = self._rank, source.plain, self._own.plain
+        pairs = [(own, output)]
+        if self._op.is_data_parallel:  # a pipeline
+            own = own.copy() if np.may_share_memory(own, output) else own
+            chunks = self._chunks(own.size, own.itemsize, 1)
+            pairs = [(own.reshape(-1)[chunk], output.reshape(-1)[chunk]) for chunk in chunks]
+        for given, target in pairs:
+            total, operand = np.empty_like(given), given.copy()  # `fn` may overwrite both
+            if rank == 0:
+                total = operand
+            else:
+                self._call("recv", total, None, rank - 1, tag=_TAG)
+                if name == "exscan":
+                    target[...] = total.reshape(target.shape)
+                if name == "scan" or rank + 1 < self._size:
+                    self._combine(total, operand)
+            if rank + 1 < self._size:
+                self._call("send", None, total, rank + 1, tag=_TAG)
+            if name == "scan":
+                target[...] = total.reshape(target.shape)
         self._end()
 
     def _begin(self, name: str, inputs: Sequence[Operand]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, cast, final
 from pyc10d._native import Array, Status, counted, entry
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import PeerLostError
-from pyc10d.group import arguments, dispatch, object_transfers, objects
+from pyc10d.group import arguments, dispatch, object_transfers, objects, shared_views
 from pyc10d.group.communicator import Communicator
 from pyc10d.group.torch_methods import TorchMethods, or_as_in_torch
 from pyc10d.group.work import Work, as_future
@@ -155,6 +155,32 @@ class ProcessGroup(TorchMethods):
 
     reduce_scatter_single = reduce_scatter_tensor
 
+    @entry
+    def scan(
+        self,
+        output: object,
+        input: object,
+        op: ReduceOp = ReduceOp.SUM,
+        async_op: bool = False,
+        *,
+        algorithm: str = "auto",
+    ) -> Work | None:
+        """Gives rank r the reduction of the inputs of ranks 0 to r."""
+        return self._call("scan", locals())
+
+    @entry
+    def exscan(
+        self,
+        output: object,
+        input: object,
+        op: ReduceOp = ReduceOp.SUM,
+        async_op: bool = False,
+        *,
+        algorithm: str = "auto",
+    ) -> Work | None:
+        """Gives rank r the reduction of the inputs of the ranks below it. Rank 0's output stays."""
+        return self._call("exscan", locals())
+
     # ---- Moving arrays ----
 
     @entry
@@ -270,6 +296,11 @@ class ProcessGroup(TorchMethods):
     def shared_empty(self, shape: int | Sequence[int], dtype: Any = float) -> Array:
         """Like `numpy.empty`, in memory that this group's collectives need not copy."""
         return self._communicator.shared_empty(shape, dtype)
+
+    @counted("all_gather")
+    def shared_views(self, array: Array) -> list[Array]:
+        """By rank, a view of the array that it passed, which is from `shared_empty`."""
+        return shared_views.make(self._communicator, array)
 
     # ---- Point to point ----
 

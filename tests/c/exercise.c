@@ -12,6 +12,10 @@ static bool works_on_one_array(const exercise *task) {
            is(task, PYC_COLLECTIVE_ALL_REDUCE, PYC_COLLECTIVE_REDUCE);
 }
 
+static bool is_scan(const exercise *task) {
+    return is(task, PYC_COLLECTIVE_SCAN, PYC_COLLECTIVE_EXSCAN);
+}
+
 static bool input_has_blocks(const exercise *task) {
     return task->collective == PYC_COLLECTIVE_ALL_TO_ALL ||
            is(task, PYC_COLLECTIVE_SCATTER, PYC_COLLECTIVE_REDUCE_SCATTER);
@@ -36,9 +40,9 @@ static uint32_t weight(int32_t rank) {
     return (uint32_t)noise((uint64_t)rank) | 1;
 }
 
-static uint32_t total_weight(const exercise *task) {
+static uint32_t total_weight(int32_t ranks) {
     uint32_t total = 0;
-    for (int32_t rank = 0; rank < task->size; rank++)
+    for (int32_t rank = 0; rank < ranks; rank++)
         total += weight(rank);
     return total;
 }
@@ -108,7 +112,7 @@ static void put_in_place(exercise *task) {
     if (!task->input.part_count || !task->data.part_count)
         return;
     if (!input_has_blocks(task))
-        input[0] = data[task->rank];
+        input[0] = data[data_has_blocks(task) ? task->rank : 0];
     else if (!data_has_blocks(task))
         data[0] = input[task->rank];
     else if (uses_tables(task))
@@ -165,17 +169,21 @@ static uint32_t result_weight(const exercise *task, int32_t block) {
         return weight(task->call.root);
     if (task->collective == PYC_COLLECTIVE_REDUCE && task->rank != task->call.root)
         return weight(task->rank);
-    return total_weight(task);
+    if (is_scan(task))
+        return total_weight(task->rank + (task->collective == PYC_COLLECTIVE_SCAN));
+    return total_weight(task->size);
 }
 
 void exercise_check(const exercise *task) {
     name_case(task);
-    for (int32_t block = 0; block < task->data.part_count; block++)
+    bool has_result = task->collective != PYC_COLLECTIVE_EXSCAN || task->rank > 0;
+    for (int32_t block = 0; has_result && block < task->data.part_count; block++)
         check_part(task, task->data.parts[block], input_has_blocks(task) ? task->rank : 0,
                    result_weight(task, block));
     bool own_is_replaced = task->is_in_place && task->collective == PYC_COLLECTIVE_REDUCE_SCATTER;
     for (int32_t block = 0; block < task->input.part_count; block++) {
-        if (!own_is_replaced || block != task->rank)
+        if ((!own_is_replaced || block != task->rank) &&
+            !(task->is_in_place && is_scan(task) && has_result))
             check_part(task, task->input.parts[block], block, weight(task->rank));
     }
 }

@@ -71,6 +71,7 @@ static bool is_quadratic(const pyc_schedule *schedule) {
     return schedule == &pyc_all_reduce_ring || schedule == &pyc_all_reduce_direct ||
            schedule == &pyc_all_reduce_hierarchical_ring || schedule == &pyc_all_gather_ring ||
            schedule == &pyc_reduce_scatter_ring || schedule == &pyc_reduce_scatter_direct ||
+           schedule == &pyc_scan_direct || schedule == &pyc_exscan_direct ||
            schedule == &pyc_all_to_all_direct || schedule == &pyc_all_to_all_bruck ||
            schedule == &pyc_all_gather_hierarchical || schedule == &pyc_reduce_scatter_hierarchical;
 }

@@ -179,6 +179,7 @@ def plain_arguments(make, rank):
         "all_to_all": (pair, [make(2), make(2)]),
         "all_to_all_single": (make(2 + 4 * rank), make(4), [1 + 2 * rank] * 2, [1, 3]),
         "barrier": (),
+        **dict.fromkeys(("scan", "exscan"), (make(2), make(2))),
         "send": (make(2), 1 - rank),
         "probe": (1 - rank,),
         "iprobe": (),

@@ -37,10 +37,10 @@ static space make_space(const trial *setup, pyc_side side, int32_t rank, const b
 }
 
 static void put_in_place(space *lone, const space *all, int32_t rank) {
-    if (lone->table || !all->table)
+    if (lone->table || all->is_borrowed || (!all->table && all->count != lone->count))
         return;
     free(lone->elements);
-    lone->elements = all->elements + all->table->starts[rank];
+    lone->elements = all->elements + (all->table ? all->table->starts[rank] : 0);
     lone->is_borrowed = true;
 }
 
@@ -89,7 +89,8 @@ static void create_rank(model *group, int32_t number) {
     }
     fill_with_input(setup, shape->input == PYC_NO_BLOCK ? data : input, number);
     input->is_read_only = true;
-    data->is_read_only = (setup->collective == PYC_COLLECTIVE_REDUCE && number != setup->root) ||
+    data->is_read_only = (setup->collective == PYC_COLLECTIVE_EXSCAN && number == 0) ||
+                         (setup->collective == PYC_COLLECTIVE_REDUCE && number != setup->root) ||
                          (setup->collective == PYC_COLLECTIVE_BROADCAST && number == setup->root);
     rank->plan = make_plan(setup, input, data, number);
 }
@@ -139,15 +140,17 @@ void free_ranks(model *group) {
     free(group->ranks);
 }
 
-static void check_reduced(model *group, const space *data, int32_t block) {
+/* Of the first `ranks` ranks' inputs. */
+static void check_reduced(model *group, const space *data, int32_t block, int32_t ranks) {
     const trial *setup = group->setup;
     for (uint64_t index = 0; index < data->count; index++) {
         element actual = data->elements[index], left_to_right = input_element(0, block, index);
-        for (int32_t rank = 1; rank < setup->size; rank++)
+        for (int32_t rank = 1; rank < ranks; rank++)
             left_to_right = combine(left_to_right, input_element(rank, block, index));
-        require(group, actual.inputs == setup->size && actual.name_sum == left_to_right.name_sum,
+        require(group, actual.inputs == ranks && actual.name_sum == left_to_right.name_sum,
                 "a result does not hold every input once");
-        require(group, actual.is_final, "a result has had no final reduction");
+        require(group, actual.is_final || pyc_is_scan(setup->collective),
+                "a result has had no final reduction");
         require(group, !setup->needs_rank_order || actual.expression == left_to_right.expression,
                 "a result is not reduced in rank order");
     }
@@ -176,12 +179,15 @@ static void check_result(model *group, int32_t rank) {
     const pyc_shape *shape = pyc_shape_of(setup->collective);
     const space *data = &group->ranks[rank].spaces[PYC_SPACE_DATA];
     int32_t block = has_all_blocks(setup, shape->input, setup->root) ? rank : 0;
-    if (data->is_read_only) {
+    if (pyc_is_scan(setup->collective)) {
+        if (!data->is_read_only)
+            check_reduced(group, data, 0, rank + (setup->collective == PYC_COLLECTIVE_SCAN));
+    } else if (data->is_read_only) {
         check_moved(group, data->elements, data->count, rank, 0);
     } else if (setup->collective == PYC_COLLECTIVE_ALL_REDUCE && rank > 0) {
         check_same_as_first(group, data);
     } else if (shape->reduces) {
-        check_reduced(group, data, block);
+        check_reduced(group, data, block, setup->size);
     } else if (!data->table) {
         check_moved(group, data->elements, data->count, setup->root, block);
     } else {

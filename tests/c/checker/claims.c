@@ -192,6 +192,12 @@ static claim claim_of(const trial *setup) {
         return chain_claim(of);
     if (schedule == &pyc_reduce_direct)
         return plain_claim(others * cuts(of.n, of.direct_slice_count), others * of.n);
+    if (schedule == &pyc_scan_recursive_doubling)
+        return plain_claim(of.chunks * log2_up(of.P), UNCLAIMED);
+    if (schedule == &pyc_exscan_recursive_doubling)
+        return plain_claim(of.chunks * (1 + log2_up(others)), UNCLAIMED);
+    if (schedule == &pyc_scan_direct || schedule == &pyc_exscan_direct)
+        return plain_claim(others * cuts(of.n, of.direct_slice_count), of.P * others / 2 * of.n);
     if (schedule == &pyc_barrier_dissemination)
         return barrier_claim(of);
     if (schedule == &pyc_all_gather_bruck)

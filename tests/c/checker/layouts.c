@@ -1,5 +1,6 @@
 #include "../noise.h"
 #include "checker.h"
+#include "schedule/shape.h"
 
 static int32_t least_divisor_from_root(int32_t size) {
     int32_t divisor = 1;
@@ -45,7 +46,7 @@ void shrink_plan(const trial *setup, pyc_plan *plan) {
 }
 
 uint64_t trial_block_count(const trial *setup, int32_t from, int32_t to) {
-    if (setup->blocks == EVEN_BLOCKS)
+    if (setup->blocks == EVEN_BLOCKS || pyc_is_scan(setup->collective))
         return setup->count;
     bool goes_by_receiver = setup->collective == PYC_COLLECTIVE_SCATTER ||
                             setup->collective == PYC_COLLECTIVE_REDUCE_SCATTER;

@@ -164,7 +164,9 @@ static element reduce_element(model *group, const pyc_reduce_step *args, const e
     }
     result.is_reduced = true;
     result.is_final = args->stage.is_final;
-    require(group, result.is_final == (result.inputs == group->setup->size),
+    require(group,
+            pyc_is_scan(group->setup->collective) ||
+                result.is_final == (result.inputs == group->setup->size),
             "a reduction's final flag is wrong");
     return result;
 }

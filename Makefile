@@ -34,6 +34,7 @@ endif
 .PHONY: help venv build demo test test-python test-c test-all test-rest test-cffi mpirun lint docs
 .PHONY: check-sanitizers check-deep check-cross cross-tools clean
 .PHONY: check-threads check-fuzz fuzz-tools check-soak check-longevity check-slow
+.PHONY: check-torch check-frameworks with-torch
 
 help:
 	@echo "make demo              train a digit classifier on two ranks"
@@ -46,6 +47,8 @@ help:
 	@echo "make check-sanitizers  run the C tests under ASan and UBSan"
 	@echo "make check-deep        run all of the slow checks:"
 	@echo "     check-slow          the Python and C tests that are marked deep"
+	@echo "     check-torch         the torch tests on torch 2.14.1, which takes 6 GB in build/"
+	@echo "     check-frameworks    the recipes for Lightning, DeepSpeed and the others, against Gloo"
 	@echo "     check-cross         the C tests for $(CROSS_CPU) under qemu-user"
 	@echo "     check-threads       the C tests under ThreadSanitizer"
 	@echo "     check-fuzz          the fuzzers, each C target for FUZZ_SECONDS ($(FUZZ_SECONDS))"
@@ -110,11 +113,24 @@ SANITIZERS := address,undefined
 check-sanitizers: $(VENV)/requirements-test.txt
 	$(call c_tests,sanitizers,-DPYC10D_SANITIZE=$(SANITIZERS))
 
-check-deep: check-slow check-cross check-threads check-fuzz check-soak check-longevity
+check-deep: check-slow check-torch check-frameworks check-cross check-threads check-fuzz check-soak check-longevity
 
 check-slow: build $(VENV)/requirements-test.txt
 	$(PYTEST) -m deep
 	$(call c_tests,c,,--label-regex deep)
+
+# Each of these two has an environment of its own, so that $(VENV) keeps its torch.
+check-torch:
+	$(MAKE) with-torch VENV=build/torch-2.14 TORCH=2.14.1 EXTRA=test TESTS='-m "torch and not deep"'
+
+check-frameworks:
+	$(MAKE) with-torch VENV=build/frameworks TORCH=2.13.0 EXTRA=test-more-frameworks \
+	    TESTS='-m deep tests/torch_backend'
+
+with-torch: build $(VENV)/requirements-test.txt
+	$(PIP_INSTALL) torch==$(TORCH)
+	$(MAKE) $(VENV)/requirements-$(EXTRA).txt
+	$(PYTEST) $(TESTS)
 
 check-threads: $(VENV)/requirements-test.txt
 	$(call c_tests,threads,-DPYC10D_SANITIZE=thread,--label-exclude single_threaded)

@@ -3,7 +3,11 @@
 from collections.abc import Iterable
 
 
-class DistError(RuntimeError):
+class _Base(RuntimeError):
+    """Holds the place of torch's DistError. Python lets nothing replace a built-in base."""
+
+
+class DistError(_Base):
     """The base of all errors of a job.
 
     Attributes:
@@ -58,3 +62,10 @@ class StoreTimeoutError(DistStoreError, DistTimeoutError):
 
 class QueueEmptyError(DistStoreError):
     """A store's queue had nothing to pop, and the caller chose not to wait."""
+
+
+def _derive_from(distributed: object) -> None:
+    """Makes our errors subclasses of those in `torch.distributed` that have the same names."""
+    for ours in (DistError, DistBackendError, DistNetworkError, DistStoreError, QueueEmptyError):
+        if (theirs := getattr(distributed, ours.__name__, None)) and not issubclass(ours, theirs):
+            ours.__bases__ = (*(base for base in ours.__bases__ if base is not _Base), theirs)

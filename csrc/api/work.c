@@ -139,6 +139,16 @@ pyc_wait_result pyc_work_progress(pyc_work *work, pyc_wait *wait) {
     return result;
 }
 
+bool pyc_work_try_for(pyc_work *work, int64_t limit_ns) {
+    if (!pyc_work_try(work) && limit_ns > 0 && work->kind == PYC_REQUEST_COLLECTIVE &&
+        is_ours(work)) {
+        int64_t now_ns = pyc_now_ns();
+        pyc_wait wait = {.start_ns = now_ns, .alert_ns = now_ns};
+        pyc_coll_wait(&work->group->coll, work, &wait, now_ns + limit_ns);
+    }
+    return pyc_request_is_done(work);
+}
+
 void pyc_work_interrupt(pyc_work *work, pyc_wait *wait) {
     if (work->group)
         pyc_group_abort(work->group, PYC_ERROR_PEER_LOST, "it was interrupted by a signal.");

@@ -183,6 +183,8 @@ typedef enum { PYC_WORK_OTHER, PYC_WORK_RECEIVE, PYC_WORK_RESERVATION } pyc_work
 
 pyc_work_kind pyc_work_role(const pyc_work *work);
 bool pyc_work_is_background(const pyc_work *work);
+/* As pyc_work_try, but this thread also works on a collective for up to `limit_ns`. */
+bool pyc_work_try_for(pyc_work *work, int64_t limit_ns);
 /* Whether it is done after some microseconds at most. */
 bool pyc_work_try(pyc_work *work);
 pyc_wait_result pyc_work_progress(pyc_work *work, pyc_wait *wait);

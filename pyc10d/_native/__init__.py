@@ -8,7 +8,7 @@ from pyc10d.reduce_op import ReduceOp
 # The modules below use what this adds to the extension.
 if any(
     getattr(_core.lib, f"pyc_python_install{part}")(id(_core))
-    for part in ("", "_active_messages", "_pytree")
+    for part in ("", "_active_messages", "_pytree", "_torch_method")
 ):
     raise ImportError("out of memory while loading pyc10d's C core")
 
@@ -35,6 +35,7 @@ from pyc10d._native.entries import configure_entries, counted, entry, entry_for_
 from pyc10d._native.group import Group, GroupOptions, Record
 from pyc10d._native.objects import move_objects
 from pyc10d._native.request import (
+    USES_CFFI_ALONE,
     CompletionQueue,
     Request,
     Status,
@@ -64,6 +65,7 @@ __all__ = [
     "SYNCHRONOUS",
     "TRANSPORTS",
     "UNTYPED",
+    "USES_CFFI_ALONE",
     "Arguments",
     "Array",
     "CompletionQueue",
@@ -95,6 +97,7 @@ __all__ = [
     "pending_requests",
     "raise_last_error",
     "set_work_type",
+    "torch_method",
     "wait_for_any",
 ]
 
@@ -102,6 +105,7 @@ abort_job_on_failure = _core.lib.pyc_python_abort_job_on_failure
 fail_at_exit = _core.lib.pyc_python_fail_at_exit
 finalize_mpi_on_success = _core.lib.pyc_python_finalize_mpi_on_success
 copy_leaves, flatten_pytree = _core.copy_leaves, _core.flatten_pytree
+torch_method = _core.torch_method
 
 _core.learn_numpy(
     np.ndarray, np.asarray, dtypes_by_type_number(), tuple(ReduceOp.__members__.values()), "factor"

@@ -198,6 +198,10 @@ class Request(_Base):
         if (error := self._take_error()) is not None:
             raise error
 
+    def _try_for(self, limit_ns: int) -> bool:
+        """Whether it has ended after about that long at most. Running out of time is no error."""
+        return bool(lib.pyc_work_try_for(self._place[0], limit_ns))
+
     def _peer(self) -> int:
         return int(lib.pyc_work_peer(self._place[0]))
 

@@ -37,6 +37,11 @@ def register(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") 
         action="store_true",
         help="let the other ranks live on when one dies or fails, so that they can shrink_group()",
     )
+    parser.add_argument(
+        "--replace-gloo",
+        action="store_true",
+        help="give a torch program pyc10d where it asks for Gloo; sets PYC10D_REPLACE_GLOO=1",
+    )
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.set_defaults(execute=functools.partial(_execute, parser))
 
@@ -49,6 +54,8 @@ def _execute(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> 
         start = [sys.executable, "-m", words[0]] if arguments.module else _start_of(words[0])
     except ValueError as error:
         parser.error(str(error))
+    if arguments.replace_gloo:
+        os.environ["PYC10D_REPLACE_GLOO"] = "1"
     return launch(Job([*start, *words[1:]], arguments.ranks, arguments.grace, arguments.keep_going))
 
 

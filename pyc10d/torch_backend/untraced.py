@@ -8,12 +8,18 @@ import torch
 Class = TypeVar("Class", bound=type)
 
 
-def untraced(cls: Class) -> Class:
-    """Like torch.compiler.disable on each method, without its seconds of imports or its wrapper."""
+def untraced_function(function: Any) -> Any:
+    """Like torch.compiler.disable, without its seconds of imports or its wrapper."""
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    function._torchdynamo_disable = True  # or a traced caller would inline it
+    return function
+
+
+def untraced(cls: Class) -> Class:
+    """Likewise, for each method."""
     for method in vars(cls).values():
         if isinstance(method, FunctionType):
-            frames.set_code_exec_strategy(method.__code__, frames._FrameExecStrategy(skip, skip))
-            vars(method)["_torchdynamo_disable"] = True  # or a traced caller would inline it
+            untraced_function(method)
     return cls

@@ -1,12 +1,11 @@
 """A call's Work and future, as torch's types."""
 
 import atexit
-import itertools
 import sys
 import threading
 import time
-import traceback
 from datetime import timedelta
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -16,11 +15,21 @@ from torch.distributed.algorithms.join import Join
 from pyc10d import futures
 from pyc10d._blocking import before_blocking
 from pyc10d.group.work import Work
+from pyc10d.torch_backend.arguments import tensors_in
 from pyc10d.torch_backend.untraced import untraced
 
+_torch: Any = torch._C
 _EXIT_PATIENCE_S = 5.0
-# Join is three frames above the group; the rest is for wrappers, such as a profiler's.
+# About what it costs to have another thread complete a future. A call gets that long to end first,
+# but for those in backward, which has better things to do.
+_HAND_OVER_NS = 250_000
+# Join is a few frames above the adapter; the rest is for wrappers, such as a profiler's.
 _JOIN_DEPTH = 8
+_JOIN = Join.notify_join_context.__code__
+
+
+def _is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
 
 
 class _HookOrder(threading.local):
@@ -33,23 +42,27 @@ class _HookOrder(threading.local):
     def __init__(self) -> None:
         self.unfinished: list[futures.Future[None]] = []
 
-
-_hooks = _HookOrder()
-
-
-def _is_in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
-def await_earlier_hooks() -> None:
-    if _hooks.unfinished:
-        earlier, _hooks.unfinished = _hooks.unfinished, []
+    def await_earlier(self) -> None:
+        earlier, self.unfinished = self.unfinished, []
         if _is_in_backward():
             futures.wait_all(earlier)
 
 
+hook_order = _HookOrder()
+
+
 def _value(done: Any) -> Any:
     return done.value()
+
+
+def _callers(depth: int) -> list[CodeType]:
+    """Of the function that calls this, innermost first. Torch's own threads may have none."""
+    frame = sys._getframe(1).f_back
+    codes: list[CodeType] = []
+    while frame is not None and len(codes) < depth:
+        codes.append(frame.f_code)
+        frame = frame.f_back
+    return codes
 
 
 def is_for_join() -> bool:
@@ -57,21 +70,30 @@ def is_for_join() -> bool:
 
     It hands that Work to C++ and drops it. What is then left of a Python subclass waits for ever.
     """
-    frames = itertools.islice(traceback.walk_stack(sys._getframe(1)), _JOIN_DEPTH)
-    return any(frame.f_code is Join.notify_join_context.__code__ for frame, _ in frames)
+    return any(code is _JOIN for code in _callers(_JOIN_DEPTH))
+
+
+def _succeeds_within(work: Work, limit_ns: int) -> bool:
+    try:
+        return (work._test() or work._try_for(limit_ns)) and work.wait()
+    except Exception:  # the future will have it
+        return False
+
+
+def _notice_waits(_: FrameType, event: str, function: Any) -> None:
+    """A profile function. Torch's futures wait in C++, where nothing else would tell us."""
+    if event == "c_call" and function.__name__ == "wait":
+        before_blocking()
 
 
 @untraced
 class TorchWork(dist.Work):
-    """`work` is None for a call that has ended well already."""
+    """`wrap` makes them, since an `__init__` in Python would be a tenth of a small call."""
 
-    def __init__(
-        self, work: Work | None, outputs: list[Any], timeout: timedelta | None = None
-    ) -> None:
-        super().__init__()
-        self._work, self._outputs, self._timeout = work, outputs, timeout
-        self._future: Any = None
-        self._has_succeeded = False
+    _work: Work | None  # None for a call that has ended well already
+    _outputs: Any  # a tensor, or lists of them
+    _timeout: timedelta | None
+    _future: Any = None
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         if self._work is not None:
@@ -80,7 +102,6 @@ class TorchWork(dist.Work):
             if self._future is not None and not self._future.done():
                 before_blocking()
                 self._future.wait()
-        self._has_succeeded = True
         return True
 
     def synchronize(self) -> None:
@@ -97,7 +118,7 @@ class TorchWork(dist.Work):
 
     def result(self) -> list[Any]:
         self.wait()
-        return self._outputs
+        return tensors_in(self._outputs)
 
     def _source_rank(self) -> int:
         if self._work is None:
@@ -109,35 +130,84 @@ class TorchWork(dist.Work):
     def get_future(self) -> Any:
         if self._future is not None:
             return self._future
+        work, is_in_backward = self._work, _is_in_backward()
+        # The engine's own reducer, which adds no callbacks in Python.
+        is_reducer = is_in_backward and all(
+            code.co_name == "_engine_run_backward" for code in _callers(1)
+        )
+        outputs = tensors_in(self._outputs)
+        if is_reducer and outputs and outputs[0].dtype is torch.float16:
+            # Its built-in FP16 hook needs a C++ list, which Python can put only in a future that
+            # is complete from the start.
+            self.wait()
+            self._future = _torch.fork(lambda: outputs)
+        elif work is None or _succeeds_within(work, 0 if is_in_backward else _HAND_OVER_NS):
+            future = _torch.Future([])
+            future.set_result(outputs)
+            self._future = future
+        else:
+            self._future = self._future_of(work, outputs, is_reducer)
+        return self._future
+
+    def _future_of(self, work: Work, outputs: list[Any], is_reducer: bool) -> Any:
         source: Any = torch.futures.Future()
-        if self._work is None or self._has_succeeded:
-            source.set_result(self._outputs)
-            self._future = source
-            return source
         # set_exception only stores a value that Python raises, and DistributedDataParallel would
         # crash on it. What a callback raises is an error to C++ as well.
-        self._future, outputs = source.then(_value), self._outputs
+        future = source.then(_value)
 
         def complete(done: futures.Future[Any]) -> None:
-            if done._error is None:
-                source.set_result(outputs)
-            elif isinstance(done._error, Exception):
-                source.set_exception(done._error)
-            else:
-                source.set_exception(RuntimeError(f"the call was interrupted by {done._error!r}"))
+            profile = sys.getprofile()
+            try:
+                if profile is None and not is_reducer:
+                    sys.setprofile(_notice_waits)
+                if done._error is None:
+                    source.set_result(outputs)
+                elif isinstance(done._error, Exception):
+                    source.set_exception(done._error)
+                else:
+                    source.set_exception(RuntimeError(f"it was interrupted by {done._error!r}"))
+            finally:
+                if profile is None:
+                    sys.setprofile(None)
 
         # If this is a callback, it may now wait where the thread that runs it cannot be replaced.
         before_blocking()
-        completed = self._work.get_future().then(complete)
-        # The engine's own reducer adds no callbacks, and need never be held up.
-        if _is_in_backward() and sys._getframe(1).f_code.co_name != "_engine_run_backward":
-            _hooks.unfinished.append(completed)
-        return self._future
+        completed = work.get_future().then(complete)
+        if _is_in_backward() and not is_reducer:
+            hook_order.unfinished.append(completed)
+        return future
+
+    def boxed(self) -> Any:
+        """The box may outlive this object."""
+        return self.as_native().boxed()
 
     def as_native(self) -> Any:
         """A Work that needs no Python object. Only its future tells of an error."""
-        bindings: Any = torch._C._distributed_c10d
-        return bindings._create_work_from_future(self.get_future())
+        return _torch._distributed_c10d._create_work_from_future(self.get_future())
+
+
+def wrap(work: Work | None, outputs: Any, timeout: timedelta | None) -> TorchWork:
+    made = TorchWork()
+    made._work, made._outputs, made._timeout = work, outputs, timeout
+    return made
+
+
+@untraced
+class EndedWork:
+    """That of a blocking call from Python. It is far cheaper to make than torch's class."""
+
+    __slots__ = ("outputs",)
+    outputs: Any
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(wrap(None, object.__getattribute__(self, "outputs"), None), name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # for isinstance
+        return TorchWork
 
 
 @atexit.register

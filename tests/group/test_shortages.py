@@ -163,6 +163,8 @@ def test_memory_runs_out_in_the_backend_for_torch(is_async, tmp_path, monkeypatc
 
         def prepare(group, step):
             tensors = [torch.full((4,), float(step))]
+            if not is_async:  # with a plain tensor, that call enters no Python function
+                tensors = [torch.nn.Parameter(tensors[0], requires_grad=False)]
             return lambda: group.allreduce(tensors, options).wait(), tensors[0], step
 
         for n in itertools.count():

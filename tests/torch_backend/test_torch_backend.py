@@ -47,7 +47,11 @@ def test_training_matches_one_process():
         ("lifetime", "keep_apart_from_our_own_api", 2),
         ("lifetime", "take_the_key_from_the_store_last", 2),
         ("lifetime", "progress_without_python", 2),
+        ("lifetime", "replace_gloo", 2),
+        ("lifetime", "meet_in_a_store", 2),
+        ("lifetime", "meet_another_version", 1),
         ("failures", "time_out", 2),
+        ("failures", "count_a_refused_call", 2),
     ],
 )
 def test_job(module, function, size, tmp_path):

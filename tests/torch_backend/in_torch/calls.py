@@ -1,5 +1,7 @@
 """torch.distributed's calls, on three ranks."""
 
+import inspect
+import time
 import warnings
 from datetime import timedelta
 
@@ -8,7 +10,11 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.distributed.nn.functional as differentiable
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
+from pyc10d.torch_backend.group import TorchGroup
+from pyc10d.torch_backend.versions import HAS_PYTHON_BACKEND
 from support.jobs import PATIENCE_S
 
 
@@ -138,6 +144,29 @@ def check_point_to_point(rank, size):
     same(large, of(before, 1 << 20))
 
 
+def check_what_depends_on_the_version(rank, size):
+    """Before `check_subgroups`, after which torch 2.14 names groups differently on each rank."""
+    group = dist.new_group()
+    if not HAS_PYTHON_BACKEND:
+        with pytest.raises(ValueError, match=r"cuda:gloo.*Use torch 2.14"):
+            dist.new_group(backend="cpu:pyc10d,cuda:gloo")
+        return
+    dist.monitored_barrier(group)
+    dist.gather_single(of(rank), whole := torch.zeros(6 * size), dst=1, group=group)
+    assert rank != 1 or whole.equal(torch.cat([of(r) for r in range(size)]))
+    group.register_pre_hook(1, (seen := []).append)
+    dist.all_reduce(of(rank), group=group)
+    assert len(seen) == 1
+
+    mixed = dist.new_group(backend="cpu:pyc10d,cuda:gloo")
+    assert isinstance(mixed._get_backend(torch.device("cuda")), dist.ProcessGroupGloo)
+    each_collective(mixed, lambda work: work.wait(), async_op=True)
+    dist.monitored_barrier(mixed)
+    part = mixed.split_group([0, 2] if rank != 1 else [1])
+    part.allreduce([x := torch.ones(1)]).wait()
+    assert x == part.size() == 2 - rank % 2
+
+
 def check_subgroups(rank, size):
     ends = dist.new_group([0, 2])
     if rank != 1:
@@ -231,8 +260,83 @@ def check_methods_with_plain_arguments(rank, size):
         group.allreduce(of(rank), root=1)
 
 
-def check_limits(rank, size):
-    with pytest.raises(NotImplementedError, match="pass timeout="):
-        dist.group.WORLD.set_timeout(timedelta(seconds=1))
-    with pytest.raises(ValueError, match="only implemented for GLOO"):
-        dist.monitored_barrier()
+def check_means_of_integers(rank, size):
+    every, AVG = [torch.tensor([r, -2 * r - r // 2, 7]) for r in range(size)], dist.ReduceOp.AVG
+    mean = torch.tensor([1, -2, 7])
+    for options in ({}, {"async_op": True}):
+        works = [
+            dist.all_reduce(x := every[rank].clone(), AVG, **options),
+            dist.reduce(y := every[rank].clone(), 1, AVG, **options),
+            dist.reduce_scatter_single(z := torch.tensor([0]), every[rank], AVG, **options),
+        ]
+        assert all(work.wait() for work in works if options)
+        same([x, y, z], [mean, mean if rank == 1 else every[rank], mean[rank : rank + 1]])
+
+
+def check_works(rank, size):
+    (options := dist.AllreduceOptions()).asyncOp = False
+    work = dist.group.WORLD.allreduce([torch.ones(1)], options)
+    assert isinstance(work, dist.Work) and work.is_completed()
+    same(work.get_future().wait(), [torch.tensor([3.0])])
+
+    time.sleep(0.05 * rank)  # so that rank 0's futures are pending
+    boxed = dist.all_reduce(x := torch.ones(2), async_op=True).boxed()
+    first, second = (dist.all_reduce(torch.ones(1), async_op=True).get_future() for _ in range(2))
+    assert first.then(lambda done: done.value()[0] + second.wait()[0]).wait() == 2 * size
+    assert dist.Work.unbox(boxed).wait() and x[0] == size
+
+
+def check_the_fast_path(rank, size):
+    """It reads the options by itself, and gives way to Python for all that it does not know."""
+    for name in ("allreduce", "broadcast", "all_gather_single", "reduce_scatter_single"):
+        assert not inspect.isfunction(vars(TorchGroup)[name]), name
+    for op, expected in [("BAND", 8), ("BOR", 15), ("BXOR", 15), ("SUM", 31), ("MIN", 9)]:
+        dist.all_reduce(x := torch.tensor([8 | 1 << rank]), getattr(dist.ReduceOp, op))
+        assert x == expected, op
+    dist.all_reduce(x := torch.ones(1), dist._make_nccl_premul_sum(0.5))
+    assert x == size / 2
+
+
+def check_what_the_dispatcher_does(rank, size):
+    def summed(x):
+        dist.all_reduce(x := x + 1)
+        return x
+
+    for trace in (
+        lambda x: make_fx(summed)(x),
+        lambda x: torch.jit.trace(summed, x, check_trace=False),
+    ):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                graph = trace(torch.zeros(2))
+        except RuntimeError as error:
+            assert HAS_PYTHON_BACKEND or "out of the graph" in str(error)
+        else:
+            same(graph(torch.ones(2)), torch.full((2,), 2.0 * size))
+    for _ in range(rank):  # they send nothing
+        with FakeTensorMode():
+            dist.all_reduce(torch.ones(2))
+        dist.broadcast(torch.ones(2, device="meta"), 0)
+    dist.all_reduce(x := functional.all_reduce(torch.ones(1), "sum", dist.group.WORLD))
+    assert x == size**2
+    with functional.allow_inflight_collective_as_graph_input_ctx():
+        time.sleep(0.02 * rank)
+        dist.all_reduce(x := torch.ones(2), async_op=True)
+        assert functional.wait_tensor(x)[0] == size
+    with torch.profiler.profile() as profile:
+        each_collective(dist.group.WORLD, lambda work: work.wait(), async_op=True)
+        check_point_to_point(rank, size)
+        assert dist.barrier(async_op=True).wait()
+        work = dist.all_reduce(x, async_op=True)
+        while not work.is_completed():
+            time.sleep(0.001)
+    assert any("allreduce" in event.name for event in profile.events())
+
+
+def check_splitting(rank, size):
+    part = dist.group.WORLD.split_group([2, 0])
+    if rank == 1:
+        assert part is None
+    else:
+        same(part.allgather(blanks(2), of(rank)).result(), [of(2), of(0)])
+        part.shutdown()

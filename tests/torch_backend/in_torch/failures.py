@@ -85,10 +85,25 @@ def fail(rank, place, fault):
 def time_out(rank, _):
     start()
     hasty = dist.new_group(timeout=timedelta(seconds=0.2))
-    patient = dist.new_group()
+    patient, changed = dist.new_group(), dist.new_group()
+    changed.set_timeout(timedelta(seconds=0.2))
     if rank == 0:
         with pytest.raises(pyc10d.DistTimeoutError, match="rank 1"):
             sums(hasty)
         with pytest.raises(pyc10d.DistTimeoutError, match="rank 1"):
             patient.allreduce(torch.ones(1), timeout=timedelta(seconds=0.2)).wait()
+        with pytest.raises(dist.DistError, match="rank 1"):
+            sums(changed)
     assert sums()
+    for name in ("DistBackendError", "DistNetworkError", "DistStoreError", "QueueEmptyError"):
+        assert issubclass(getattr(pyc10d, name), getattr(dist, name))
+        assert issubclass(getattr(pyc10d, name), pyc10d.DistError)
+
+
+def count_a_refused_call(rank, _):
+    start()
+    if rank == 0:
+        with pytest.raises(ValueError, match="list of one"):
+            dist.group.WORLD.allreduce([torch.ones(1)] * 2)
+    with pytest.raises(pyc10d.MismatchError):
+        sums()

@@ -1,7 +1,10 @@
 """Default groups of each kind, one after another in the same processes."""
 
 import ctypes
+import logging.handlers
 import os
+import sys
+import warnings
 from datetime import timedelta
 
 import pytest
@@ -10,9 +13,11 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 import pyc10d
+import pyc10d_torch_hook
 from in_torch.calls import each_collective
 from in_torch.training import MANY_BUCKETS, batches, loss_of, network
 from pyc10d.group import world
+from pyc10d.torch_backend import group_from_store, versions
 from support.jobs import PATIENCE_S
 
 
@@ -79,6 +84,67 @@ def take_the_key_from_the_store_last(rank, folder):
     assert has_key_in_store(f"file://{folder}/open", rank=rank, world_size=2)
     os.environ["PYC10D_JOB_KEY"] = "known to both"
     assert not has_key_in_store(f"file://{folder}/closed", rank=rank, world_size=2)
+
+
+def replace_gloo(rank, folder):
+    c10d, log = dist.distributed_c10d, logging.handlers.BufferingHandler(99)
+    logging.getLogger("pyc10d").addHandler(log)
+    assert not hasattr(c10d._new_process_group_helper, "__wrapped__")
+    os.environ["PYC10D_REPLACE_GLOO"] = "maybe"
+    del dist.Backend.PYC10D  # torch was imported before the variable was set
+    del sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers["pyc10d"]
+    pyc10d_torch_hook.register()
+    with pytest.raises(ValueError, match="PYC10D_REPLACE_GLOO must be 1 or 0"):
+        start("gloo", None, store=dist.HashStore(), rank=0, world_size=1)
+
+    os.environ["PYC10D_REPLACE_GLOO"] = " True"
+    for number, asked in enumerate([None, "GLOO", "cpu:gloo"]):
+        start(asked, f"file://{folder}/{number}", rank=rank, world_size=2)
+        groups = [dist.new_group(), dist.new_group(backend="gloo"), dist.new_group([0])]
+        assert sums() and sums(groups[0]) and sums(groups[1])
+        assert world.group_count() == 4 - rank
+        loss_of(DistributedDataParallel(network())(batches()[0])).backward()
+        assert dist.get_backend() == (asked or "undefined").lower()
+        assert dist.get_backend(groups[1]) == "gloo"
+        dist.monitored_barrier(groups[1])
+        if rank == 0:
+            with pytest.raises(dist.DistError, match="rank 1"):
+                dist.monitored_barrier(groups[1], timedelta(seconds=0.1))
+        dist.barrier()
+        dist.destroy_process_group()
+    assert [record.getMessage().count("in place of Gloo") for record in log.buffer] == [1]
+
+    start("cpu:gloo,cuda:gloo", f"file://{folder}/mixed", rank=rank, world_size=2)
+    assert isinstance(dist.group.WORLD._get_backend(torch.device("cuda")), dist.ProcessGroupGloo)
+    assert sums() and world.group_count() == versions.HAS_PYTHON_BACKEND
+    assert versions.HAS_PYTHON_BACKEND or "keep Gloo" in log.buffer[-1].getMessage()
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def meet_in_a_store(rank, folder):
+    store = dist.FileStore(f"{folder}/store", 2)
+    for end in ("shutdown", "abort"):
+        group = group_from_store(dist.PrefixStore(end, store), rank, 2, PATIENCE_S)
+        assert group.allreduce(torch.ones(1)).result() == [2] and not dist.is_initialized()
+        store.set(f"{end} {rank}", "")
+        store.wait([f"{end} {1 - rank}"])
+        getattr(group, end)()
+        assert world.group_count() == 0
+    with pytest.raises(ValueError, match="rank"):
+        group_from_store(store, 2, 2)
+    with pytest.raises(TypeError, match="stores"):
+        group_from_store({}, 0, 1)
+
+
+def meet_another_version(rank, folder):
+    versions.IS_TESTED = False
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        start()
+        assert sums(dist.new_group())
+    assert sum("tested with torch 2.13 and 2.14" in str(each.message) for each in caught) == 1
+    del dist.Backend.PYC10D, dist.Backend.register_backend
+    pyc10d_torch_hook.register()  # as `import torch` would, which must survive
 
 
 def hold_the_gil(pipe):

@@ -144,6 +144,10 @@ def check_hooks(rank, size):
         model = DistributedDataParallel(network(), **MANY_BUCKETS)
         model.register_comm_hook(None, hook)
         same_weights(train(model, batches(rank, size)), alone(), atol)
+    for kind in (dist.BuiltinCommHookType.FP16_COMPRESS, dist.BuiltinCommHookType.ALLREDUCE):
+        model = DistributedDataParallel(network(), **MANY_BUCKETS)
+        model._register_builtin_comm_hook(kind)
+        same_weights(train(model, batches(rank, size)), alone(), 1e-3)
 
 
 def check_power_sgd(rank, size):
@@ -262,8 +266,12 @@ def remote_gradients(module, context):
 
 def check_ddp_with_a_remote_module(rank, size):
     """The local layers' gradients are averaged, and the remote layer's are each trainer's own."""
+    sample = batches()[0]
     rpc.init_rpc(f"w{rank}")
     remote = pyc10d.nn.RemoteModule(f"w{(rank + 1) % size}", first_layer)
+    with torch.no_grad():
+        remote(sample)
+    dist.barrier()  # both layers are made, so no other thread draws from torch's generator
     local, module = DistributedDataParallel(network()[1:], **MANY_BUCKETS), remote.get_module_rref()
     for whole, own in zip(batches(), batches(rank, size), strict=True):
         on_own = copy.deepcopy(on_whole := network())

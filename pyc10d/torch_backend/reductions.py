@@ -1,13 +1,15 @@
-"""Sums sparse tensors, by gathering every rank's entries."""
+"""The reductions that torch has and the core lacks: of sparse tensors, and means of integers."""
 
 from typing import Any
 
 import torch
 
-from pyc10d._native import label_for
+from pyc10d._native import CALLS, label_for
 from pyc10d.group.communicator import Caller, Communicator
 from pyc10d.group.work import Work
 from pyc10d.reduce_op import ReduceOp
+
+_INTEGERS = {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 
 
 def _check(tensor: torch.Tensor, op: ReduceOp) -> None:
@@ -37,10 +39,13 @@ def _sum(call: Caller, size: int, tensor: torch.Tensor, op: ReduceOp) -> None:
         tensor.copy_(total / size if op == ReduceOp.AVG else total)
 
 
-def all_reduce(
+def all_reduce_sparse(
     communicator: Communicator, tensor: torch.Tensor, given: object, is_async: bool
 ) -> Work | None:
-    """Always on the thread for routines, so that it reads the tensor after those ahead of it."""
+    """Gathers every rank's entries.
+
+    Always on the thread for routines, so that it reads the tensor after those ahead of it.
+    """
     with communicator.counting("all_gather"):
         _check(tensor, op := ReduceOp(given))
         work = communicator.start(
@@ -50,3 +55,30 @@ def all_reduce(
         return work
     work.wait()
     return None
+
+
+def average(
+    communicator: Communicator,
+    name: str,
+    output: Any,
+    input: Any,
+    root: int,
+    async_op: bool,
+) -> Any:
+    """The reducing call of that name, with AVG. As in NCCL, integers round towards zero."""
+    outputs = output if isinstance(output, list) else [output]
+    collective = CALLS[name].collective
+    if not outputs or any(each.dtype not in _INTEGERS for each in outputs):
+        return communicator.call(name, output, input, root, ReduceOp.AVG, async_op)
+
+    def routine(call: Caller) -> None:
+        call(name, output, input, root, label=label_for("AVG"))
+        if name != "reduce" or root == communicator.rank:
+            for each in outputs:
+                with torch.inference_mode(each.is_inference()):
+                    each.div_(communicator.size, rounding_mode="trunc")
+
+    communicator.check(name, output, input, root)
+    if async_op:
+        return communicator.start(collective, routine, outputs)
+    return communicator.run(collective, routine)

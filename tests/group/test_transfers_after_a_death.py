@@ -56,13 +56,15 @@ def test_a_task_farm_loses_two_workers(way, transport):
 
     def body(rank):
         pyc10d.init_process_group(transport=transport, keep_going=True)
+        survivors = pyc10d.new_group([0, 1, 4])
         pyc10d.barrier()
         result = work(rank) if rank else manage()
+        pyc10d.barrier(survivors)  # a shrink would end the others' transfers
         pyc10d.all_reduce(count := np.ones(1), group=pyc10d.shrink_group())
         return result, count[0]
 
     outcomes = launch(body, 5)
-    assert [each.trace for each in outcomes] == [""] * 5
+    assert not any(each.trace for each in outcomes), "".join(each.trace for each in outcomes)
     assert outcomes[0].value == (([task * task for task in range(20)], [2, 3]), 3)
 
 

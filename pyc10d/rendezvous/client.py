@@ -27,15 +27,17 @@ _Result = TypeVar("_Result")
 # Addresses are tried in order, and one that stays silent holds up the next only for this long.
 _HEAD_START_S = 0.25
 _CONNECT_S = 3.0
+# By all ranks together, so that those who wait do not keep rank 0 from starting.
+_ATTEMPTS_PER_S = 500
 
 
 def keep_trying(
-    attempt: Callable[[], _Result], where: object, deadline: float, hint: str = ""
+    attempt: Callable[[], _Result], where: object, deadline: float, hint: str = "", size: int = 1
 ) -> _Result:
     """Repeats while the attempt raises OSError, since rank 0 may not be there yet."""
     start, cause, stall_log = time.monotonic(), "", StallLog()
     remedy = f"Check that it was started, and that no other process took this rank's place.{hint}"
-    for _ in backoff(deadline):
+    for _ in backoff(deadline, longest_s=min(max(size / _ATTEMPTS_PER_S, 0.05), 1.0)):
         try:
             return attempt()
         except DistError:
@@ -114,6 +116,7 @@ def connect_to_endpoint(endpoint: Endpoint, own: Message, timeout_s: float) -> R
         endpoint,
         deadline,
         protocol.hint_for(endpoint, False),
+        own["size"],
     )
     return Client(connection, key, own, timeout_s, deadline)
 

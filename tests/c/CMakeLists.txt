@@ -47,6 +47,8 @@ pyc10d_test(many_ranks SINGLE_THREADED LINK pyc10d_core)
 pyc10d_test(single_copy SINGLE_THREADED LINK pyc10d_core)
 pyc10d_test(match_table SINGLE_THREADED LINK pyc10d_core)
 pyc10d_test(hmac SINGLE_THREADED LINK pyc10d_core)
+pyc10d_test(wait SINGLE_THREADED LINK pyc10d_core)
+pyc10d_wrap(test_wait sched_getaffinity sched_setaffinity)
 pyc10d_test(handshake LINK pyc10d_core)
 pyc10d_test(links LINK pyc10d_core VARIANTS shm tcp striped)
 

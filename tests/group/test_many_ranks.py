@@ -13,7 +13,16 @@ import pytest
 
 import pyc10d
 from pyc10d import DistTimeoutError, PeerLostError
-from support.jobs import attempt, die, held, launch, sum_of_ranks, sums_of_ranks, values_of
+from support.jobs import (
+    attempt,
+    await_file,
+    die,
+    held,
+    launch,
+    sum_of_ranks,
+    sums_of_ranks,
+    values_of,
+)
 
 EAGER_BYTES = 64 << 10
 
@@ -116,3 +125,26 @@ def test_a_few_survivors_that_are_no_neighbours_find_each_other():
 
     outcomes = attempt(body, size)
     assert values_of([outcomes[rank] for rank in kept]) == [kept] * len(kept)
+
+
+@pytest.mark.slow
+def test_only_the_larger_side_of_a_partition_goes_on(network, tmp_path):
+    layout = [0] * 9 + [1] * 7
+    cable = network[1]
+
+    def body(rank, size):
+        pyc10d.barrier()
+        (tmp_path / str(rank)).touch()
+        if rank == 0:
+            for other in range(size):
+                await_file(tmp_path / str(other))
+            cable.shell("ip link set eth0 down")
+            (tmp_path / "cut").touch()
+        await_file(tmp_path / "cut")
+        with pytest.raises(DistTimeoutError):
+            pyc10d.barrier()
+        return pyc10d.shrink_group().shrunk_from
+
+    outcomes = network.attempt(body, layout, timeout=4)
+    assert values_of(outcomes[:9]) == [list(range(9))] * 9
+    assert all("cannot shrink" in str(outcome.error) for outcome in outcomes[9:])

@@ -17,7 +17,7 @@ PYTHON_LAYERS = [
     *("_version", "errors", "_timeouts", "_blocking", "_torch", "_pickling", "reduce_op"),
     *("_context_vars", "futures", "_native"),
     *("_net", "store", "rendezvous", "group", "rpc", "tensor", "autograd", "optim", "nn"),
-    *("parallel", "torch_backend"),
+    *("parallel", "torch_backend", "MPI"),
     *("_api", "__init__", "cli", "__main__"),
 ]
 
@@ -106,7 +106,7 @@ def attributes(path):
     return [node for node in ast.walk(ast.parse(path.read_text())) if type(node) is ast.Attribute]
 
 
-@pytest.mark.parametrize("layer", ["rpc", "parallel", "torch_backend"])
+@pytest.mark.parametrize("layer", ["rpc", "parallel", "torch_backend", "MPI"])
 def test_upper_layers_use_no_private_member_of_a_process_group(layer):
     own = attributes(ROOT / "pyc10d/group/process_group.py")
     private = {node.attr for node in own if re.match("_[^_]", node.attr)}

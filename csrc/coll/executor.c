@@ -47,14 +47,14 @@ static void open_next_round(pyc_executor *executor) {
 
 /* It goes with the first barrier of a call. */
 static const pyc_signature *signature_to_compare(const pyc_executor *executor) {
-    return executor->spaces.plan.phase == 0 ? executor->signature : NULL;
+    return executor->spaces.plan.phase == 1 ? executor->signature : NULL;
 }
 
 static void open_phase(pyc_executor *executor) {
     pyc_spaces *spaces = &executor->spaces;
     executor->next_round = executor->next_step = 0;
     executor->has_steps = spaces->schedule->make_step != NULL;
-    executor->has_met = !spaces->schedule->is_hierarchical;
+    executor->has_met = !spaces->schedule->is_hierarchical || spaces->plan.phase == 0;
     if (executor->has_met)
         open_next_round(executor);
     else
@@ -70,6 +70,8 @@ void pyc_executor_begin(pyc_executor *executor, const pyc_topology *topology, co
     spaces->schedule = pyc_schedule_for(call, &spaces->plan);
     executor->signature = signature;
     executor->has_disagreed = false;
+    if (spaces->schedule->is_hierarchical)
+        pyc_host_segment_begin_call(&spaces->segment);
     open_phase(executor);
 }
 

@@ -4,12 +4,13 @@
 #include "schedule/patterns.h"
 #include "schedule/selection.h"
 
-/* The segment has these for each local rank, then the sums, the results and the staged blocks. */
+/* The segment has these for each local rank, then the sums and the results, and the staged blocks.
+ */
 typedef struct {
     _Alignas(PYC_APART_BYTES) pyc_eventcount eventcount;
     _Atomic int32_t cpu;
     _Alignas(PYC_APART_BYTES) _Atomic uint64_t arrivals;
-    pyc_signature signature;
+    pyc_signature signatures[2];
 } rank_flags;
 
 pyc_host_segment pyc_host_segment_private(void) {
@@ -34,7 +35,7 @@ static size_t offset_of(const pyc_host_segment *segment, pyc_space space, int32_
     size_t block_bytes = PYC_STAGED_STRIPES * segment->stripe_bytes + PYC_APART_BYTES;
     if (space == PYC_SPACE_STAGED)
         return sums + 2 * shared_bytes + (size_t)block * block_bytes;
-    return space == PYC_SPACE_SUMS ? sums : sums + shared_bytes;
+    return (space == PYC_SPACE_SUMS) == segment->calls % 2 ? sums : sums + shared_bytes;
 }
 
 size_t pyc_host_segment_bytes(const pyc_host_segment *segment) {
@@ -66,7 +67,7 @@ void pyc_host_segment_arrive(pyc_host_segment *segment, const pyc_signature *sig
         return;
     rank_flags *own = flags_of(segment, segment->local_rank);
     if (signature)
-        own->signature = *signature;
+        own->signatures[segment->calls % 2] = *signature;
     segment->met = 0;
     /* Release: whoever sees the count sees this rank's earlier writes, and may overwrite what it
      * has read. */
@@ -78,14 +79,15 @@ pyc_progress pyc_host_segment_meet(pyc_host_segment *segment, const pyc_signatur
                                    pyc_need *need) {
     for (; segment->size > 1 && segment->met < segment->size; segment->met++) {
         rank_flags *theirs = flags_of(segment, segment->met);
+        const pyc_signature *posted = &theirs->signatures[segment->calls % 2];
         bool has_arrived =
             atomic_load_explicit(&theirs->arrivals, memory_order_acquire) >= segment->arrivals;
-        if (has_arrived && (!signature || pyc_signature_equal(&theirs->signature, signature)))
+        if (has_arrived && (!signature || pyc_signature_equal(posted, signature)))
             continue;
         *need = PYC_NO_NEED;
         need->peers[0] = segment->ranks[segment->met];
         if (has_arrived) {
-            need->their = &theirs->signature;
+            need->their = posted;
             return PYC_DISAGREED;
         }
         need->is_imminent = true;

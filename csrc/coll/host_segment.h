@@ -10,6 +10,7 @@ typedef struct {
     size_t stripe_bytes;
     const int32_t *ranks; /* by local rank */
     int32_t local_rank, size;
+    uint64_t calls;    /* begun so far */
     uint64_t arrivals; /* of this rank, through all calls */
     int32_t met;       /* the local ranks below this one have arrived as often */
 } pyc_host_segment;
@@ -25,8 +26,14 @@ void pyc_host_segment_unmap(pyc_host_segment *segment);
 /* Where a block of one of the segment's spaces starts. */
 char *pyc_host_segment_space(const pyc_host_segment *segment, pyc_space space, int32_t block);
 
-/* The two halves of a barrier. A call's first one takes the signature, and the others NULL. A call
- * has two at least, so no rank posts a signature while its last may still be read. */
+/* No barrier precedes a call, so another rank may still be reading the last one's signatures and
+ * results. Calls therefore take turns in two places for the signature, and the sums and the results
+ * change places. A call has one barrier at least, so nobody is further behind than that. */
+static inline void pyc_host_segment_begin_call(pyc_host_segment *segment) {
+    segment->calls += segment->size > 1;
+}
+
+/* The two halves of a barrier. A call's first one takes the signature, and the others NULL. */
 void pyc_host_segment_arrive(pyc_host_segment *segment, const pyc_signature *signature);
 pyc_progress pyc_host_segment_meet(pyc_host_segment *segment, const pyc_signature *signature,
                                    pyc_need *need);

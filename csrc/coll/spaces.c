@@ -95,9 +95,9 @@ static void copy(const pyc_spaces *spaces, const pyc_local_step *step) {
     bool is_large_output = step->target.space == PYC_SPACE_DATA &&
                            !pyc_shape_of(spaces->call->collective)->reduces &&
                            plan->total_count * plan->element_bytes >= PYC_NON_TEMPORAL_MIN_BYTES;
-    (is_large_output ? pyc_copy_non_temporal : pyc_copy)(address_of(spaces, step->target),
-                                                         address_of(spaces, step->source),
-                                                         pyc_spaces_bytes(spaces, step->target));
+    (is_large_output ? pyc_copy_to_memory : pyc_copy)(address_of(spaces, step->target),
+                                                      address_of(spaces, step->source),
+                                                      pyc_spaces_bytes(spaces, step->target));
 }
 
 static void pack(const pyc_spaces *spaces, const pyc_local_step *step) {

@@ -14,7 +14,7 @@ uint64_t pyc_cost_ns(const pyc_plan *plan, pyc_cost cost) {
     pyc_network memory = {PYC_MEMORY_LATENCY_NS, PYC_MEMORY_BYTES_PER_MS};
     /* A ring in shared memory takes a copy in and a copy out. */
     pyc_network ring = {memory.latency_ns, memory.bytes_per_ms / 2};
-    pyc_network near = plan->topology->shares_memory ? ring : PYC_DEFAULT_NETWORK;
+    pyc_network near = plan->topology->shares_memory ? ring : far;
     wide_integer ns = transfer_ns(plan, far, cost.far_rounds, cost.far_count) +
                       transfer_ns(plan, near, cost.near_rounds, cost.near_count) +
                       transfer_ns(plan, memory, cost.barriers, cost.copied_count);

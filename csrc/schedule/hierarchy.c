@@ -27,7 +27,7 @@ int32_t pyc_host_place(const pyc_plan *plan) {
 void pyc_pipeline_prepare(pyc_plan *plan, pyc_pipeline pipeline) {
     /* With more blocks than this the least lane grows, or their chunks would be too short to copy.
      */
-    enum { MOST_BLOCKS_OF_A_LEAST_LANE = 256 };
+    enum { MOST_BLOCKS_OF_A_LEAST_LANE = 1024 };
     enum { STRIPES_A_HOP = 4 };
     const pyc_topology *topology = plan->topology;
     bool has_segments = pyc_topology_has_segments(topology);
@@ -42,8 +42,7 @@ void pyc_pipeline_prepare(pyc_plan *plan, pyc_pipeline pipeline) {
     uint64_t most = plan->stripe_count;
     if (pipeline.follows_chain)
         most = PYC_MIN(most, PYC_MAX(least, total / STRIPES_A_HOP / (uint64_t)(host_count - 1)));
-    uint64_t lanes = PYC_MIN(PYC_MAX(PYC_MIN(total, most) / least, 1),
-                             has_segments ? (uint64_t)topology->lanes : 1);
+    uint64_t lanes = PYC_MIN(PYC_MAX(PYC_MIN(total, most) / least, 1), plan->most_lanes);
     uint64_t longest_chunk = PYC_MIN(plan->lane_count, most / lanes) / blocks;
     uint64_t stripes = pyc_chunk_total(plan->largest_count, lanes * longest_chunk);
     plan->striping =
@@ -280,7 +279,7 @@ pyc_cost pyc_pipeline_cost(const pyc_plan *plan, uint64_t rounds, uint64_t count
         return pyc_cost_of_exchange(plan, rounds, count);
     return (pyc_cost){.far_rounds = rounds,
                       .far_count = count,
-                      .barriers = plan->topology->fullest > 1 ? plan->phase_count : 0};
+                      .barriers = plan->topology->fullest > 1 ? plan->phase_count - 1 : 0};
 }
 
 pyc_cost pyc_halving_cost(const pyc_plan *plan, bool moves_sums) {

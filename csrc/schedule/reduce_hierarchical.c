@@ -6,11 +6,11 @@
  * tree; (H-1)n elements go between hosts, and none over a link within one. */
 #include "schedule/hierarchy.h"
 
-enum { STAGE, REDUCE, COLLECT, PASS_ON, STAGES };
+enum { STAGE, REDUCE, COLLECT, PASS_ON, COPY_OUT, STAGES };
 
 static bool make_step(const pyc_plan *plan, uint64_t index, pyc_local_step *step) {
     pyc_step_search search = {plan, index, step, .is_rotated = false};
-    return (plan->rank == plan->root && pyc_copy_lanes_out(&search, PASS_ON)) ||
+    return (plan->rank == plan->root && pyc_copy_lanes_out(&search, COPY_OUT)) ||
            pyc_reduce_on_host(&search, PYC_SPACE_DATA, STAGE);
 }
 

@@ -35,7 +35,7 @@ typedef struct {
     bool has_wide_sums; /* a half type is reduced, so a sum that is kept exact is twice as long */
 
     /* The limits of a hierarchical schedule. A lane has room for an element a rank. */
-    uint64_t least_lane_count, lane_count, stripe_count;
+    uint64_t most_lanes, least_lane_count, lane_count, stripe_count;
     /* A slot carries a block's length in its header, and the block too if it has room. The scratch
      * space holds two slots a rank. */
     uint64_t slot_count, slot_header_count;
@@ -130,7 +130,9 @@ typedef struct {
     bool (*make_round)(const pyc_plan *plan, uint64_t index, pyc_round *round);
     bool stores_partials; /* some reduction is not final */
     /* It uses the host's segment, so a phase begins when all local ranks have ended the one before.
-     * The sums and the scratch space hold half types as float32. */
+     * The first does not wait, and may overlap the last of an earlier call: so it leaves the sums
+     * alone, and the last phase uses only the results. The sums and the scratch space hold half
+     * types as float32. */
     bool is_hierarchical;
     bool links_to_all; /* some rank needs a link to every other */
     /* Each may be NULL. `prepare` sets the plan's number of phases, and its striping. */

@@ -103,9 +103,13 @@ static void measure_blocks(pyc_plan *plan, const pyc_part *parts) {
     }
 }
 
+static uint64_t most_lanes(const pyc_topology *topology) {
+    int32_t ranks = pyc_topology_has_segments(topology) ? topology->lanes : 1;
+    return (uint64_t)PYC_MAX(ranks / PYC_RANKS_A_LANE, 1);
+}
+
 size_t pyc_stripe_bytes(const pyc_topology *topology) {
-    size_t lanes = pyc_topology_has_segments(topology) ? (size_t)topology->lanes : 1;
-    return PYC_MIN(lanes * PYC_CHUNK_BYTES, PYC_STRIPE_MAX_BYTES);
+    return PYC_MIN(most_lanes(topology) * PYC_CHUNK_BYTES, PYC_STRIPE_MAX_BYTES);
 }
 
 pyc_plan pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
@@ -129,6 +133,7 @@ pyc_plan pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
                      .scratch_count = PYC_SCRATCH_BYTES >> shift,
                      .element_bytes = pyc_dtype_bytes(call->dtype),
                      .has_wide_sums = has_wide_sums,
+                     .most_lanes = most_lanes(topology),
                      .least_lane_count = PYC_LANE_MIN_BYTES >> sum_shift,
                      .lane_count = PYC_CHUNK_BYTES >> sum_shift,
                      .stripe_count = pyc_stripe_bytes(topology) >> sum_shift,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pyc10d
-from pyc10d import PeerLostError
+from pyc10d import MismatchError, PeerLostError
 from support.hosts import Network
 from support.jobs import die
 
@@ -119,6 +119,51 @@ def test_more_ranks_a_host_send_no_more_between_hosts(network, layout):
     for host in network.hosts:
         assert 8 * MIB < host.sent_bytes() < 9 * MIB
         assert host.sent_bytes("lo") < MIB / 8
+
+
+def test_nine_ranks_in_lanes_and_slots(network):
+    """Enough ranks for two lanes, and for the logarithmic gather, scatter and all_to_all."""
+
+    def body(rank, size):
+        for count in (3, 70_001):
+            check_movements(rank, size, count)
+
+        # These sums are exact in float32, but not in float16.
+        rows = np.random.default_rng(0).integers(1, 1000, (size, 1021))
+        for count in (size, size * 70_001):
+            own, total = (
+                np.resize(row.astype(np.float16), count) for row in (rows[rank], rows.sum(0))
+            )
+            pyc10d.reduce_scatter_tensor(part := np.empty(count // size, np.float16), own)
+            same(part, np.split(total, size)[rank])
+            pyc10d.reduce(at_root := own.copy(), 3)
+            same(at_root, total if rank == 3 else own)
+            pyc10d.all_reduce(own)
+            same(own, total)
+
+        # Blocks on both sides of a slot's length, in one call.
+        sent = [block(rank, target, (rank + 2 * target) * 3) for target in range(size)]
+        expected = [block(source, rank, (source + 2 * rank) * 3) for source in range(size)]
+        pyc10d.all_to_all(received := [np.zeros_like(each) for each in expected], sent)
+        same(np.concatenate(received), np.concatenate(expected))
+
+        with pytest.raises(MismatchError, match="rank 5"):
+            pieces = [np.zeros(2) for _ in range(size)] if rank == 0 else None
+            pyc10d.gather(np.zeros(1000 if rank == 5 else 2), pieces, 0)
+            pyc10d.barrier()
+
+    network.run(body, [0, 1] * 4 + [1])
+
+
+@pytest.mark.parametrize("odd_count", [1, MIB + 1])
+def test_a_mismatch_is_found_whichever_schedules_the_ranks_choose(network, odd_count):
+    """With one element the odd rank waits on a link, and its neighbour on the segment."""
+
+    def body(rank, _):
+        pyc10d.all_reduce(np.ones(odd_count if rank == 3 else MIB, np.float32))
+
+    for outcome in network.attempt(body, [0, 0, 1, 1]):
+        assert isinstance(outcome.error, MismatchError)
 
 
 def test_a_death_is_named_on_every_host(network):

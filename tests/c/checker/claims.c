@@ -141,7 +141,7 @@ static claim pipeline_claim(const trial *setup, letters of) {
         setup->schedule == &pyc_reduce_hierarchical_chain)
         pipeline.serial_rounds = S + H - 2;
     if (pyc_shape_of(setup->collective)->has_root) /* a phase has one round at least */
-        pipeline.rounds += S + 3;
+        pipeline.rounds += S + 4;
     pipeline.sent_between_hosts = has_segments ? pipeline.sent : UNCLAIMED;
     return pipeline;
 }

@@ -37,6 +37,8 @@ pyc_topology make_topology(host_layout layout, int32_t size, int32_t **words) {
 void shrink_plan(const trial *setup, pyc_plan *plan) {
     plan->chunk_count = TRIAL_CHUNK_COUNT;
     plan->scratch_count = trial_scratch_count(setup);
+    plan->most_lanes =
+        pyc_topology_has_segments(setup->topology) ? (uint64_t)setup->topology->lanes : 1;
     plan->least_lane_count = 2;
     plan->lane_count = plan->scratch_count / 4;
     plan->stripe_count = plan->lane_count * (uint64_t)PYC_MIN(setup->topology->lanes, 3);

@@ -80,24 +80,25 @@ static void enter_phase(model *group, model_rank *rank) {
 
 /* The last of a host's ranks to arrive lets all of them in. */
 static void arrive(model *group, model_rank *rank) {
-    bool meets = group->setup->schedule->is_hierarchical;
-    int32_t size = meets ? rank->plan.striping.local_size : 1;
-    model_rank *first = meets ? local_rank_of(group, rank, 0) : rank;
+    if (!group->setup->schedule->is_hierarchical || rank->plan.phase == 0) {
+        enter_phase(group, rank);
+        return;
+    }
+    int32_t size = rank->plan.striping.local_size;
+    model_rank *first = local_rank_of(group, rank, 0);
     if (++first->arrivals < size)
         return;
     first->arrivals = 0;
     uint64_t heard = 0, latest = 0;
     for (int32_t i = 0; i < size; i++) {
-        const model_rank *each = meets ? local_rank_of(group, rank, i) : rank;
-        require(group,
-                each->plan.phase_count == rank->plan.phase_count &&
-                    (!meets || each->plan.phase_count > 1),
-                "the ranks of a host have different phases, or only one");
+        const model_rank *each = local_rank_of(group, rank, i);
+        require(group, each->plan.phase_count == rank->plan.phase_count,
+                "the ranks of a host have different phases");
         heard |= each->heard;
         latest = PYC_MAX(latest, each->busy_until);
     }
     for (int32_t i = 0; i < size; i++) {
-        model_rank *each = meets ? local_rank_of(group, rank, i) : rank;
+        model_rank *each = local_rank_of(group, rank, i);
         each->heard = heard;
         each->busy_until = latest + (group->timing && size > 1 ? PYC_MEMORY_LATENCY_NS : 0);
         enter_phase(group, each);

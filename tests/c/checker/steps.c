@@ -46,6 +46,12 @@ static place find_in_segment(model *group, model_rank *rank, pyc_range range, ra
             "a range names a block that does not exist");
     if (range.count == 0)
         return (place){0};
+    require(
+        group,
+        (rank->plan.phase > 0 || range.space != PYC_SPACE_SUMS) &&
+            (rank->plan.phase + 1 < rank->plan.phase_count || range.space == PYC_SPACE_RESULTS) &&
+            rank->plan.phase_count > 1,
+        "a step races with another call on the segment");
     require(group, range.space != PYC_SPACE_STAGED || blocks > 1, "a lone rank stages");
     space *side = &local_rank_of(group, rank, range.block)->spaces[range.space];
     require(group, range.offset + range.count <= side->count, "a range is outside the segment");

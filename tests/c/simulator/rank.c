@@ -22,6 +22,7 @@ pyc_plan __real_pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
 pyc_plan __wrap_pyc_plan_for(const pyc_call *call, int32_t rank, int32_t size,
                              const pyc_topology *topology) {
     pyc_plan plan = __real_pyc_plan_for(call, rank, size, topology);
+    plan.most_lanes = pyc_topology_has_segments(topology) ? (uint64_t)topology->lanes : 1;
     plan.least_lane_count = 2;
     plan.lane_count = PYC_MAX(JOB_MAX_RANKS, running_rank()->world->scenario.largest_count / 8);
     plan.stripe_count = 2 * plan.lane_count;

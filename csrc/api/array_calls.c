@@ -417,8 +417,8 @@ static void unpack_received(pyc_work *work, bool has_succeeded) {
 }
 
 /* `array` is NULL for a receive that has none. */
-static pyc_status describe_transfer(const pyc_team *team, const pyc_arguments *given,
-                                    const pyc_array *array, bool is_send, pyc_p2p_op *op) {
+static inline pyc_status describe_transfer(const pyc_team *team, const pyc_arguments *given,
+                                           const pyc_array *array, bool is_send, pyc_p2p_op *op) {
     bool is_second = !is_send && given->spec->source;
     *op = (pyc_p2p_op){.is_send = is_send,
                        .peer = is_second ? given->source : given->peer,
@@ -438,8 +438,8 @@ static pyc_status describe_transfer(const pyc_team *team, const pyc_arguments *g
 }
 
 /* NULL without memory. With `must_pack` it works on a copy, even of a contiguous array. */
-static array_transfer *new_transfer(pyc_p2p_op *op, const pyc_array *array, bool is_background,
-                                    bool must_pack) {
+static inline array_transfer *new_transfer(pyc_p2p_op *op, const pyc_array *array,
+                                           bool is_background, bool must_pack) {
     size_t axis_bytes = 2 * (size_t)array->axes * sizeof(int64_t);
     must_pack |= pyc_array_needs_packing(array);
     array_transfer *self =

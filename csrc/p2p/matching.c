@@ -47,6 +47,8 @@ static pyc_p2p_request *request_at(pyc_list *node) {
 }
 
 static void unmatch(pyc_p2p_request *request) {
+    if (!request->entries[0].table) /* as for most, which meet their match at once */
+        return;
     pyc_match_remove(&request->entries[0]);
     pyc_match_remove(&request->entries[1]);
 }

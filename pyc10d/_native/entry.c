@@ -221,7 +221,8 @@ static const pyc_call_spec *spec_of(const entry *self, const bound *call) {
 
 /* NULL without an exception if it leaves the call to Python. It has then done nothing. */
 static PyObject *try_fast_path(const entry *self, group_handle *group, const bound *call) {
-    pyc_arguments arguments = {.spec = spec_of(self, call)};
+    pyc_arguments arguments = self->zeros;
+    arguments.spec = spec_of(self, call);
     if (!arguments.spec || given_for(call, PYC_ROLE_OTHER))
         return NULL;
     pyc_python_reader reader;

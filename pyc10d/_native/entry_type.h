@@ -34,6 +34,7 @@ typedef struct {
     Py_ssize_t parameter_count, positional_count;
     uint32_t required, present;        /* a bit for each parameter, and for each role */
     PyObject *by_role[PYC_ROLE_COUNT]; /* the defaults */
+    pyc_arguments zeros; /* to copy: gcc would clear one with `rep stos`, which is slow to start */
 } pyc_python_entry;
 
 /* A call's arguments by their roles, and a bit for each role whose argument is not the default. */

@@ -85,6 +85,8 @@ bool pyc_python_wait(pyc_work *work, int64_t timeout_ns) {
  * next callback run meanwhile. */
 bool pyc_python_await(pyc_work *work, bool is_transfer) {
     bool is_done = pyc_work_is_done(work);
+    if (is_done && pyc_work_status(work) == PYC_OK)
+        return true;
     if (!is_done && is_transfer && !is_result(PyObject_CallNoArgs(before_blocking))) {
         interrupt(work, &(pyc_wait){0});
         return false;

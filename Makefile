@@ -16,7 +16,10 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest -n $(TEST_WORKERS)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-EXTENSION := pyc10d/_native/_core.abi3.so
+# A free-threaded Python has no stable ABI, and names the extension for its own version.
+EXTENSION := pyc10d/_native/_core$(shell $(firstword $(wildcard $(BIN)/python) $(PYTHON)) -c \
+    'from sysconfig import get_config_var as get; \
+     print(get("EXT_SUFFIX") if get("Py_GIL_DISABLED") else ".abi3.so")' 2> /dev/null)
 EXTENSION_SOURCES := $(shell find csrc -type f) $(wildcard pyc10d/_native/*.[ch])
 C_FILES = $(shell find csrc pyc10d tests examples bench -name '*.[ch]')
 
@@ -42,6 +45,7 @@ help:
 	@echo "make test-all          run those, and test-rest: torch, MPI, root, installs, slow tests"
 	@echo "make test-cffi         run the quick tests of collectives and transfers through cffi alone"
 	@echo "make build             build the package into $(VENV)"
+	@echo "make wheels            build a manylinux wheel and an sdist into dist; needs micromamba"
 	@echo "make lint              check style and types"
 	@echo "make docs              build the manual and the API reference into build/site"
 	@echo "make check-sanitizers  run the C tests under ASan and UBSan"
@@ -54,6 +58,10 @@ help:
 	@echo "     check-fuzz          the fuzzers, each C target for FUZZ_SECONDS ($(FUZZ_SECONDS))"
 	@echo "     check-soak          real jobs with random faults"
 	@echo "     check-longevity     millions of calls, watching memory and descriptors"
+	@echo "     check-pythons       the quick tests of the wheel on Python $(PYTHONS)"
+	@echo "     check-oldest        the same with the oldest dependencies that we declare"
+	@echo "     check-free-threaded the same on free-threaded 3.14, from the sdist"
+	@echo "     check-workflow      actionlint on the GitHub workflow"
 	@echo "make clean             remove what was built, but not $(VENV)"
 
 venv: $(VENV)/pyvenv.cfg
@@ -114,6 +122,7 @@ check-sanitizers: $(VENV)/requirements-test.txt
 	$(call c_tests,sanitizers,-DPYC10D_SANITIZE=$(SANITIZERS))
 
 check-deep: check-slow check-torch check-frameworks check-cross check-threads check-fuzz check-soak check-longevity
+check-deep: check-pythons check-oldest check-free-threaded check-workflow
 
 check-slow: build $(VENV)/requirements-test.txt
 	$(PYTEST) -m deep
@@ -181,3 +190,5 @@ docs: build $(VENV)/requirements-docs.txt
 
 clean:
 	rm -rf build dist $(EXTENSION)
+
+include tools/packages.mk

@@ -1,6 +1,7 @@
 """Compiles the C core and its cffi binding into one extension module."""
 
 import os
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ from setuptools.command.build_ext import build_ext
 MODULE = "pyc10d._native._core"
 CORE = Path("csrc")
 BINDING = Path("pyc10d/_native")
+IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+# A free-threaded Python has no stable ABI, so there the extension serves that one version.
+ABI_MACRO = ("_CFFI_NO_LIMITED_API", "1") if IS_FREE_THREADED else ("Py_LIMITED_API", "0x030B0000")
 
 
 def core_sources() -> list[Path]:
@@ -27,7 +31,10 @@ def write_binding(path: Path) -> None:
     for header in headers:
         text = header.read_text()
         builder.cdef(text.partition("/* cdef: begin */")[2].partition("/* cdef: end */")[0])
-    builder.set_source(MODULE, "".join(f'#include "{header}"\n' for header in headers))
+    source = "".join(f'#include "{header}"\n' for header in headers)
+    if IS_FREE_THREADED:
+        source += "#define PyInit__core pyc_python_init_cffi\n"  # for pyc10d/_native/gil.c
+    builder.set_source(MODULE, source)
     path.parent.mkdir(parents=True, exist_ok=True)
     builder.emit_c_code(str(path))
 
@@ -53,7 +60,7 @@ core = Extension(
     sources=[str(path) for path in core_sources() + sorted(BINDING.glob("*.c"))],
     depends=[str(path) for path in sorted([*CORE.rglob("*.h"), *BINDING.glob("*.h")])],
     include_dirs=[".", str(CORE), numpy.get_include()],
-    define_macros=[("_GNU_SOURCE", "1"), ("Py_LIMITED_API", "0x030B0000")],
+    define_macros=[("_GNU_SOURCE", "1"), ABI_MACRO],
     # Contraction would let the bits of a result depend on the instruction set.
     extra_compile_args=[
         *("-std=c11", "-O3", "-g1", "-ffp-contract=off", "-Wall", "-Wextra", "-pthread"),
@@ -61,11 +68,11 @@ core = Extension(
     ],
     extra_link_args=["-pthread"],
     libraries=["m"],
-    py_limited_api=True,
+    py_limited_api=not IS_FREE_THREADED,
 )
 
 setup(
     ext_modules=[core],
     cmdclass={"build_ext": BuildCore},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    options={} if IS_FREE_THREADED else {"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -1,6 +1,7 @@
 """Print what one of pyproject.toml's extras needs, as a requirements file.
 
-`pip install .[extra]` would compile the C core again each time.
+`pip install .[extra]` would compile the C core again each time. With --oldest after the extra's
+name, each package that users get is held to the least version that we declare for it.
 """
 
 import sys
@@ -23,3 +24,6 @@ def requirements(extra: str) -> Iterator[str]:
 
 if __name__ == "__main__":
     print(*PROJECT["dependencies"], *requirements(sys.argv[1]), sep="\n")
+    if sys.argv[2:] == ["--oldest"]:
+        for_users = [*PROJECT["dependencies"], *requirements("bench"), *requirements("mpi")]
+        print(*(each.replace(">=", "==") for each in for_users), sep="\n")

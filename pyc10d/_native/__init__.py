@@ -1,9 +1,18 @@
 """The C core, as Python objects. Nothing outside this package touches cffi."""
 
+import sys
+
 import numpy as np
 
 from pyc10d._native import _core
 from pyc10d.reduce_op import ReduceOp
+
+# A free-threaded Python has turned the GIL on by now, unless it was told never to.
+if not getattr(sys, "_is_gil_enabled", lambda: True)():
+    raise ImportError(
+        "pyc10d needs the GIL: nothing else guards the arrays of its pending calls against other "
+        "threads. Unset PYTHON_GIL=0, or leave out -X gil=0."
+    )
 
 # The modules below use what this adds to the extension.
 if any(

@@ -28,6 +28,7 @@
 /* ---- Over links ---- */
 
 #define PYC_RING_PIECE_BYTES (16 * PYC_KIB)
+#define PYC_RING_PREFETCH_BYTES (2 * PYC_KIB)
 #define PYC_CHUNK_BYTES (512 * PYC_KIB)
 #define PYC_LONGEST_SEND_BYTES (PYC_CHUNK_BYTES + PYC_KIB) /* with room for a header */
 #define PYC_STRIPE_MAX_BYTES (2 * PYC_MIB)

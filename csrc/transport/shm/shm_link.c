@@ -100,6 +100,16 @@ static void read_socket(shm_link *link) {
     }
 }
 
+/* The other end's position, a frame's header and its payload would otherwise be three cache misses,
+ * one after the other. So a receiver asks for the next lines even before they are known to be
+ * written. A prefetch never faults, not even on a page that is not reserved yet. */
+static void prefetch_incoming(const shm_link *link, uint64_t position) {
+    uint64_t ready = PYC_MIN(link->limit[RECEIVING] - position, PYC_RING_PREFETCH_BYTES);
+    for (uint64_t ahead = 0; ahead < ready + 2 * PYC_CACHE_LINE_BYTES;
+         ahead += PYC_CACHE_LINE_BYTES)
+        __builtin_prefetch(link->bytes[RECEIVING] + ((position + ahead) & (link->ring_bytes - 1)));
+}
+
 /* How many bytes this end may move. Reads the other end's line only when it has to. */
 static uint64_t room(shm_link *link, ring_direction direction) {
     ring_end *ends = link->rings[direction]->ends;
@@ -108,7 +118,10 @@ static uint64_t room(shm_link *link, ring_direction direction) {
         /* Acquire: the other end has finished with the bytes before its position. */
         link->limit[direction] =
             atomic_load_explicit(&ends[!direction].position, memory_order_acquire);
-        link->limit[direction] += direction == SENDING ? link->ring_bytes : 0;
+        if (direction == SENDING)
+            link->limit[direction] += link->ring_bytes;
+        else
+            prefetch_incoming(link, position);
     }
     return link->limit[direction] - position;
 }

@@ -93,7 +93,9 @@ static void post(pyc_intranode_call *host) {
     host->has_posted = true;
     segment->calls++;
     segment->met = segment->end_reader = 0;
+    bool was_swapping = segment->staging == PYC_STAGING_EXCHANGE;
     prepare(host);
+    host->ends_swapping = was_swapping && segment->staging != PYC_STAGING_EXCHANGE;
 
     pyc_slot *slot = pyc_slot_of(segment, segment->rank);
     slot->signature = *host->signature;
@@ -180,10 +182,11 @@ static bool may_post(pyc_intranode_call *host) {
     return true;
 }
 
-/* Whether a broadcast is in place depends on all ranks. */
+/* Whether a broadcast is in place depends on all ranks. And a rank that wrongly goes on with a run
+ * of exchanges may have written to the root's buffers, before it has seen any signature. */
 static bool needs_only_root(const pyc_intranode_call *host) {
     const pyc_call *call = host->call;
-    return call->root != host->segment->rank && !host->exposed &&
+    return call->root != host->segment->rank && !host->exposed && !host->ends_swapping &&
            pyc_only_receives(call, host->segment->rank);
 }
 

@@ -5,7 +5,7 @@ import pytest
 
 import pyc10d
 from pyc10d import MismatchError, ReduceOp
-from support.jobs import attempt, pyc10d_run, run, run_script
+from support.jobs import attempt, await_file, pyc10d_run, run, run_script
 
 
 def floats(count, dtype="f4"):
@@ -142,3 +142,50 @@ def test_a_broadcast_that_nobody_else_makes_fails_the_job(slow, transport, tmp_p
     """
     done = run_script(tmp_path, program, pyc10d_run(2))
     assert done.returncode == 1 and "count=7" in done.stderr
+
+
+@pytest.mark.parametrize("collective", ["broadcast", "scatter"])
+@pytest.mark.parametrize("rounds", [2, 3])
+def test_a_rank_in_another_call_cannot_spoil_what_the_root_has_staged(collective, rounds, tmp_path):
+    """In a run of all_to_alls, a rank stages in the others' buffers before it has met them."""
+
+    def body(rank, size):
+        def all_to_all():
+            pyc10d.all_to_all_single(np.empty(90_000), np.full(90_000, -1.0))
+
+        for _ in range(rounds):
+            all_to_all()
+        sent, got = np.arange(60_000.0), np.zeros(60_000)
+        if rank != 1:
+            await_file(tmp_path / "staged")
+            time.sleep(0.03 * (rank == 0))
+        with pytest.raises(MismatchError):
+            if rank == 2:
+                all_to_all()
+            elif collective == "broadcast":
+                work = pyc10d.broadcast(sent if rank == 1 else got, 1, async_op=True)
+            else:
+                work = pyc10d.scatter(got, [sent] * size if rank == 1 else None, 1, async_op=True)
+            try:
+                work.wait()
+            finally:
+                (tmp_path / "staged").touch()
+            assert rank == 1 or (got == sent).all()
+            pyc10d.barrier()
+
+    run(body, 3, "shm")
+
+
+@pytest.mark.parametrize("late", [0, 1])
+def test_of_two_ranks_that_only_give_to_each_other_the_later_is_told(late, transport, tmp_path):
+    def body(rank, size):
+        if rank == late:
+            await_file(tmp_path / "left")
+        try:
+            pyc10d.gather(floats(3), None, 1 - rank)
+            pyc10d.destroy_process_group()
+        finally:
+            (tmp_path / "left").touch()
+
+    error = attempt(body, 2, transport)[late].error
+    assert isinstance(error, MismatchError) and "root=0" in str(error)

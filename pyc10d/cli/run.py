@@ -6,8 +6,8 @@ import os
 import shutil
 import sys
 
+from pyc10d._launcher import Job, launch
 from pyc10d.cli import options
-from pyc10d.cli.launcher import Job, launch
 
 
 def register(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -42,21 +42,45 @@ def register(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") 
         action="store_true",
         help="give a torch program pyc10d where it asks for Gloo; sets PYC10D_REPLACE_GLOO=1",
     )
+    parser.add_argument(
+        "--stdin",
+        type=_rank_or_none,
+        default=0,
+        metavar="RANK",
+        help="the rank that reads the standard input, as pdb does, or none (default: 0)",
+    )
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.set_defaults(execute=functools.partial(_execute, parser))
+
+
+def _rank_or_none(text: str) -> int | None:
+    if text.strip().lower() == "none":
+        return None
+    if not text.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a rank's number or none, not {text!r}")
+    return int(text)
 
 
 def _execute(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
     if not words:
         parser.error("nothing to run: name a script, module or program, as in -n 2 train.py")
+    if (arguments.stdin or 0) >= arguments.ranks:
+        parser.error(f"--stdin {arguments.stdin} names no rank: the last is {arguments.ranks - 1}")
     try:
         start = [sys.executable, "-m", words[0]] if arguments.module else _start_of(words[0])
     except ValueError as error:
         parser.error(str(error))
     if arguments.replace_gloo:
         os.environ["PYC10D_REPLACE_GLOO"] = "1"
-    return launch(Job([*start, *words[1:]], arguments.ranks, arguments.grace, arguments.keep_going))
+    job = Job(
+        [*start, *words[1:]],
+        arguments.ranks,
+        arguments.grace,
+        keeps_going=arguments.keep_going,
+        stdin_rank=arguments.stdin,
+    )
+    return launch(job)
 
 
 def _start_of(name: str) -> list[str]:

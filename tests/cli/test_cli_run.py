@@ -285,6 +285,25 @@ class TestStreams:
         done = finish(job("print(repr(sys.stdin.read()))"), b"typed")
         assert sorted(done.stdout.splitlines()) == [b"[0] 'typed'", b"[1] ''"]
 
+    @pytest.mark.parametrize(("choice", "read"), [("1", b"'typed'"), ("None", b"''")])
+    def test_stdin_goes_to_the_chosen_rank(self, job, choice, read):
+        done = finish(job("print(repr(sys.stdin.read()))", "--stdin", choice), b"typed")
+        assert sorted(done.stdout.splitlines()) == [b"[0] ''", b"[1] " + read]
+
+    @pytest.mark.parametrize(("choice", "words"), [("2", b"the last is 1"), ("all", b"or none")])
+    def test_stdin_must_name_a_rank(self, job, choice, words):
+        done = finish(job("pass", "--stdin", choice))
+        assert done.returncode == 2 and words in done.stderr
+
+    def test_pdb_works_on_the_chosen_rank(self, job, terminal):
+        far_end, options = terminal
+        process = job("rank == 1 and breakpoint()\npass", "--stdin", "1", **options)
+        read_until(far_end, rb"\[1\] \(Pdb\) ")
+        os.write(far_end, b"p rank + 41\n")
+        read_until(far_end, rb"(?s)42.*\(Pdb\) ")
+        os.write(far_end, b"continue\n")
+        assert finish(process).returncode == 0
+
     def test_rank_0_can_prompt_on_a_terminal(self, job, terminal):
         far_end, options = terminal
         process = job("rank or print('hello', input('name? '))", **options)

@@ -16,8 +16,19 @@ C_LAYERS = [
 PYTHON_LAYERS = [
     *("_version", "errors", "_timeouts", "_blocking", "_torch", "_pickling", "reduce_op"),
     *("_context_vars", "futures", "_native"),
-    *("_net", "store", "rendezvous", "group", "rpc", "tensor", "autograd", "optim", "nn"),
-    *("parallel", "torch_backend", "MPI"),
+    *(
+        "_net",
+        "_launcher",
+        "store",
+        "rendezvous",
+        "group",
+        "rpc",
+        "tensor",
+        "autograd",
+        "optim",
+        "nn",
+    ),
+    *("parallel", "torch_backend", "MPI", "_spawn", "testing"),
     *("_api", "__init__", "cli", "__main__"),
 ]
 

@@ -12,9 +12,9 @@ import signal
 import subprocess
 import sys
 
+from pyc10d._launcher.outcome import shell_status
 from pyc10d.cli.bench.errors import RefusalError
 from pyc10d.cli.bench.reporter import Event, Listener
-from pyc10d.cli.launcher.outcome import shell_status
 
 _MARK = "pyc10d-bench-event "
 

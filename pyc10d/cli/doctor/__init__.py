@@ -4,8 +4,8 @@ import argparse
 import functools
 import sys
 
+from pyc10d._launcher import Job, launch
 from pyc10d.cli import options
-from pyc10d.cli.launcher import Job, launch
 from pyc10d.errors import DistError
 
 _GRACE_SECONDS = 1.0

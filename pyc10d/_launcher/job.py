@@ -26,6 +26,7 @@ class Job:
     world_size: int
     grace_seconds: float
     keeps_going: bool = False
+    stdin_rank: int | None = 0
 
 
 def rank_environments(world_size: int) -> list[dict[str, str]]:

@@ -6,11 +6,11 @@ import sys
 import traceback
 from typing import NoReturn
 
-from pyc10d.cli.launcher import descendants
-from pyc10d.cli.launcher.job import Job, describe_overruled
-from pyc10d.cli.launcher.outcome import describe_exit, shell_status
-from pyc10d.cli.launcher.output import OWN_LABEL
-from pyc10d.cli.launcher.supervisor import STOP_SIGNALS, Supervisor
+from pyc10d._launcher import descendants
+from pyc10d._launcher.job import Job, describe_overruled
+from pyc10d._launcher.outcome import describe_exit, shell_status
+from pyc10d._launcher.output import OWN_LABEL
+from pyc10d._launcher.supervisor import STOP_SIGNALS, Supervisor
 
 
 def launch(job: Job) -> int:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pyc10d.cli.launcher.lines import LineMerger
+from pyc10d._launcher.lines import LineMerger
 
 OWN_LABEL = "pyc10d run: "
 

@@ -11,10 +11,10 @@ import subprocess
 import time
 from collections.abc import Callable
 
-from pyc10d.cli.launcher import descendants
-from pyc10d.cli.launcher.job import Job, rank_environments
-from pyc10d.cli.launcher.outcome import Failure, blame, describe_exit, shell_status
-from pyc10d.cli.launcher.output import Output
+from pyc10d._launcher import descendants
+from pyc10d._launcher.job import Job, rank_environments
+from pyc10d._launcher.outcome import Failure, blame, describe_exit, shell_status
+from pyc10d._launcher.output import Output
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -42,8 +42,11 @@ class _FrontGoneError(Exception):
 
 
 class Supervisor:
-    def __init__(self, job: Job, from_front: int) -> None:
-        self._job = job
+    def __init__(
+        self, job: Job, from_front: int, report: Callable[[int, int], None] | None = None
+    ) -> None:
+        """`report` is told each rank's exit code, for a front that explains failures itself."""
+        self._job, self._report = job, report
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._has_children = False
         self._failures: list[Failure] = []
@@ -76,7 +79,8 @@ class Supervisor:
                 self._serve(lambda: not self._has_children, _HELPER_SECONDS)
             finally:
                 descendants.kill_all()
-            self._output.finish(lambda: self._verdict()[1])
+            is_explained = self._report is not None and self._start_error is None
+            self._output.finish(lambda: "" if is_explained else self._verdict()[1])
             # A pager may take as long as it likes, unless the user wants the job gone.
             self._serve(lambda: self._output.finished or self._stop_signal is not None)
             self._serve(lambda: self._output.finished, _LAST_OUTPUT_SECONDS)
@@ -98,7 +102,7 @@ class Supervisor:
             self._running[rank] = subprocess.Popen(
                 self._job.command,
                 env=environment,
-                stdin=None if rank == 0 else subprocess.DEVNULL,
+                stdin=None if rank == self._job.stdin_rank else subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
                 process_group=0,
@@ -118,7 +122,10 @@ class Supervisor:
         while not done() and (now := time.monotonic()) < deadline:
             next_time = min(deadline, self._terminate_time, self._kill_time, self._abandon_time)
             for key, _ in self._selector.select(min(next_time - now, _LONGEST_WAIT_SECONDS)):
-                numbers = os.read(key.fd, 256)
+                try:
+                    numbers = os.read(key.fd, 256)
+                except ConnectionResetError:  # it left reports unread
+                    numbers = b""
                 if not numbers:
                     raise _FrontGoneError
                 for number in numbers:
@@ -145,13 +152,19 @@ class Supervisor:
                 rank = rank_of.pop(ended.si_pid, None)
                 if rank is None:
                     os.waitpid(ended.si_pid, 0)
-                elif code := self._running.pop(rank).wait():
-                    self._on_failure(Failure(rank, code))
                 else:
-                    self._has_finisher = True
+                    self._on_exit(rank, self._running.pop(rank).wait())
             self._has_children = True
         except ChildProcessError:
             self._has_children = False
+
+    def _on_exit(self, rank: int, code: int) -> None:
+        if self._report is not None:
+            self._report(rank, code)
+        if code:
+            self._on_failure(Failure(rank, code))
+        else:
+            self._has_finisher = True
 
     def _on_failure(self, failure: Failure) -> None:
         if self._ranks_told_to_stop:
@@ -188,7 +201,8 @@ class Supervisor:
             self._kill_time = math.inf
             if self._running:
                 ranks = ", ".join(f"rank {rank}" for rank in self._running)
-                self._output.say(f"killing what has not stopped: {ranks}")
+                if self._report is None:
+                    self._output.say(f"killing what has not stopped: {ranks}")
                 self._signal_ranks(signal.SIGKILL)
 
     def _tell_ranks_to_stop(self, number: int) -> None:

@@ -12,9 +12,12 @@ void pyc_am_pause_if_idle(pyc_am *am, int32_t rank) {
     pyc_endpoint *endpoint = &worker->table.endpoints[rank];
     struct pollfd armed;
     if (worker->table.active_count <= MOST_ALWAYS_READ ||
-        worker->moved_ns - am->peers[rank].used_ns < IDLE_NS || !endpoint->link ||
-        !endpoint->link->methods->arm(endpoint->link, POLLIN, &armed))
+        worker->moved_ns - am->peers[rank].used_ns < IDLE_NS || !endpoint->link)
         return;
+    if (!endpoint->link->methods->arm(endpoint->link, POLLIN, &armed)) {
+        pyc_worker_wake_poller(worker); /* arming may have taken its wake-up */
+        return;
+    }
     if (am->idle_epoll_fd < 0)
         am->idle_epoll_fd = PYC_OPEN(epoll_create1(EPOLL_CLOEXEC));
     worker->need.has_socket = am->idle_epoll_fd >= 0;

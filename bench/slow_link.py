@@ -35,6 +35,7 @@ def time_as_rank() -> None:
         start = time.perf_counter()
         pyc10d.all_reduce(array)
         seconds.append(time.perf_counter() - start)
+        pyc10d.barrier()  # or a rank's check would take the CPU from one that is still being timed
         if not (array == pyc10d.get_world_size()).all():
             sys.exit("the sum is wrong")
     slowest = np.array(seconds)

@@ -166,6 +166,13 @@ static bool equip(pyc_context *context, pyc_connection *connection, pyc_channel 
     return connection->memory_fd >= 0;
 }
 
+/* Its link may have ended with its group while the request was on its way. Nobody would then claim
+ * the stream, or close it. */
+static bool has_use_for_stream(const pyc_context *context, pyc_connection_key key) {
+    key.stream = 0;
+    return pyc_connection_look_up(context, key) && pyc_connections_allow_extra_stream(context);
+}
+
 /* When both ends dial, the connection made by the lower index is kept. */
 static void take_request(pyc_context *context, pyc_connection *connection) {
     pyc_handshake *handshake = &connection->handshake;
@@ -184,7 +191,7 @@ static void take_request(pyc_context *context, pyc_connection *connection) {
             pyc_connection_set_state(context, own, PYC_DOUBTED);
             pyc_context_report_news(context, key.scope);
         }
-        if (own || !key.stream || pyc_connections_allow_extra_stream(context))
+        if (own || !key.stream || has_use_for_stream(context, key))
             answer = keeps_own ? PYC_CROSSED : PYC_ACCEPTED;
     }
     pyc_handshake_answer(handshake, context->key, answer);

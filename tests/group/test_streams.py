@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 
 import numpy as np
 import pytest
@@ -54,6 +55,24 @@ def test_large_transfers_spread_over_streams_that_both_ends_allow(settings, stre
         return busy
 
     assert values_of(network.launch(body, [0, 1])) == [streams] * 2
+
+
+def test_streams_that_come_after_their_group_has_ended_are_not_kept(network):
+    """A link asks for them after 1 MiB, so here the request races with the group's end."""
+
+    def body(*_):
+        before = len(connections())
+        for _ in range(40):
+            group = pyc10d.new_group()
+            pyc10d.broadcast(np.ones(1100 << 10, np.uint8), 0, group)
+            pyc10d.destroy_process_group(group)
+        pyc10d.barrier()
+        time.sleep(0.3)  # for the last handshakes
+        kept = len(connections()) - before
+        pyc10d.barrier()
+        return kept
+
+    assert max(network.run(body, [0, 1])) <= 2  # the default group's link, and a late lifeline
 
 
 @pytest.mark.parametrize(

@@ -122,6 +122,11 @@ static bool unpack(const pyc_spaces *spaces, const pyc_local_step *step, pyc_nee
     return true;
 }
 
+static void pad(const pyc_spaces *spaces, const pyc_local_step *step) {
+    pyc_range padding = pyc_padding_of(step);
+    memset(address_of(spaces, padding), 0, pyc_spaces_bytes(spaces, padding));
+}
+
 bool pyc_spaces_run_step(const pyc_spaces *spaces, const pyc_local_step *step, pyc_need *need) {
     if (step->kind == PYC_STEP_UNPACK)
         return unpack(spaces, step, need);
@@ -129,5 +134,7 @@ bool pyc_spaces_run_step(const pyc_spaces *spaces, const pyc_local_step *step, p
         pack(spaces, step);
     else if (step->target.count)
         (step->kind == PYC_STEP_REDUCE ? reduce_staged : copy)(spaces, step);
+    if (step->padding_count)
+        pad(spaces, step);
     return true;
 }

@@ -1,7 +1,7 @@
 /* Hierarchical allgather. The ranks of a host put a stripe of their blocks on its segment, the
  * hosts double what they hold as in Bruck's allgather, and every rank copies all of it out.
  *
- * Limits: the blocks are of one length.
+ * Limits: every block crosses, and counts in n, as if it were the longest.
  * Cost: ceil(log2 H) rounds a stripe; (H-1)n elements go between hosts, for blocks of n together,
  * and none over a link within one. */
 #include "schedule/hierarchy.h"

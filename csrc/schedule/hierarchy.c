@@ -116,7 +116,8 @@ typedef struct {
     pyc_lane lane;
     int32_t number;
     pyc_range array;
-    uint64_t offset; /* in the lane */
+    uint64_t offset;        /* in the lane */
+    uint64_t padding_count; /* after it in the lane, where its block is a shorter one */
 } lane_run;
 
 static int32_t runs_of_a_lane(const pyc_step_search *search) {
@@ -127,11 +128,16 @@ static int32_t runs_of_a_lane(const pyc_step_search *search) {
 static lane_run run_of(const pyc_step_search *search, pyc_lane lane, int32_t number) {
     const pyc_plan *plan = search->plan;
     const pyc_striping *cut = &plan->striping;
-    lane_run run = {lane, number, lane.chunk, 0};
+    lane_run run = {.lane = lane, .number = number, .array = lane.chunk};
     if (cut->blocks > 1) {
         int32_t first = first_position(plan->topology, cut->host);
         run.array.block = plan->topology->order[pyc_ring_step(first, number, plan->size)];
         run.offset = (uint64_t)number * lane.chunk.count;
+        pyc_space side = plan->input_parts ? PYC_SPACE_INPUT : PYC_SPACE_DATA;
+        uint64_t length = pyc_block_of(plan, side, run.array.block).count;
+        run.array.offset = PYC_MIN(lane.chunk.offset, length);
+        run.array.count = PYC_MIN(lane.chunk.count, length - run.array.offset);
+        run.padding_count = lane.chunk.count - run.array.count;
     } else if (search->is_rotated && number == 0) {
         uint64_t start = part_start(plan, &lane, cut->host);
         run.array.offset += start;
@@ -171,12 +177,17 @@ static lane_run cut_run(lane_run run, uint64_t start, uint64_t end) {
     return run;
 }
 
-/* What this rank reduces of a run, and so need not stage. Blocks are dealt out whole. */
+/* Blocks are dealt out whole. */
+static bool is_dealt_here(const pyc_striping *cut, const lane_run *run) {
+    return run->number % cut->local_size == cut->local_rank;
+}
+
+/* What this rank reduces of a run, and so need not stage. */
 static pyc_range share_of(const pyc_striping *cut, const lane_run *run) {
     pyc_range whole = pyc_data_range(0, run->array.count);
     if (cut->blocks == 1)
         return pyc_slice(whole, cut->local_size, cut->local_rank);
-    return run->number % cut->local_size == cut->local_rank ? whole : pyc_data_range(0, 0);
+    return is_dealt_here(cut, run) ? whole : pyc_data_range(0, 0);
 }
 
 bool pyc_reduce_on_host(pyc_step_search *search, pyc_space input, uint64_t delay) {
@@ -193,11 +204,12 @@ bool pyc_reduce_on_host(pyc_step_search *search, pyc_space input, uint64_t delay
     uint64_t share_end = share.offset + share.count;
     if (reduces) {
         run = cut_run(run, share.offset, share_end);
-        *search->step =
-            (pyc_local_step){.kind = PYC_STEP_REDUCE,
-                             .target = place_of(plan, &run, PYC_SPACE_SUMS),
-                             .source = run.array,
-                             .staged_offset = place_of(plan, &run, PYC_SPACE_STAGED).offset};
+        *search->step = (pyc_local_step){
+            .kind = PYC_STEP_REDUCE,
+            .target = place_of(plan, &run, PYC_SPACE_SUMS),
+            .source = run.array,
+            .staged_offset = place_of(plan, &run, PYC_SPACE_STAGED).offset,
+            .padding_count = is_dealt_here(&plan->striping, &run) ? run.padding_count : 0};
     } else {
         run = search->index % 2 ? cut_run(run, share_end, run.array.count)
                                 : cut_run(run, 0, share.offset);
@@ -207,38 +219,43 @@ bool pyc_reduce_on_host(pyc_step_search *search, pyc_space input, uint64_t delay
     return true;
 }
 
-static bool copy_out(pyc_step_search *search, uint64_t delay, bool is_own_block) {
+typedef enum { ALL_RUNS, OWN_BLOCK } copied_runs;
+typedef enum { INTO_LANE, OUT_OF_LANE } copy_direction;
+
+static bool copy_runs(pyc_step_search *search, uint64_t delay, copied_runs which,
+                      copy_direction direction) {
     const pyc_plan *plan = search->plan;
+    bool is_own_block = which == OWN_BLOCK;
     pyc_lane lane;
     if (!find_lane(search, delay, is_own_block ? 1 : runs_of_a_lane(search), &lane))
         return false;
     lane_run run =
         run_of(search, lane, is_own_block ? plan->striping.local_rank : (int32_t)search->index);
-    *search->step = (pyc_local_step){.target = is_own_block ? lane.chunk : run.array,
-                                     .source = place_of(plan, &run, PYC_SPACE_RESULTS)};
-    return true;
-}
-
-static bool reverse(pyc_local_step *step, pyc_space input) {
-    *step = (pyc_local_step){.target = step->source, .source = step->target};
-    step->source.space = input;
+    pyc_range array = run.array, place = place_of(plan, &run, PYC_SPACE_RESULTS);
+    if (is_own_block)
+        array =
+            (direction == INTO_LANE ? pyc_input_range : pyc_data_range)(array.offset, array.count);
+    *search->step =
+        direction == INTO_LANE
+            ? (pyc_local_step){.target = place, .source = array, .padding_count = run.padding_count}
+            : (pyc_local_step){.target = array, .source = place};
     return true;
 }
 
 bool pyc_copy_lanes_out(pyc_step_search *search, uint64_t delay) {
-    return copy_out(search, delay, false);
+    return copy_runs(search, delay, ALL_RUNS, OUT_OF_LANE);
 }
 
 bool pyc_copy_own_block_out(pyc_step_search *search, uint64_t delay) {
-    return copy_out(search, delay, true);
+    return copy_runs(search, delay, OWN_BLOCK, OUT_OF_LANE);
 }
 
 bool pyc_copy_lanes_in(pyc_step_search *search, uint64_t delay) {
-    return copy_out(search, delay, false) && reverse(search->step, PYC_SPACE_DATA);
+    return copy_runs(search, delay, ALL_RUNS, INTO_LANE);
 }
 
 bool pyc_copy_own_block_in(pyc_step_search *search, uint64_t delay) {
-    return copy_out(search, delay, true) && reverse(search->step, PYC_SPACE_INPUT);
+    return copy_runs(search, delay, OWN_BLOCK, INTO_LANE);
 }
 
 /* ---- Between hosts ---- */
@@ -293,7 +310,5 @@ pyc_cost pyc_halving_cost(const pyc_plan *plan, bool moves_sums) {
     pyc_cost cost =
         pyc_pipeline_cost(plan, rounds, moves_sums ? pyc_sums_count(plan, count) : count);
     cost.copied_count = total + (moves_sums ? count / (uint64_t)cut->lanes : 0);
-    cost.is_unfit =
-        cut->blocks > 1 && plan->total_count != plan->largest_count * (uint64_t)plan->size;
     return cost;
 }

@@ -12,7 +12,7 @@
 #include "schedule/patterns.h"
 
 typedef struct {
-    bool has_blocks;    /* one for each rank, all of one length */
+    bool has_blocks;    /* one for each rank; in a lane, all are padded to the longest */
     uint64_t stages;    /* 1 more than the longest delay */
     uint64_t buffers;   /* the most phases for which a sum or a result is kept */
     bool follows_chain; /* then short stripes fill the pipeline sooner */

@@ -2,7 +2,7 @@
  * hosts halve it until each has the blocks of its own ranks, and those copy them out. Half types
  * are summed in float32, and rounded once.
  *
- * Limits: the blocks are of one length.
+ * Limits: every block crosses, and counts in n, as if it were the longest.
  * Cost: ceil(log2 H) rounds a stripe; (H-1)n elements go between hosts, for blocks of n together,
  * and none over a link within one. */
 #include "schedule/hierarchy.h"

@@ -112,6 +112,7 @@ typedef struct {
     int32_t peer;
     pyc_range target, source;
     uint64_t staged_offset;
+    uint64_t padding_count; /* zeros to write after the target */
 } pyc_local_step;
 
 /* What follows one after another in a call: messages and elements that go between hosts (far) and
@@ -185,6 +186,12 @@ static inline pyc_range pyc_block_of(const pyc_plan *plan, pyc_space space, int3
     const pyc_part *parts = space == PYC_SPACE_INPUT ? plan->input_parts : plan->data_parts;
     uint64_t count = parts ? parts[rank].count : plan->count;
     return (pyc_range){.space = space, .block = rank, .count = count};
+}
+
+static inline pyc_range pyc_padding_of(const pyc_local_step *step) {
+    pyc_range target = step->target;
+    return (pyc_range){target.space, target.block, target.offset + target.count,
+                       step->padding_count};
 }
 
 /* An empty range has one chunk too, so that the signatures are still compared. */

@@ -7,10 +7,11 @@
 static uint64_t trials_passed;
 
 static void check_trial(trial setup, block_lengths blocks, uint64_t count, bool is_in_place) {
-    if (setup.schedule->is_hierarchical && blocks != EVEN_BLOCKS) { /* it takes no others */
-        if (blocks == UNEVEN_BLOCKS && setup.size > 16)
-            return;
-        count = blocks == SPARSE_BLOCKS ? 1 : count;
+    /* It pads the blocks, so empty ones save it no time or memory. */
+    if (setup.schedule->is_hierarchical && blocks == UNEVEN_BLOCKS && setup.size > 24)
+        return;
+    if (setup.schedule->is_hierarchical && blocks == SPARSE_BLOCKS) {
+        count = 1;
         blocks = EVEN_BLOCKS;
     }
     setup.blocks = blocks;

@@ -97,6 +97,23 @@ static void ranks_with_other_arguments_agree(uint64_t count) {
     CHECK(choice(first, ONE_HOST, 0, 3) == choice(second, ONE_HOST, 1, 3));
 }
 
+static void uneven_blocks_are_padded_unless_that_costs_more(void) {
+    enum { SIZE = 64 };
+    pyc_part parts[SIZE] = {{.count = LARGE}};
+    pyc_call gather = CALL(ALL_GATHER, FLOAT32, 0), scatter = CALL(REDUCE_SCATTER, FLOAT32, 0);
+    gather.data_parts = scatter.input_parts = parts;
+    NAME_CASE("%s", "one block, and the rest empty");
+    CHECK(!choice(gather, EQUAL_HOSTS, 1, SIZE)->is_hierarchical);
+    CHECK(!choice(scatter, EQUAL_HOSTS, 1, SIZE)->is_hierarchical);
+    for (uint64_t count = SMALL; count <= LARGE; count *= 32) {
+        NAME_CASE("blocks of about %ju", (uintmax_t)count);
+        for (int32_t rank = 0; rank < SIZE; rank++)
+            parts[rank].count = count - (rank > SIZE / 2);
+        CHECK(choice(gather, EQUAL_HOSTS, 1, SIZE) == &pyc_all_gather_hierarchical);
+        CHECK(choice(scatter, EQUAL_HOSTS, 1, SIZE) == &pyc_reduce_scatter_hierarchical);
+    }
+}
+
 /* The hierarchical allreduce takes each host's leader from the plan's root. */
 static void a_stray_root_is_ignored(void) {
     pyc_call call = {.collective = PYC_COLLECTIVE_ALL_REDUCE, .root = 2};
@@ -137,6 +154,7 @@ static void check_network_texts(void) {
 int main(void) {
     check_network_texts();
     a_stray_root_is_ignored();
+    uneven_blocks_are_padded_unless_that_costs_more();
     for (int32_t size = 1; size <= MAX_SIZE; size++) {
         for (uint64_t distinct_keys = 1; distinct_keys < 10000; distinct_keys *= 3)
             check_topology(size, distinct_keys);

@@ -121,6 +121,22 @@ def test_more_ranks_a_host_send_no_more_between_hosts(network, layout):
         assert host.sent_bytes("lo") < MIB / 8
 
 
+def test_uneven_blocks_cross_once_too(network):
+    """As np.array_split cuts them. A ring would send half as much again."""
+    layout, count = [0, 1, 0, 1], 2 * MIB + 2
+
+    def body(rank, size):
+        whole = (np.arange(count) % 1021).astype(np.float32)
+        own = np.empty_like(np.array_split(whole, size)[rank])
+        pyc10d.reduce_scatter(own, np.array_split(whole * (rank + 1), size))
+        pyc10d.all_gather(np.array_split(result := np.empty_like(whole), size), own)
+        same(result, whole * 10)
+
+    network.run(body, layout)
+    for host in network.hosts:
+        assert 8 * MIB < host.sent_bytes() < 9 * MIB
+
+
 def test_nine_ranks_in_lanes_and_slots(network):
     """Enough ranks for two lanes, and for the logarithmic gather, scatter and all_to_all."""
 
@@ -139,6 +155,13 @@ def test_nine_ranks_in_lanes_and_slots(network):
             pyc10d.reduce(at_root := own.copy(), 3)
             same(at_root, total if rank == 3 else own)
             pyc10d.all_reduce(own)
+            same(own, total)
+
+            cuts = [0, 1, 2, 2, count // 3, count // 2, count - 2, count - 1]
+            part = np.empty_like(np.split(total, cuts)[rank])
+            own = np.resize(rows[rank].astype(np.float16), count)
+            pyc10d.reduce_scatter(part, np.split(own, cuts))
+            pyc10d.all_gather(np.split(own, cuts), part, algorithm="hierarchical")
             same(own, total)
 
         # Blocks on both sides of a slot's length, in one call.

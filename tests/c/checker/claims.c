@@ -124,8 +124,8 @@ static claim pairwise_claim(const trial *setup, uint64_t least_count) {
     return pairwise;
 }
 
-static pyc_striping striping_of(const trial *setup) {
-    pyc_call call = {.collective = setup->collective, .count = setup->count};
+static pyc_striping striping_of(const trial *setup, uint64_t count) {
+    pyc_call call = {.collective = setup->collective, .count = count};
     pyc_plan plan = pyc_plan_for(&call, 0, setup->size, setup->topology);
     shrink_plan(setup, &plan);
     return plan.striping;
@@ -134,7 +134,10 @@ static pyc_striping striping_of(const trial *setup) {
 /* Without segments each rank acts as a host, and nothing is claimed about the real ones. */
 static claim pipeline_claim(const trial *setup, letters of) {
     bool has_segments = pyc_topology_has_segments(setup->topology);
-    uint64_t H = has_segments ? of.H : of.P, S = striping_of(setup).stripes;
+    uint64_t H = has_segments ? of.H : of.P;
+    uint64_t S = striping_of(setup, of.longest_block ? of.longest_block : of.n).stripes;
+    if (of.longest_block) /* the others are padded */
+        of.n = of.P * of.longest_block;
     uint64_t passes = setup->collective == PYC_COLLECTIVE_ALL_REDUCE ? 2 : 1;
     claim pipeline = plain_claim(passes * S * log2_up(H), passes * (H - 1) * of.n);
     if (setup->schedule == &pyc_broadcast_hierarchical_chain ||

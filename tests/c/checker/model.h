@@ -16,6 +16,9 @@ typedef struct {
     bool is_reduced, is_final;
 } element;
 
+/* The `inputs` of an element that only fills a shorter block's place in a lane. */
+enum { PADDING = UINT16_MAX };
+
 /* Who has used an element in the latest phase that did. A user is one rank's rounds, or its steps.
  */
 typedef struct {

@@ -163,11 +163,17 @@ static element reduce_element(model *group, const pyc_reduce_step *args, const e
         element operand =
             position == args->own_position ? own[index] : received[slot * args->own.count + index];
         require(group, operand.inputs > 0, "a step reads what was never written");
+        require(group, (operand.inputs == PADDING) == (own[index].inputs == PADDING),
+                "padding is reduced with an element");
+        if (operand.inputs == PADDING)
+            continue;
         bool is_called_fresh = position ? args->stage.rest_are_fresh : args->stage.first_is_fresh;
         require(group, is_called_fresh == !operand.is_reduced, "a reduction's fresh flag is wrong");
         require(group, !operand.is_final, "a final result is reduced again");
         result = position ? combine(result, operand) : operand;
     }
+    if (own[index].inputs == PADDING)
+        return own[index];
     result.is_reduced = true;
     result.is_final = args->stage.is_final;
     require(group,
@@ -256,6 +262,9 @@ void run_local_step(model *group, model_rank *rank, const pyc_local_step *step) 
     place target = find_place(group, rank, step->target, WRITING);
     place source = find_place(group, rank, step->source, READING);
     require(group, !overlap(&target, &source), "a local step's two ranges overlap");
+    place padding = find_place(group, rank, pyc_padding_of(step), WRITING);
+    for (uint64_t index = 0; index < padding.counts[0]; index++)
+        padding.starts[0][index] = (element){.inputs = PADDING};
     if (step->kind == PYC_STEP_PACK || step->kind == PYC_STEP_UNPACK) {
         use_slot(group, rank, step, target, source);
         return;

@@ -22,7 +22,10 @@ static bool is_rival(const pyc_schedule *schedule, const pyc_plan *plan) {
 }
 
 static void check_call(trial setup, pyc_dtype dtype, uint64_t bytes) {
-    bool has_blocks = pyc_shape_of(setup.collective)->input != PYC_NO_BLOCK;
+    bool is_scan = pyc_is_scan(setup.collective);
+    if (is_scan && pyc_dtype_is_half(dtype) && setup.size > PYC_DIRECT_MAX_RANKS)
+        return; /* the only one that rounds once links to all */
+    bool has_blocks = pyc_shape_of(setup.collective)->input != PYC_NO_BLOCK && !is_scan;
     setup.count =
         pyc_divide_up(bytes / pyc_dtype_bytes(dtype), has_blocks ? (uint64_t)setup.size : 1);
     pyc_call call = {.collective = setup.collective, .dtype = dtype, .count = setup.count};
@@ -46,9 +49,10 @@ static void check_call(trial setup, pyc_dtype dtype, uint64_t bytes) {
 }
 
 static void check_layout(int32_t size, host_layout layout, size_t networks, uint64_t most_bytes) {
-    static const pyc_collective BY_COST[] = {PYC_COLLECTIVE_ALL_REDUCE, PYC_COLLECTIVE_BROADCAST,
-                                             PYC_COLLECTIVE_REDUCE, PYC_COLLECTIVE_ALL_GATHER,
-                                             PYC_COLLECTIVE_REDUCE_SCATTER};
+    static const pyc_collective BY_COST[] = {
+        PYC_COLLECTIVE_ALL_REDUCE, PYC_COLLECTIVE_BROADCAST,      PYC_COLLECTIVE_REDUCE,
+        PYC_COLLECTIVE_ALL_GATHER, PYC_COLLECTIVE_REDUCE_SCATTER, PYC_COLLECTIVE_SCAN,
+        PYC_COLLECTIVE_EXSCAN};
     int32_t *words;
     pyc_topology topology = make_topology(layout, size, &words);
     for (size_t network = 0; network < networks && topology.host_count > 1; network++) {

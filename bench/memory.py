@@ -28,6 +28,9 @@ TRANSPORTS = ["shm", "tcp"]
 ALGORITHMS = {
     "all_reduce": ["auto", "ring", "recursive_doubling", "direct", "ordered"],
     "broadcast": ["auto", "ring", "tree"],
+} | {
+    name: ["auto"]
+    for name in ("reduce", "gather", "scatter", "all_gather", "reduce_scatter", "all_to_all")
 }
 # Arrays repeat this row, so that filling and checking them makes no large temporary.
 ROW = np.arange(1024, dtype=np.float32)
@@ -46,20 +49,52 @@ def forget_peak() -> None:
         Path("/proc/self/clear_refs").write_text("5")
 
 
+def call(
+    collective: str, algorithm: str, rows: NDArray[np.float32]
+) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
+    """Gives each output, and what all its rows must be. Each rank's start as ROW + rank."""
+    rank, size = pyc10d.get_rank(), pyc10d.get_world_size()
+    total = ROW * size + sum(range(size))
+    inputs, outputs = (
+        np.split(half[: len(half) // size * size], size)
+        for half in np.split(rows[: len(rows) // 2 * 2], 2)
+    )
+    of_each_rank = [(output, ROW + source) for source, output in enumerate(outputs)]
+    match collective:
+        case "all_reduce":
+            pyc10d.all_reduce(rows, algorithm=algorithm)
+            return [(rows, total)]
+        case "broadcast":
+            pyc10d.broadcast(rows, 0, algorithm=algorithm)
+            return [(rows, ROW)]
+        case "reduce":
+            pyc10d.reduce(rows, 0)
+            return [(rows, ROW + rank if rank else total)]
+        case "gather":
+            pyc10d.gather(inputs[0], None if rank else outputs, 0)
+            return [] if rank else of_each_rank
+        case "scatter":
+            pyc10d.scatter(outputs[0], None if rank else inputs, 0)
+            return [(outputs[0], ROW)]
+        case "all_gather":
+            pyc10d.all_gather(outputs, inputs[0])
+        case "reduce_scatter":
+            pyc10d.reduce_scatter(outputs[0], inputs)
+            return [(outputs[0], total)]
+        case _:
+            pyc10d.all_to_all(outputs, inputs)
+    return of_each_rank
+
+
 def peak_bytes(collective: str, algorithm: str, rows: NDArray[np.float32]) -> int:
     """The resident size that this rank reaches in one call, whose result is checked."""
-    world_size = pyc10d.get_world_size()
     rows[:] = ROW + pyc10d.get_rank()
     forget_peak()
-    if collective == "all_reduce":
-        pyc10d.all_reduce(rows, algorithm=algorithm)
-        expected = ROW * world_size + sum(range(world_size))
-    else:
-        pyc10d.broadcast(rows, 0, algorithm=algorithm)
-        expected = ROW
+    results = call(collective, algorithm, rows)
     peak = status_bytes("VmHWM")
-    if (rows.min(axis=0) != expected).any() or (rows.max(axis=0) != expected).any():
-        sys.exit(f"{collective} with {algorithm} gave a wrong result for {rows.nbytes} bytes")
+    for output, row in results:
+        if output.size and ((output.min(axis=0) != row) | (output.max(axis=0) != row)).any():
+            sys.exit(f"{collective} with {algorithm} gave a wrong result for {rows.nbytes} bytes")
     return peak
 
 

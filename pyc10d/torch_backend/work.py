@@ -73,9 +73,12 @@ def is_for_join() -> bool:
     return any(code is _JOIN for code in _callers(_JOIN_DEPTH))
 
 
-def _succeeds_within(work: Work, limit_ns: int) -> bool:
+def _succeeds_soon(work: Work, is_in_backward: bool) -> bool:
+    if not work._owner.callbacks.is_idle:  # its callbacks must come after the earlier ones
+        return False
     try:
-        return (work._test() or work._try_for(limit_ns)) and work.wait()
+        is_done = work._test() or (not is_in_backward and work._try_for(_HAND_OVER_NS))
+        return is_done and work.wait()
     except Exception:  # the future will have it
         return False
 
@@ -94,6 +97,7 @@ class TorchWork(dist.Work):
     _outputs: Any  # a tensor, or lists of them
     _timeout: timedelta | None
     _future: Any = None
+    _has_succeeded = False
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         if self._work is not None:
@@ -102,6 +106,7 @@ class TorchWork(dist.Work):
             if self._future is not None and not self._future.done():
                 before_blocking()
                 self._future.wait()
+            self._has_succeeded = True
         return True
 
     def synchronize(self) -> None:
@@ -141,7 +146,7 @@ class TorchWork(dist.Work):
             # is complete from the start.
             self.wait()
             self._future = _torch.fork(lambda: outputs)
-        elif work is None or _succeeds_within(work, 0 if is_in_backward else _HAND_OVER_NS):
+        elif work is None or self._has_succeeded or _succeeds_soon(work, is_in_backward):
             future = _torch.Future([])
             future.set_result(outputs)
             self._future = future

@@ -30,10 +30,10 @@ LOCAL = {
 PACKAGES = {"trainer": "transformers", "tensor_parallelism": "transformers"}
 
 
-def run(package, size, folder, *words):
+def run(package, folder, *command):
     require(importlib.util.find_spec(package), f"{package} is not installed")
     done = subprocess.run(
-        [*pyc10d_run(size), *words],
+        command,
         env=os.environ | LOCAL | {"PYC10D_TRACE": str(folder)},
         cwd=folder,
         stdin=subprocess.DEVNULL,
@@ -47,7 +47,7 @@ def run(package, size, folder, *words):
 
 def results(name, folder, *flags, size=2):
     script = ROOT / f"examples/frameworks/with_{name}.py"
-    output = run(PACKAGES.get(name, name), size, folder, *flags, script)
+    output = run(PACKAGES.get(name, name), folder, *pyc10d_run(size), *flags, script)
     return sorted(re.findall("result: (.*)", output))
 
 
@@ -84,4 +84,4 @@ def test_torchft_goes_on_with_fewer_ranks(tmp_path):
 @pytest.mark.deep
 def test_the_benchmark_generates_the_same_tokens_on_gloo(tmp_path):
     words = [sys.executable, ROOT / "bench/generation.py", "--tokens=4", "--turns=1"]
-    assert "the tokens agree" in run("transformers", 2, tmp_path, *words)
+    assert "the tokens agree" in run("transformers", tmp_path, *words)

@@ -5,13 +5,17 @@ only while there is something to watch, and is replaced when a callback waits. N
 for a lock, which a signal handler or a finalizer could find held by its own thread.
 """
 
+import atexit
+import sys
 import threading
+import time
 from collections.abc import Callable
 
 from pyc10d import _blocking
 from pyc10d._native import CompletionQueue, Request
 
 _IDLE_S = 0.25
+_EXIT_PATIENCE_S = 5.0
 
 Callback = Callable[[], object]
 
@@ -66,3 +70,15 @@ class CallbackThread:
                     is_in_charge = bool(self._watched) and self._in_charge.acquire(blocking=False)
 
         _blocking.start_thread("pyc10d futures", serve, hand_over)
+
+
+@atexit.register
+def _let_threads_leave_torch() -> None:
+    """The interpreter's end would abort the process if one were still inside.
+
+    This is registered before any group is made, and so runs after all have been closed.
+    """
+    deadline = time.monotonic() + _EXIT_PATIENCE_S
+    for thread in threading.enumerate() if "torch" in sys.modules else ():
+        if thread.name in ("pyc10d futures", "pyc10d routines"):
+            thread.join(max(deadline - time.monotonic(), 0))

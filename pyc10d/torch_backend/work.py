@@ -1,9 +1,7 @@
 """A call's Work and future, as torch's types."""
 
-import atexit
 import sys
 import threading
-import time
 from datetime import timedelta
 from types import CodeType, FrameType
 from typing import Any
@@ -19,7 +17,6 @@ from pyc10d.torch_backend.arguments import tensors_in
 from pyc10d.torch_backend.untraced import untraced
 
 _torch: Any = torch._C
-_EXIT_PATIENCE_S = 5.0
 # About what it costs to have another thread complete a future. A call gets that long to end first,
 # but for those in backward, which has better things to do.
 _HAND_OVER_NS = 250_000
@@ -213,12 +210,3 @@ class EndedWork:
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for isinstance
         return TorchWork
-
-
-@atexit.register
-def _let_threads_leave_torch() -> None:
-    """The interpreter's end would abort one that is still inside. The groups are closed by now."""
-    deadline = time.monotonic() + _EXIT_PATIENCE_S
-    for thread in threading.enumerate():
-        if thread.name in ("pyc10d futures", "pyc10d routines"):
-            thread.join(max(deadline - time.monotonic(), 0))

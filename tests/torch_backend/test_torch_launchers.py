@@ -59,6 +59,19 @@ def test_an_uncaught_error_in_backward_ends_in_a_traceback(tmp_path):
     assert re.search(r"PeerLostError: .*rank 1", done.stderr), done.stderr
 
 
+def test_the_exit_waits_for_a_callback_that_it_sets_off(tmp_path):
+    """Also if pyc10d's own group came first, and so its exit hook runs after later modules'."""
+    source = """
+        import time, pyc10d, torch, torch.distributed as dist
+        pyc10d.init_process_group()
+        dist.init_process_group("pyc10d", store=dist.HashStore(), rank=0, world_size=1)
+        never = dist.group.WORLD.recv([torch.ones(1)], 0, 0).get_future()
+        never.then(lambda _: (time.sleep(0.5), print("called back", flush=True)))
+    """
+    done = run_script(tmp_path, source, pyc10d_run(1))
+    assert done.returncode == 0 and "called back" in done.stdout, done.stderr
+
+
 def test_the_example_learns_the_same_on_one_rank_and_two():
     losses = []
     for launcher in ([sys.executable], pyc10d_run(2)):

@@ -201,6 +201,23 @@ def check_futures(rank, size):
         assert second.wait() and second.get_future().done()
 
 
+def check_the_order_of_callbacks(rank, size):
+    """A call that has ended must not overtake the callback of an earlier one."""
+    order = []
+
+    def first_callback(_):
+        time.sleep(0.1)
+        order.append(1)
+
+    time.sleep(0.02 * rank)  # so that rank 0's first future is pending
+    first = dist.all_reduce(of(rank), async_op=True).get_future().then(first_callback)
+    second = dist.all_reduce(of(rank), async_op=True)
+    while not second.is_completed():
+        time.sleep(0.001)
+    torch.futures.wait_all([first, second.get_future().then(lambda _: order.append(2))])
+    assert order == [1, 2]
+
+
 def check_functional_collectives(rank, size):
     world, every = dist.group.WORLD, [of(r) for r in range(size)]
     total, own = sum(every), of(rank)

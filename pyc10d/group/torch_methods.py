@@ -152,6 +152,15 @@ class TorchMethods:
         options = _read(rest, named, "op")
         return _start_coalesced(self, "reduce_scatter_tensor", outputs, inputs, options)
 
+    @counted("all_gather")
+    def _allgather_base(self, *given: Any, **named: Any) -> Work:
+        """Private in torch too, but long its only spelling of `all_gather_single`."""
+        return _all_gather_single(self, *given, **named)
+
+    @counted("reduce_scatter")
+    def _reduce_scatter_base(self, *given: Any, **named: Any) -> Work:
+        return _reduce_scatter_single(self, *given, **named)
+
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
 

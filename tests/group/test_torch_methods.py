@@ -53,6 +53,8 @@ def test_every_form_of_every_call():
         gives(group.allgather(blanks(), input_tensor=of(rank), timeout=LIMIT), every)
         whole = np.concatenate(every)
         gives(group.all_gather_single(0 * whole, of(rank), pyc10d.AllgatherOptions()), [whole])
+        gives(group._allgather_base(0 * whole, of(rank)), [whole])
+        gives(group._reduce_scatter_base(np.zeros(6), whole), [size * of(rank)])
         rows = [blanks(2) for _ in range(size)]
         group.allgather_coalesced(rows, [of(rank), -of(rank)]).wait()
         np.testing.assert_equal(rows, [[each, -each] for each in every])

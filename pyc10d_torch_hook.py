@@ -19,8 +19,12 @@ def _lazy(module: str, function: str, *first: Any) -> Callable[..., Any]:
     return call
 
 
+def _replacement(function: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.wraps(original)(_lazy("replace_gloo", function, original))
+
+
 def _register() -> None:
-    distributed = importlib.import_module("torch.distributed")
+    distributed: Any = importlib.import_module("torch.distributed")
     if not distributed.is_available() or hasattr(distributed.Backend, "PYC10D"):
         return
     distributed.Backend.register_backend(
@@ -30,9 +34,9 @@ def _register() -> None:
     # The value is checked as a group is made, where an error can be raised.
     if os.environ.get("PYC10D_REPLACE_GLOO", "").strip() not in ("", "0"):
         c10d = distributed.distributed_c10d
-        original = c10d._new_process_group_helper
-        replacement = _lazy("replace_gloo", "make_group", original)
-        c10d._new_process_group_helper = functools.wraps(original)(replacement)
+        c10d._new_process_group_helper = _replacement("make_group", c10d._new_process_group_helper)
+        c10d.monitored_barrier = _replacement("monitored_barrier", c10d.monitored_barrier)
+        distributed.monitored_barrier = c10d.monitored_barrier
 
 
 def register() -> None:

@@ -22,6 +22,9 @@ _IFCONF, _IFREQ = struct.Struct("iP"), struct.Struct(f"16s4x4s{2 * struct.calcsi
 _IPV6_GLOBAL_SCOPE, _IPV6_HOST_SCOPE = "00", "10"
 # The least that a name server gets for an answer, however short the timeout.
 _LOOK_UP_S = 1.0
+_INTERFACE = "PYC10D_SOCKET_IFNAME"
+
+_interface_fallback = _INTERFACE
 
 
 def plain(ip: str) -> str:
@@ -137,9 +140,16 @@ def of_this_host() -> list[str]:
     return list(dict.fromkeys(ip for _, ip in _by_interface() if not is_loopback(ip)))
 
 
+def heed_gloos_interface() -> None:
+    """For a process in which pyc10d stands in for Gloo."""
+    global _interface_fallback
+    _interface_fallback = "GLOO_SOCKET_IFNAME"
+
+
 def chosen_by_user() -> str | None:
     """The address of the first interface in PYC10D_SOCKET_IFNAME that has one."""
-    wanted = settings.text("PYC10D_SOCKET_IFNAME")
+    variable = _INTERFACE if settings.text(_INTERFACE) else _interface_fallback
+    wanted = settings.text(variable)
     if wanted is None:
         return None
     present = dict(reversed(_by_interface()))
@@ -147,6 +157,6 @@ def chosen_by_user() -> str | None:
         if ip := present.get(name) or present.get(name.lower()):
             return ip
     raise ValueError(
-        f"PYC10D_SOCKET_IFNAME={wanted} names no interface with an address on "
+        f"{variable}={wanted} names no interface with an address on "
         f"{socket.gethostname()}; choose from {', '.join(sorted(present))}"
     )

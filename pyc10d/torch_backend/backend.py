@@ -35,6 +35,14 @@ class Lifetime:
     inner: ProcessGroup
     supports_coalescing = False
 
+    @property
+    def options(self) -> Any:
+        timeout = timedelta(seconds=communicator_of(self.inner).options.timeout_s)
+        # C++ keeps only a pointer to it.
+        kept = vars(self).setdefault("_options", _c10d.Backend.Options("pyc10d", timeout))
+        kept._timeout = timeout
+        return kept
+
     def getBackendName(self) -> str:
         """Also in place of Gloo, since C++ takes a group of that name for its own class."""
         return "pyc10d"
@@ -87,12 +95,6 @@ class TorchBackend(Lifetime, _c10d.Backend):  # type: ignore[misc]
     def __init__(self, inner: ProcessGroup) -> None:
         _c10d.Backend.__init__(self, inner.rank(), inner.size())
         self.inner = inner
-        timeout = timedelta(seconds=communicator_of(inner).options.timeout_s)
-        self._options = _c10d.Backend.Options("pyc10d", timeout)
-
-    @property
-    def options(self) -> Any:
-        return self._options
 
     def monitored_barrier(self, options: Any, wait_all_ranks: bool = False) -> None:
         self.inner.monitored_barrier(options.timeout if options.timeout > timedelta(0) else None)

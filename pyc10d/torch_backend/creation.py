@@ -81,7 +81,8 @@ def _from_store(store: Any, rank: int, ranks: list[int], timeout_s: float) -> Pr
 
 def _join(options: Any, ranks: list[int], timeout_s: float) -> ProcessGroup:
     default = dist.group.WORLD
-    if isinstance(default, TorchGroup):
+    # Libraries that connect two jobs name no ranks, and give a store in which both meet.
+    if isinstance(default, TorchGroup) and options.global_ranks_in_group:
         home = world.world_of(default.inner)
         # A short timeout is meant for the calls, and not for members that arrive a little apart.
         return home.create_group(ranks, timeout_s, max(timeout_s, home.timeout_s))

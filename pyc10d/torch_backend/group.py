@@ -139,6 +139,8 @@ class TorchGroup(Lifetime, dist.ProcessGroup):
         def _get_backend(self, device: torch.device) -> Any:
             return self if torch.device(device).type == "cpu" else super()._get_backend(device)
 
+        _set_default_timeout = Lifetime.set_timeout
+
         # The names of earlier releases, which parts of torch still call.
         _allgather_base = _method("all_gather_single")
         _reduce_scatter_base = _method("reduce_scatter_single")

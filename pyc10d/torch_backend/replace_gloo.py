@@ -9,7 +9,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from pyc10d._net import settings
+from pyc10d._net import addresses, settings
+from pyc10d.torch_backend.group import TorchGroup
 from pyc10d.torch_backend.versions import HAS_PYTHON_BACKEND
 
 _ON = ("1", "true", "yes", "on")
@@ -55,9 +56,24 @@ def make_group(original: Callable[..., Any], *given: Any, **named: Any) -> Any:
     if not _is_on() or not (ours := _replacement(asked, config := dist.BackendConfig(asked))):
         return original(*given, **named)
     call.arguments["backend"] = ours
+    addresses.heed_gloos_interface()
     group, store = original(*call.args, **call.kwargs)
     if isinstance(group, dist.ProcessGroup):
         # Frameworks refuse a name that they do not know, or take it for a GPU's backend.
         registry = dist.distributed_c10d._world
         registry.pg_map[group], registry.pg_backend_config[group] = (asked, store), str(config)
     return group, store
+
+
+def monitored_barrier(
+    original: Callable[..., None],
+    group: Any = None,
+    timeout: Any = None,
+    wait_all_ranks: bool = False,
+) -> None:
+    """In place of torch's, which on 2.13 refuses a group that was not asked for as plain "gloo"."""
+    meant = dist.group.WORLD if group is None else group
+    if isinstance(meant, TorchGroup):
+        meant.monitored_barrier(timeout, wait_all_ranks)
+    else:
+        original(group, timeout, wait_all_ranks)

@@ -49,6 +49,7 @@ def test_training_matches_one_process():
         ("lifetime", "progress_without_python", 2),
         ("lifetime", "replace_gloo", 2),
         ("lifetime", "meet_in_a_store", 2),
+        ("lifetime", "connect_two_jobs", 2),
         ("lifetime", "meet_another_version", 1),
         ("failures", "time_out", 2),
         ("failures", "count_a_refused_call", 2),

@@ -87,6 +87,7 @@ def time_out(rank, _):
     hasty = dist.new_group(timeout=timedelta(seconds=0.2))
     patient, changed = dist.new_group(), dist.new_group()
     changed.set_timeout(timedelta(seconds=0.2))
+    assert changed._get_backend(torch.device("cpu")).options._timeout == timedelta(seconds=0.2)
     if rank == 0:
         with pytest.raises(pyc10d.DistTimeoutError, match="rank 1"):
             sums(hasty)

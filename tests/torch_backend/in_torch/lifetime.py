@@ -97,7 +97,10 @@ def replace_gloo(rank, folder):
     with pytest.raises(ValueError, match="PYC10D_REPLACE_GLOO must be 1 or 0"):
         start("gloo", None, store=dist.HashStore(), rank=0, world_size=1)
 
-    os.environ["PYC10D_REPLACE_GLOO"] = " True"
+    os.environ.update(PYC10D_REPLACE_GLOO=" True", GLOO_SOCKET_IFNAME="nowhere0")
+    with pytest.raises(ValueError, match="GLOO_SOCKET_IFNAME=nowhere0 names no interface"):
+        start("gloo", None, store=dist.HashStore(), rank=0, world_size=1)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     for number, asked in enumerate([None, "GLOO", "cpu:gloo"]):
         start(asked, f"file://{folder}/{number}", rank=rank, world_size=2)
         groups = [dist.new_group(), dist.new_group(backend="gloo"), dist.new_group([0])]
@@ -106,6 +109,7 @@ def replace_gloo(rank, folder):
         loss_of(DistributedDataParallel(network())(batches()[0])).backward()
         assert dist.get_backend() == (asked or "undefined").lower()
         assert dist.get_backend(groups[1]) == "gloo"
+        dist.monitored_barrier()
         dist.monitored_barrier(groups[1])
         if rank == 0:
             with pytest.raises(dist.DistError, match="rank 1"):
@@ -135,6 +139,18 @@ def meet_in_a_store(rank, folder):
         group_from_store(store, 2, 2)
     with pytest.raises(TypeError, match="stores"):
         group_from_store({}, 0, 1)
+
+
+def connect_two_jobs(rank, folder):
+    """As libraries do that send a trainer's weights to a server."""
+    start(init_method=None, store=dist.HashStore(), rank=0, world_size=1)
+    store, limit = dist.FileStore(f"{folder}/store", 2), timedelta(seconds=PATIENCE_S)
+    both, _ = dist.distributed_c10d._new_process_group_helper(
+        2, rank, [], "pyc10d", store, "both", timeout=limit
+    )
+    assert both.allreduce(torch.ones(1)).result() == [2] and sums()
+    dist.destroy_process_group()
+    assert world.group_count() == 0
 
 
 def meet_another_version(rank, folder):

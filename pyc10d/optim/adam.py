@@ -74,3 +74,35 @@ class Adam(Optimizer):
         mean_share, square_share = 1 - beta1 ** state["step"], 1 - beta2 ** state["step"]
         change: Array = lr / mean_share * mean / (np.sqrt(square) / math.sqrt(square_share) + eps)
         return change + lr * decay * value if decay and is_decoupled else change
+
+
+class AdamW(Adam):
+    """torch.optim.AdamW: Adam whose weight decay is decoupled from the gradient."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+            decoupled_weight_decay=True,
+        )

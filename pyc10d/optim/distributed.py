@@ -70,7 +70,7 @@ class DistributedOptimizer:
     """Runs `optimizer_class(parameters, *args, **kwargs)` on each worker that owns parameters.
 
     Args:
-        optimizer_class: `SGD` or `Adam` for pyc10d's tensors, or one of torch's for torch's.
+        optimizer_class: One of `pyc10d.optim` for pyc10d's tensors, or one of torch's for torch's.
         params_rref: An `RRef` for each parameter, whether it lives here or elsewhere.
     """
 

@@ -42,7 +42,7 @@ def _in_order(values: Any) -> list[Any]:
 
 
 class Optimizer:
-    """The base of `SGD` and `Adam`. A subclass defines `update`."""
+    """The base of `SGD`, `Adam` and `AdamW`. A subclass defines `update`."""
 
     def __init__(self, params: Iterable[Any], defaults: Mapping[str, Any]) -> None:
         self.defaults = dict(defaults)

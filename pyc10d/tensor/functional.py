@@ -5,13 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from pyc10d.tensor import equations
 from pyc10d.tensor.graph import Op
 from pyc10d.tensor.table import OPS
-from pyc10d.tensor.tensor import Tensor, apply
+from pyc10d.tensor.tensor import Tensor, apply, floats_only
 
 
-def _as_tensor(value: Any) -> Tensor:
+def as_tensor(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else Tensor(value)
+
+
+def as_floats(value: Any) -> Tensor:
+    return floats_only(as_tensor(value))
 
 
 def cat(tensors: Sequence[Any], dim: int = 0) -> Tensor:
@@ -21,12 +26,47 @@ def cat(tensors: Sequence[Any], dim: int = 0) -> Tensor:
 
 def stack(tensors: Sequence[Any], dim: int = 0) -> Tensor:
     """Joins tensors along a new axis."""
-    return cat([_as_tensor(each).unsqueeze(dim) for each in tensors], dim)
+    return cat([as_tensor(each).unsqueeze(dim) for each in tensors], dim)
 
 
 def where(condition: Any, input: Any, other: Any) -> Tensor:
     """`input` where the condition holds, and `other` elsewhere."""
     return apply(OPS["where"], [condition, input, other], {})
+
+
+def einsum(equation: str, *operands: Any) -> Tensor:
+    """Sums products of the operands' elements, along the axes that the result's term leaves out."""
+    is_listed = len(operands) == 1 and isinstance(operands[0], list | tuple)
+    tensors = [as_tensor(each) for each in (operands[0] if is_listed else operands)]
+    shapes = [each.shape for each in tensors]
+    terms, output = equations.spelled_out(equation, shapes)
+    lengths = equations.lengths(terms, shapes)
+    for index, (term, shape) in enumerate(zip(terms, shapes, strict=True)):
+        if (full := tuple(lengths[letter] for letter in term)) != shape:
+            tensors[index] = tensors[index].broadcast_to(full)
+    return apply(OPS["einsum"], tensors, {"terms": terms, "output": output})
+
+
+def dropout(
+    input: Any,
+    p: float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
+    *,
+    generator: np.random.Generator | None = None,
+) -> Tensor:
+    """Zeroes each element with the probability `p`, and divides the others by `1 - p`.
+
+    It draws from `generator`, or else from NumPy's global one, which `np.random.seed` seeds.
+    """
+    if not 0 <= p <= 1:
+        raise ValueError(f"p is a probability, so it must be from 0 to 1, not {p}")
+    if not training or p == 0:
+        return as_tensor(input)
+    values = as_floats(input)
+    is_kept = (generator or np.random).random(values.shape) >= p
+    factors = np.asarray(is_kept / (1 - p or 1), values.dtype)
+    return values.mul_(factors) if inplace else values.mul(factors)
 
 
 def layer_norm(
@@ -65,7 +105,7 @@ def cross_entropy(
     input: Tensor, target: Any, *, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:
     """From scores, whose axis 1 is the classes', and the numbers of the right classes."""
-    labels, axis = _as_tensor(target).numpy(), min(1, input.ndim - 1)
+    labels, axis = as_tensor(target).numpy(), min(1, input.ndim - 1)
     if labels.dtype.kind not in "iu":
         raise TypeError(
             f"the target must hold the classes' numbers as integers, not {labels.dtype}"

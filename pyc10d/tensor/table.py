@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pyc10d.tensor import equations, windows
 from pyc10d.tensor.graph import Array, Op
 
 OPS: dict[str, Op] = {}
@@ -19,7 +20,7 @@ def _op(
     is_product: bool = False,
     doc: str = "",
 ) -> None:
-    """`each` says that the op works on each element alone. `doc` is for its generated method."""
+    """`each` says that the op works on each element alone. With `doc` it gets a method."""
     OPS[name] = Op(
         name, forward, rules, saves.split(), is_data_parallel=each, is_product=is_product, doc=doc
     )
@@ -253,6 +254,21 @@ def _logsumexp(x: Array, axes: Any, keepdims: bool) -> Any:
     return result if keepdims else result.squeeze(axes)
 
 
+def _norm(x: Array, p: float, dim: Any, keepdim: bool) -> Any:
+    sizes = np.abs(x, dtype=np.promote_types(x.dtype, np.float32))  # float16's squares overflow
+    with np.errstate(divide="ignore"):
+        total = (sizes**p if p else np.sign(sizes)).sum(_axes(dim), keepdims=keepdim)
+        return np.asarray(total ** (1 / p) if p else total, x.dtype)
+
+
+def _of_norm(g: Array, s: Any) -> Any:
+    """It is 0 wherever the element or the norm is."""
+    norm = _spread(s.out, s)
+    is_flat = (s.x == 0) | (norm == 0) | (s.p == 0)
+    ratio = np.where(is_flat, 1, np.abs(s.x)) / np.where(is_flat, 1, norm)
+    return np.where(is_flat, 0, _spread(g, s) * np.sign(s.x) * ratio ** (s.p - 1))
+
+
 def _log_softmax(x: Array, dim: int) -> Any:
     shifted = x - x.max(dim, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(dim, keepdims=True))
@@ -281,6 +297,7 @@ _op(
     saves="x out",
     doc="`log(sum(exp(x)))` along `dim`, or of all elements, without overflow.",
 )
+_op("norm", _norm, _of_norm, saves="x out")
 _op(
     "cumsum",
     lambda x, dim: x.cumsum(dim),
@@ -337,6 +354,13 @@ _op(
     is_product=True,
     doc="`self @ other`.",
 )
+_op("einsum", equations.contract, equations.of_operand, saves="inputs")
+
+
+# ---- Images ----
+
+_op("conv2d", windows.convolve, windows.of_images, windows.of_filters, saves="x y", is_product=True)
+_op("avg_pool2d", windows.average, windows.of_average)
 
 
 # ---- Moving elements ----
@@ -362,6 +386,13 @@ def _of_part(g: Array, s: Any) -> Any:
     return np.take(g, range(start, start + s.shapes[s.index][s.dim]), s.dim)
 
 
+def _pad(x: Array, widths: Any, value: Any = 0) -> Array:
+    """A negative width removes elements."""
+    cuts = zip(np.maximum(np.negative(widths), 0), x.shape, strict=True)
+    kept = x[tuple(slice(before, length - after) for (before, after), length in cuts)]
+    return np.pad(kept, np.maximum(widths, 0), constant_values=value)
+
+
 _op("reshape", lambda x, shape: x.reshape(shape), lambda g, s: g.reshape(s.shapes[0]))
 _op(
     "permute",
@@ -383,3 +414,4 @@ _op(
     saves="y",
 )
 _op("cat", lambda *parts, dim=0: np.concatenate(parts, dim), _of_part)
+_op("pad", _pad, lambda g, s: _pad(g, np.negative(s.widths)))

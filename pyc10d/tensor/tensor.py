@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -101,6 +102,19 @@ def apply(op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Tensor:
         options = options | {"shapes": [np.shape(array) for array in arrays]}
         result._vertex = op.node_type(result._array, edges, saved, options, versions)
     return result
+
+
+def floats_only(tensor: Tensor) -> Tensor:
+    if tensor.dtype.kind != "f":
+        raise TypeError(f"this needs floats, not {tensor.dtype}; convert first, as with to('f4')")
+    return tensor
+
+
+class Extremes(NamedTuple):
+    """What `max` and `min` find along an axis. Of equal elements they take the first."""
+
+    values: Tensor
+    indices: Tensor
 
 
 class HookHandle:
@@ -442,11 +456,97 @@ class Tensor:
         shape, end = self.shape, end_dim + 1 or self.ndim
         return self.reshape(*shape[:start_dim], math.prod(shape[start_dim:end]), *shape[end:])
 
-    def var(self, dim: Any = None, *, correction: int = 1, keepdim: bool = False) -> Tensor:
-        """The variance along `dim`, or of all. Its divisor is the count less `correction`."""
-        centred = self.sub(self.mean(dim, keepdim=True))
-        total = centred.mul(centred).sum(dim, keepdim)
-        return total.div(self.numel() / total.numel() - correction)
+    def split(self, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+        """Views along `dim` of those lengths, or of that length and then of the rest."""
+        length, before = self.shape[dim], (slice(None),) * (dim % self.ndim)
+        sizes = np.asarray(split_size)
+        if sizes.dtype.kind not in "iu" or sizes.ndim > 1:
+            raise TypeError(f"split_size must be an integer or a list of them, not {split_size!r}")
+        if not sizes.ndim and (sizes > 0 or sizes == length):
+            sizes = np.diff([*range(0, length or 1, int(sizes) or 1), length])
+        if (sizes < 0).any() or sizes.sum() != length:
+            raise ValueError(
+                f"split_size must be positive, or lengths that add up to {length}, not {split_size}"
+            )
+        bounds = itertools.pairwise([0, *sizes.cumsum()])
+        return tuple(self[(*before, slice(start, end))] for start, end in bounds)
+
+    def chunk(self, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+        """Like `split`, with the least length that gives at most that many views."""
+        if chunks < 1:
+            raise ValueError(f"chunks must be at least 1, not {chunks}")
+        return self.split(-(-self.shape[dim] // chunks) or [0] * chunks, dim)
+
+    def _deviations(
+        self, dim: Any, unbiased: bool | None, correction: float | None
+    ) -> tuple[Tensor, Any, float]:
+        """From the mean, with the axes and the variance's divisor."""
+        if isinstance(dim, bool):  # torch's var(unbiased)
+            dim, unbiased = None, dim
+        if correction is None:
+            correction = unbiased is None or unbiased
+        elif unbiased is not None:
+            raise TypeError("pass either correction or unbiased, not both")
+        mean = self.mean(dim, keepdim=True)
+        return self.sub(mean), dim, max(self.numel() / max(mean.numel(), 1) - correction, 0)
+
+    def var(
+        self,
+        dim: Any = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Tensor:
+        """The variance along `dim`, or of all.
+
+        Its divisor is the count less `correction`, which is 1 unless `unbiased` is False.
+        """
+        deviations, dim, divisor = self._deviations(dim, unbiased, correction)
+        return deviations.mul(deviations).sum(dim, keepdim).div(divisor)
+
+    def std(
+        self,
+        dim: Any = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Tensor:
+        """The square root of `var`. Where it is 0, so is its gradient."""
+        deviations, dim, divisor = self._deviations(dim, unbiased, correction)
+        return deviations.norm(2, dim, keepdim).div(math.sqrt(divisor))
+
+    def norm(
+        self, p: Any = "fro", dim: Any = None, keepdim: bool = False, dtype: Any = None
+    ) -> Tensor:
+        """The `p`-norm of the elements along `dim`, or of all, as one vector. "fro" is 2."""
+        if isinstance(p, str) and p not in ("fro", "inf", "-inf"):
+            raise ValueError(f"p must be a number or 'fro', not {p!r}")
+        p = 2.0 if p is None or p == "fro" else float(p)
+        values = floats_only(self if dtype is None else self.to(dtype))
+        if math.isinf(p):
+            return (values.abs().amax if p > 0 else values.abs().amin)(dim, keepdim)
+        return apply(OPS["norm"], [values], {"p": p, "dim": dim, "keepdim": keepdim})
+
+    def _extremes(self, find: Callable[..., Any], dim: int, keepdim: bool) -> Extremes:
+        source = self if self.ndim else self.reshape(1)
+        indices = find(source._array, dim, keepdims=True)
+        shape = indices.shape if keepdim and self.ndim else indices.squeeze(dim).shape
+        values = source.gather(dim, indices.copy())  # the caller may change the other
+        return Extremes(values.reshape(shape), Tensor(indices.reshape(shape)))
+
+    def max(self, dim: Any = None, keepdim: bool = False) -> Any:
+        """The largest element, or `(values, indices)` along `dim`. Given a tensor, `maximum`."""
+        if isinstance(dim, Tensor | np.ndarray):
+            return self.maximum(dim)
+        return self.amax(None, keepdim) if dim is None else self._extremes(np.argmax, dim, keepdim)
+
+    def min(self, dim: Any = None, keepdim: bool = False) -> Any:
+        """The smallest element, or `(values, indices)` along `dim`. Given a tensor, `minimum`."""
+        if isinstance(dim, Tensor | np.ndarray):
+            return self.minimum(dim)
+        return self.amin(None, keepdim) if dim is None else self._extremes(np.argmin, dim, keepdim)
 
     def argmax(self, dim: int | None = None) -> Tensor:
         """The position of the largest element along `dim`, or in the flattened tensor."""
@@ -525,7 +625,7 @@ def _add_unrecorded(symbol: str) -> None:
 
 def _generate_methods() -> None:
     for name, op in OPS.items():
-        if name not in ("index", "cat") and name not in vars(Tensor):
+        if op.doc:
             count = op.forward.nin if isinstance(op.forward, np.ufunc) else 1
             setattr(Tensor, name, _method_for(op, count))
     for name in ("add", "sub", "mul", "div", "pow", "matmul"):

@@ -1,4 +1,4 @@
-"""SGD and Adam, in one process."""
+"""SGD, Adam and AdamW, in one process."""
 
 import importlib.util
 import inspect
@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pytest
 
-from pyc10d.optim import SGD, Adam
+from pyc10d.optim import SGD, Adam, AdamW
 from pyc10d.tensor import Tensor, cross_entropy, no_grad
 from support.jobs import require
 
@@ -20,6 +20,8 @@ CASES = [
     (Adam, {"lr": 0.1, "betas": (0.5, 0.6), "eps": 1e-3, "amsgrad": True}),
     (Adam, {"lr": 0.1, "weight_decay": 0.3, "maximize": True}),
     (Adam, {"lr": 0.1, "weight_decay": 0.3, "decoupled_weight_decay": True}),
+    (AdamW, {}),
+    (AdamW, {"lr": 0.1, "weight_decay": 0.3, "amsgrad": True, "maximize": True}),
 ]
 
 
@@ -41,7 +43,7 @@ def descend(optimizer, parameters, steps):
         optimizer.step()
 
 
-@pytest.mark.parametrize("kind", [SGD, Adam])
+@pytest.mark.parametrize("kind", [SGD, Adam, AdamW])
 @pytest.mark.torch
 def test_the_arguments_are_torchs(torch, kind):
     ours, theirs = (

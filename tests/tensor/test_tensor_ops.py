@@ -43,7 +43,7 @@ CASES = {
             lambda m, x, name=name, dim=dim, keep=keep: getattr(x, name)(dim, keepdim=keep),
             (2, 3, 4),
         )
-        for name in ["sum", "mean", "amax", "amin", "logsumexp", "var"]
+        for name in ["sum", "mean", "amax", "amin", "logsumexp", "var", "std"]
         for dim, keep in [(1, False), (-1, True), ([0, -1], False)]
     },
     "all axes": (lambda m, x: x.sum() * x.mean() + x.amax() + x.sum().sum(), M),
@@ -83,6 +83,75 @@ CASES = {
         lambda m, x: m.cross_entropy(x, m.wrap(INDEX), reduction="none"),
         (2, 4, 2),
     ),
+    "std and var": (
+        lambda m, x: (
+            (x.std() * x.std(False) + x.std(0, unbiased=False) * x.var(1, False, True))
+            * x.std(0, correction=2)
+        ),
+        M,
+    ),
+    "max and min": (
+        lambda m, x, y: (
+            x.max() * x.min(0).values + x.max(-1, keepdim=True)[0] * x.min() + x.max(y) * y.min(x)
+        ),
+        M,
+        ROW,
+    ),
+    **{
+        f"norm {p}": (lambda m, x, p=p: x.norm(p) * x.norm(p, 1, True) + x.norm(p, dim=[0]), M)
+        for p in ["fro", 1, 2, 3, 0.5, -1, np.inf, -np.inf]
+    },
+    "split": (
+        lambda m, x: m.cat([*x.split(3, -1)[::-1], x.split([1, 0, 3], 1)[2], x.chunk(3, 1)[1]], 1),
+        M,
+    ),
+    **{
+        f"einsum {text}": (lambda m, *xs, text=text: m.einsum(text, *xs), *shapes)
+        for text, *shapes in [
+            ("bhqd, bhkd -> bhqk", (2, 2, 3, 2), (2, 2, 4, 2)),
+            ("...ij,...jk", (2, 1, 2, 3), (4, 3, 2)),
+            ("i...,...->i", (2, 3, 4), ROW),
+            ("bA", M),
+            ("ii", (3, 3)),
+            ("iji,k->jk", (2, 3, 2), ROW),
+            ("ij,jk,kl->l", (3, 1), (4, 2), (2, 3)),
+            (",i->", (), ROW),
+        ]
+    },
+    "einsum of a list": (lambda m, x: m.einsum("ij,kj", [x, x]), M),
+    **{
+        f"pad {mode} {widths}": (lambda m, x, a=(widths, mode): m.pad(x, *a), (2, 3, 4))
+        for mode in ["constant", "reflect", "replicate", "circular"]
+        for widths in [(3, 1), (2, -1, -1, 2), (0, 0)]
+    },
+    "pad with a value": (lambda m, x: m.pad(x, [1, 0, 0, 2], value=-2.5), M),
+    **{
+        f"conv2d {options}": (
+            lambda m, x, w, b, options=options: m.conv2d(x, w, b, **options),
+            shape,
+            (4, shape[-3] // options.get("groups", 1), 2, 3),
+            ROW,
+        )
+        for shape, options in [
+            ((2, 2, 4, 5), {}),
+            ((2, 4, 5), {"padding": "same", "dilation": (3, 1)}),
+            ((1, 4, 5, 6), {"stride": (2, 3), "padding": (1, 2), "dilation": 2, "groups": 2}),
+        ]
+    },
+    **{
+        f"{name} {given}": (lambda m, x, f=name, a=given: getattr(m, f)(x, *a), (2, 1, 5, 7))
+        for name, *given in [
+            ("max_pool2d", 2),
+            ("max_pool2d", (3, 2), (1, 2), 1, (1, 2), True),
+            ("avg_pool2d", 2),
+            ("avg_pool2d", (2, 4), (3, 2), 1, True),
+            ("avg_pool2d", 3, 2, 1, True, False),
+            ("avg_pool2d", 3, 1, 0, False, True, 5),
+            ("adaptive_avg_pool2d", 1),
+            ("adaptive_avg_pool2d", (3, None)),
+            ("adaptive_avg_pool2d", (7, 4)),
+        ]
+    },
 }
 OURS = SimpleNamespace(
     **{name: getattr(tensor, name) for name in tensor.__all__},
@@ -128,12 +197,13 @@ def test_against_finite_differences(case):
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.torch
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_against_torch(case):
     require(importlib.util.find_spec("torch"), "torch is not installed")
     import torch
 
     functions = vars(torch.nn.functional) | {
-        name: getattr(torch, name) for name in ("cat", "stack", "where")
+        name: getattr(torch, name) for name in ("cat", "stack", "where", "einsum")
     }
     theirs = SimpleNamespace(**functions, wrap=torch.as_tensor)
     for dtype, tolerance in (("f8", 1e-10), ("f4", 1e-4)):

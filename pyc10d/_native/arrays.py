@@ -74,9 +74,21 @@ def _refusal(tensor: object) -> TypeError:
     return TypeError(f"expected an array or a CPU tensor, not {type(tensor).__name__}. {remedy}.")
 
 
+def _jax_array(array: Any) -> Array:
+    """Read-only. Neither JAX's buffers nor its DLPack give all of its dtypes."""
+    if isinstance(array, sys.modules["jax"].core.Tracer):
+        raise TypeError(
+            "JAX is tracing this array, so it has no values yet. Make the call outside jit, or "
+            "use average or broadcast of pyc10d.parallel, which work inside."
+        )
+    return np.asarray(array)
+
+
 def _foreign_array(tensor: Any) -> Array:
     if isinstance(tensor, np.generic):
         raise _refusal(tensor)
+    if isinstance(tensor, getattr(sys.modules.get("jax"), "Array", ())):
+        return _jax_array(tensor)
     device = tensor.__dlpack_device__()[0] if hasattr(tensor, "__dlpack_device__") else _DLPACK_CPU
     if device != _DLPACK_CPU or hasattr(tensor, "__cuda_array_interface__"):
         raise TypeError("the array is not in CPU memory; copy it there first, as with .cpu()")

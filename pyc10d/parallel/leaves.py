@@ -9,6 +9,7 @@ import numpy as np
 
 from pyc10d._native import Array, Operand
 from pyc10d._native.arrays import Element
+from pyc10d.parallel import with_jax
 from pyc10d.tensor import Tensor
 
 _FOREIGN_NUMBERS = ("bfloat", "float8", "float4")
@@ -71,8 +72,9 @@ class Leaf:
             source, self._convert = _number(value, is_averaged), lambda array: array[()]
         elif isinstance(value, int | float | complex):
             source, self._convert = _number(value, is_averaged), np.ndarray.item
-        elif hasattr(value, "__array_namespace__") and not isinstance(value, np.ndarray):
-            source, self._convert = np.asarray(value), value.__array_namespace__().asarray
+        elif with_jax.is_array(value):
+            numbers, self._convert = with_jax.as_numbers(value)
+            source = np.asarray(numbers)
         operand = Operand(source, False)
         if self._convert is None and not operand.view.flags.writeable:
             self._convert = np.asarray

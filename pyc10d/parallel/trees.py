@@ -13,7 +13,7 @@ from pyc10d.errors import MismatchError
 from pyc10d.group import addressing, world
 from pyc10d.group.communicator import Communicator
 from pyc10d.group.process_group import ProcessGroup, communicator_of
-from pyc10d.parallel import buckets, layout, pytree
+from pyc10d.parallel import buckets, layout, pytree, with_jax
 from pyc10d.parallel.layout import Slot
 from pyc10d.parallel.leaves import NUMBER_TYPES, Leaf, element_of, storage_of
 
@@ -65,6 +65,8 @@ _states: weakref.WeakKeyDictionary[ProcessGroup, _GroupState] = weakref.WeakKeyD
 
 # Whether it is averaged, the compression, and the bytes of the largest array that is packed.
 _Options = tuple[bool, str | None, int]
+# A broadcast's `src` and `group_src`, or None for a mean.
+_Source = tuple[int | None, int | None] | None
 # By a leaf's index, what makes a number of its array.
 _Numbers = dict[int, Callable[[Array], Any]]
 
@@ -112,17 +114,27 @@ def _plan(structure: pytree.Structure, slots: tuple[Slot, ...], options: _Option
 _plans_by_signature: dict[tuple[Any, ...], _Plan] = {}
 
 
-def _prepare(
-    tree: object, options: _Options
-) -> tuple[_Plan, list[Array], _Numbers, dict[int, Leaf]]:
-    """The plan, an array for each leaf, and by index the leaves that are not their own array."""
-    is_averaged = options[0]
+def _flatten(tree: object) -> tuple[bytes, list[Any], list[int]]:
+    """A signature if the tree is plain, the leaves, and which of them are not their own array."""
     if (flattened := flatten_pytree(tree, np.ndarray)) is not None:
-        signature, arrays, odd_indices = flattened
-    else:
-        signature, arrays = b"", []
-        pytree.flatten(tree, arrays)
-        odd_indices = [index for index, value in enumerate(arrays) if not _is_own_array(value)]
+        _, values, odd_indices = flattened
+        if not odd_indices or not any(pytree.is_record(values[index]) for index in odd_indices):
+            return flattened
+    values = []
+    pytree.flatten(tree, values)
+    return b"", values, [index for index, value in enumerate(values) if not _is_own_array(value)]
+
+
+def _at_leaf(error: Exception, tree: object, index: int) -> Exception:
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return kind(f"{pytree.leaf_paths(pytree.flatten(tree, []), 'tree')[index]}: {error}")
+
+
+def _prepare(
+    tree: object, signature: bytes, arrays: list[Any], odd_indices: list[int], options: _Options
+) -> tuple[_Plan, _Numbers, dict[int, Leaf]]:
+    """Puts an array in each leaf's place. Gives the plan, and by index the leaves so replaced."""
+    is_averaged = options[0]
     number_types, numbers, leaves = NUMBER_TYPES[is_averaged], {}, {}
     details: list[object] = [signature, options]
     for index in odd_indices:
@@ -135,8 +147,7 @@ def _prepare(
         try:
             leaves[index] = leaf = Leaf(value, is_averaged)
         except (TypeError, ValueError) as error:
-            path = pytree.leaf_paths(pytree.flatten(tree, []), "tree")[index]
-            raise type(error)(f"{path}: {error}") from None
+            raise _at_leaf(error, tree, index) from None
         arrays[index] = leaf.array
         details.append((leaf.element, leaf.array.dtype, leaf.array.shape))
     if (plan := _plans_by_signature.get(key := tuple(details))) is None:
@@ -145,7 +156,7 @@ def _prepare(
             _plans_by_signature.clear()
         if signature:
             _plans_by_signature[key] = plan
-    return plan, arrays, numbers, leaves
+    return plan, numbers, leaves
 
 
 def _slots(arrays: list[Array], leaves: dict[int, Leaf]) -> tuple[Slot, ...]:
@@ -231,7 +242,8 @@ def _note_number_tree(
     state: _GroupState, kind: tuple[Any, ...], plan: _Plan, numbers: _Numbers
 ) -> None:
     key = (plan.label, None)
-    if not kind or (buffers := state.buffers.get(key)) is None:
+    is_plain = kind and _AVERAGED_NUMBERS.issuperset(kind[2:])  # not so a dataclass of numbers
+    if not is_plain or (buffers := state.buffers.get(key)) is None:
         return
     placed = {
         index: view
@@ -271,16 +283,15 @@ def _average_numbers(group: ProcessGroup, state: _GroupState, tree: Any, compres
     return result
 
 
-def _run(group: ProcessGroup, tree: Any, root: int | None, compression: str | None) -> Any:
+def _state_of(group: ProcessGroup) -> _GroupState:
     if (state := _states.get(group)) is None:
         state = _states[group] = _GroupState(group)
-    if compression is not None:
-        layout.wire_dtype(compression)
-    may_be_known = root is None and state.number_trees
-    if may_be_known and (means := _average_numbers(group, state, tree, compression)) is not None:
-        return means
-    options = (root is None, compression, state.largest_packed)
-    plan, arrays, numbers, leaves = _prepare(tree, options)
+    return state
+
+
+def _exchange_or_give_up(
+    group: ProcessGroup, state: _GroupState, plan: _Plan, arrays: list[Array], root: int | None
+) -> None:
     try:
         _exchange(communicator_of(group), state, plan, arrays, root)
     except MismatchError as error:
@@ -288,6 +299,68 @@ def _run(group: ProcessGroup, tree: Any, root: int | None, compression: str | No
     except BaseException:
         buckets.give_up(communicator_of(group))
         raise
+
+
+def _root(group: ProcessGroup, source: _Source) -> int | None:
+    if source is None:
+        return None
+    return 0 if source[0] is source[1] is None else addressing.peer(group, "src", *source)
+
+
+@counted("all_reduce")
+def _run_staged(
+    group: ProcessGroup | None,
+    source: _Source,
+    plan_for: Callable[[ProcessGroup], _Plan],
+    arrays: list[Array],
+) -> list[Array]:
+    """The default group may have been replaced since the function was compiled."""
+    group = addressing.member_of(group)
+    stored = [array.view(storage_of(array.dtype)) for array in arrays]
+    _exchange_or_give_up(group, _state_of(group), plan_for(group), stored, _root(group, source))
+    return arrays
+
+
+def _stage(group: ProcessGroup | None, tree: Any, source: _Source, compression: str | None) -> Any:
+    """For a tree that JAX is tracing. Its exchange is the same, so other ranks need not be."""
+    values: list[Any] = []
+    structure, is_averaged, ways_back = pytree.flatten(tree, values), source is None, []
+    for index, value in enumerate(values):
+        try:
+            values[index], way_back = with_jax.traceable(value, is_averaged)
+        except (TypeError, ValueError) as error:
+            raise _at_leaf(error, tree, index) from None
+        ways_back.append(way_back)
+    slots = tuple(Slot(element_of(x.dtype), storage_of(x.dtype), x.shape) for x in values)
+
+    @functools.cache
+    def plan_with(largest_packed: int) -> _Plan:
+        return _plan(structure, slots, (is_averaged, compression, largest_packed))
+
+    def plan_for(members: ProcessGroup) -> _Plan:
+        return plan_with(_state_of(members).largest_packed)
+
+    plan_for(addressing.member_of(group))  # here an error still has its own class
+    results = with_jax.stage(functools.partial(_run_staged, group, source, plan_for), values)
+    return pytree.rebuild(tree, map(operator.call, ways_back, results))
+
+
+def _run(given: ProcessGroup | None, tree: Any, source: _Source, compression: str | None) -> Any:
+    if (group := addressing.joined(given, stacklevel=4)) is None:
+        return tree
+    with_jax.await_staged_calls()
+    state, root = _state_of(group), _root(group, source)
+    if compression is not None:
+        layout.wire_dtype(compression)
+    may_be_known = root is None and state.number_trees
+    if may_be_known and (means := _average_numbers(group, state, tree, compression)) is not None:
+        return means
+    options = (root is None, compression, state.largest_packed)
+    signature, arrays, odd_indices = _flatten(tree)
+    if odd_indices and with_jax.is_traced(arrays):
+        return _stage(given, tree, source, compression)
+    plan, numbers, leaves = _prepare(tree, signature, arrays, odd_indices, options)
+    _exchange_or_give_up(group, state, plan, arrays, root)
     if root is None and numbers and len(numbers) == len(arrays):
         _note_number_tree(state, _number_kind(tree, compression)[0], plan, numbers)
     is_in_place = not numbers
@@ -303,13 +376,13 @@ def _run(group: ProcessGroup, tree: Any, root: int | None, compression: str | No
 def average(
     tree: Tree, group: ProcessGroup | None = None, *, compression: str | None = None
 ) -> Tree:
-    """The mean over all ranks of each array and number in a pytree of lists, tuples and dicts.
+    """The mean over all ranks of each array and number in a pytree.
 
+    Its nodes are lists, tuples, dicts, dataclasses and whatever is registered with JAX.
     Writable arrays are updated in place. Immutable ones and numbers come back as new values, in
     new containers. `compression`, "float16" or "bfloat16", sends wider arrays in that dtype.
+    It works inside `jax.jit`, but has no gradient.
     """
-    if (group := addressing.joined(group)) is None:
-        return tree
     result: Tree = _run(group, tree, None, compression)
     return result
 
@@ -323,9 +396,5 @@ def broadcast(
     group_src: int | None = None,
 ) -> Tree:
     """Like `average`, but every rank gets the values of `src`, by default the group's first."""
-    if (group := addressing.joined(group)) is None:
-        return tree
-    is_given = src is not None or group_src is not None
-    root = addressing.peer(group, "src", src, group_src) if is_given else 0
-    result: Tree = _run(group, tree, root, None)
+    result: Tree = _run(group, tree, (src, group_src), None)
     return result

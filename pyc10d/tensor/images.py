@@ -60,7 +60,8 @@ def pad(input: Any, pad: Sequence[int], mode: str = "constant", value: Any = Non
         input = input[(slice(None),) * axis + (places[cut[0] : len(places) - cut[1]],)]
     if mode == "constant" and any(numbers):
         return _padded(input, widths[::-1], value or 0)
-    return input if any(numbers) else input.clone()
+    result: Tensor = input if any(numbers) else input.clone()
+    return result
 
 
 def _pair(name: str, value: Any, least: int = 1) -> Pair:

@@ -19,7 +19,8 @@ def spans(kernel: Pair, dilation: Pair) -> list[int]:
 def unfold(x: Array, kernel: Pair, stride: Pair, dilation: Pair = (1, 1)) -> Array:
     """A view whose last axes are a window's row and column, and a row and a column within it."""
     every = sliding_window_view(x, tuple(spans(kernel, dilation)), (-2, -1))
-    return every[(..., *(slice(None, None, step) for step in stride + dilation))]
+    (rows, columns), (inner_rows, inner_columns) = stride, dilation
+    return every[..., ::rows, ::columns, ::inner_rows, ::inner_columns]
 
 
 def fold(windows: Array, shape: tuple[int, ...], stride: Pair, dilation: Pair = (1, 1)) -> Array:

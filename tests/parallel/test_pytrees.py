@@ -1,9 +1,11 @@
 """average and broadcast on pytrees of arrays."""
 
 import collections
+import dataclasses
 import enum
 import gc
 import math
+import sys
 import weakref
 from fractions import Fraction
 
@@ -89,6 +91,34 @@ def test_immutable_leaves_come_back_as_new_values():
         state = broadcast({"step": 2**62 + 1 + rank, "done": rank == 0, "text": text})
         assert state["step"] == 2**62 + 1 and state["done"] is True and text[0] == "rank 0"
         assert (average(float(rank)), average([]), broadcast(None)) == (0.5, [], None)
+
+    run(job, 2)
+
+
+def test_dataclasses():
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Layer:
+        weight: object
+        rest: object = None
+        doubled: object = dataclasses.field(init=False)
+
+        def __post_init__(self):
+            object.__setattr__(self, "doubled", 2 * self.weight)
+
+    def job(rank, size):
+        layer = Layer(np.full(2, 2.0 * rank), ["name", np.tanh, np.dtype("f4")])
+        assert average(layer) is layer and layer.doubled.tolist() == [2, 2]
+        for _ in range(3):
+            assert average(Layer(2.0 * rank)) == Layer(1.0)
+            assert average([Layer(2.0 * rank), rank]) == [Layer(1.0), 0.5]
+        mixed = broadcast({"top": Layer(rank, {"act": np.tanh, "inner": Layer(rank)})}, src=1)
+        assert mixed == {"top": Layer(1, {"act": np.tanh, "inner": Layer(1)})}
+        with pytest.raises(TypeError, match=r"tree\[0\]\.weight is of int64"):
+            average([Layer(np.arange(2))])
+        for pair in [(Layer(1, "a"), Layer(1, "b")), (Layer(1), (1, None, 2))]:
+            with pytest.raises(pyc10d.MismatchError):
+                broadcast(pair[rank], group=pyc10d.new_group())
+        assert "jax" not in sys.modules
 
     run(job, 2)
 

@@ -20,9 +20,13 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
+def libraries_of(source):
+    return [name for name in ("torch", "jax") if f"import {name}" in source]
+
+
 def marks_of(source, number):
     """Each block is a job of its own, so the quick tier has only the first of each page."""
-    return [pytest.mark.torch] * ("import torch" in source) + [pytest.mark.slow] * (number > 0)
+    return [getattr(pytest.mark, name) for name in libraries_of(source) + ["slow"] * (number > 0)]
 
 
 EXAMPLES = [
@@ -34,8 +38,8 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("source", EXAMPLES)
 def test_example(source, tmp_path):
-    if "import torch" in source:
-        require(importlib.util.find_spec("torch"), "torch is not installed")
+    for name in libraries_of(source):
+        require(importlib.util.find_spec(name), f"{name} is not installed")
     size, *flags = (re.match(r"# pyc10d run -n (.*)", source) or [None, "2"])[1].split()
     done = run_script(tmp_path, source, pyc10d_run(size) + flags)
     assert done.returncode == 0, done.stderr

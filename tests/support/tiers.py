@@ -10,6 +10,7 @@ import pytest
 # A test with any of these markers is outside the quick tier.
 MARKERS = {
     "torch": "needs torch: .venv/bin/pip install torch",
+    "jax": "needs JAX: .venv/bin/pip install jax flax optax equinox",
     "mpi": "needs mpirun, from Open MPI or MPICH",
     "namespaces": "makes network namespaces, which needs root, iproute2 and nftables",
     "slurm": "starts a Slurm cluster, which needs root, slurmctld, slurmd and munge",

@@ -70,10 +70,8 @@ def test_every_small_pooling_is_torchs_or_refused_as_there(torch):
             lambda m, x, a=(*common, 1 + flag, is_ceil, True): m.max_pool2d(x, *a),
         ]:
             try:
-                first = outcome(
-                    lambda x, f=function: f(torch.nn.functional, x), torch.tensor(image)
-                )
-                is_refused = np.isinf(first[0]).any()  # a window of nothing but padding
+                # For a window of nothing but padding, torch's backward writes out of bounds.
+                is_refused = function(torch.nn.functional, torch.tensor(image))[0].isinf().any()
             except RuntimeError:
                 is_refused = True
             if is_refused:

@@ -181,9 +181,7 @@ class TorchAdapter:
             return b""
         (length,) = _LENGTH.unpack(self._ask(_GET + _key(name), _LENGTH.size))
         if length > MAX_ENTRY_BYTES:
-            raise DistStoreError(
-                f"{self} is_held_by_torch {length} bytes under pyc10d's key; use a new store"
-            )
+            raise DistStoreError(f"{self} holds {length} bytes under pyc10d's key; use a new store")
         return self._ask(b"", length)
 
     def write(self, name: str, entry: bytes) -> None:

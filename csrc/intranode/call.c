@@ -93,9 +93,10 @@ static void post(pyc_intranode_call *host) {
     host->has_posted = true;
     segment->calls++;
     segment->met = segment->end_reader = 0;
-    bool was_swapping = segment->staging == PYC_STAGING_EXCHANGE;
+    pyc_staging last = segment->staging;
     prepare(host);
-    host->ends_swapping = was_swapping && segment->staging != PYC_STAGING_EXCHANGE;
+    host->ends_swapping =
+        (last == PYC_STAGING_EXCHANGE || last == PYC_STAGING_UNEVEN) && segment->staging != last;
 
     pyc_slot *slot = pyc_slot_of(segment, segment->rank);
     slot->signature = *host->signature;
@@ -227,6 +228,7 @@ pyc_progress pyc_intranode_advance(pyc_intranode_call *host) {
     if (host->call->collective == PYC_COLLECTIVE_ALL_TO_ALL && !all_chose_alike(host)) {
         /* Flags may have been raised for the chunks that this attempt has staged. */
         segment->chunks = host->first_chunk + 2;
+        segment->staging = PYC_STAGING_OWN; /* the ranks' runs have parted, so all begin anew */
         host->is_exchange = true;
         host->exposed = NULL;
         post(host);

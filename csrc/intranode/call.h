@@ -41,7 +41,7 @@ struct pyc_intranode_call {
     bool is_in_place; /* all ranks have exposed the same, so nothing is staged */
     bool is_exchange, has_posted, has_met;
     bool needs_nobody;  /* `proceed` gives all that it has, and ends, without a wait */
-    bool ends_swapping; /* it is the first call after a run of PYC_STAGING_EXCHANGE */
+    bool ends_swapping; /* it is the first call after a run that swaps places */
     pyc_exchange exchange;
 
     /* Chunks, by their numbers on the segment: the call's own, and the next of each stage. */

@@ -86,18 +86,26 @@ static size_t chunks_per_round(const pyc_intranode_call *host) {
     return has_block_per_taker(host) ? (size_t)host->segment->size - 1 : 1;
 }
 
-/* How many rounds fit the giver's buffers side by side. */
+/* The part of a rank's buffers that each of its blocks passes through. */
+static size_t share_bytes(const pyc_intranode_call *host) {
+    return host->segment->buffer_bytes / chunks_per_round(host) / PYC_APART_BYTES *
+           PYC_APART_BYTES * PYC_STAGING_BUFFERS;
+}
+
+/* How many rounds fit that side by side. */
 static uint64_t depth_of(const pyc_intranode_call *host, const pyc_offer *offer) {
-    return PYC_STAGING_BUFFERS * host->segment->buffer_bytes / chunks_per_round(host) /
-           offer->chunk_bytes;
+    return share_bytes(host) / offer->chunk_bytes;
 }
 
 static char *place_of(const pyc_intranode_call *host, int32_t giver, int32_t taker,
                       uint64_t round) {
+    const pyc_segment *segment = host->segment;
     const pyc_offer *offer = offer_of(host, giver);
-    size_t index = (round - 1) % depth_of(host, offer) * chunks_per_round(host) +
-                   (has_block_per_taker(host) ? (size_t)(taker - (taker > giver)) : 0);
-    return pyc_intranode_buffers_of(host->segment, giver) + index * offer->chunk_bytes;
+    bool is_swapped = segment->staging == PYC_STAGING_UNEVEN && segment->run_calls % 2 == 0;
+    int32_t owner = is_swapped ? taker : giver, other = is_swapped ? giver : taker;
+    size_t share = has_block_per_taker(host) ? (size_t)(other - (other > owner)) : 0;
+    return pyc_intranode_buffers_of(segment, owner) + share * share_bytes(host) +
+           (round - 1) % depth_of(host, offer) * offer->chunk_bytes;
 }
 
 /* How many rounds that block is staged in. For a direct one, ask after the taker's round 0. */
@@ -375,8 +383,7 @@ static void choose_mode(pyc_intranode_call *host, int32_t count) {
         offer->mode = INLINE;
         return;
     }
-    size_t room =
-        segment->buffer_bytes / chunks_per_round(host) / PYC_APART_BYTES * PYC_APART_BYTES;
+    size_t room = share_bytes(host) / PYC_STAGING_BUFFERS;
     size_t wanted = pyc_round_up(pyc_divide_up(largest, WANTED_CHUNKS), LEAST_CHUNK_BYTES);
     offer->chunk_bytes = (uint32_t)PYC_MIN(PYC_MIN(wanted, room), PYC_SHARE_MAX_BYTES);
     offer->preface.rounds = 1 + pyc_divide_up(largest, offer->chunk_bytes);
@@ -388,7 +395,9 @@ void pyc_intranode_prepare_exchange(pyc_intranode_call *host) {
     int32_t own = segment->rank;
     bool is_giver = !pyc_only_receives(host->call, own) || shape_of(host)->reduces;
     int32_t count = !is_giver ? 0 : has_block_per_taker(host) ? segment->size : 1;
-    pyc_intranode_join_run(host, pyc_intranode_staging_of(host));
+    bool is_pairwise =
+        !shape_of(host)->has_root && (has_block_per_taker(host) || segment->size == 2);
+    pyc_intranode_join_run(host, is_pairwise ? PYC_STAGING_UNEVEN : pyc_intranode_staging_of(host));
     host->exchange = (pyc_exchange){0};
     host->next_staged = host->next_served = 0;
     host->proceed = begin_taking;

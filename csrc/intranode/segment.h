@@ -79,6 +79,7 @@ typedef enum {
     PYC_STAGING_OWN,      /* no rank writes another's buffers */
     PYC_STAGING_ONE_WAY,  /* between two ranks, in the buffers of the run's first giver */
     PYC_STAGING_EXCHANGE, /* each two ranks swap their places whenever a buffer is used again */
+    PYC_STAGING_UNEVEN,   /* likewise, but in every second call, since their rounds differ */
 } pyc_staging;
 
 /* One rank's view of the segment. */
@@ -90,7 +91,7 @@ typedef struct {
     uint64_t calls, chunks; /* begun so far; equal on all ranks between calls */
     /* Likewise equal: the latest run of calls that used chunks. */
     pyc_staging staging;
-    uint64_t run_first_chunk;
+    uint64_t run_first_chunk, run_calls;
     int32_t run_first_giver;
     int32_t met; /* the slots of the ranks below this one have been checked */
     /* The last call ended before all had come, so the next checks their slots for it. */
@@ -99,7 +100,7 @@ typedef struct {
     /* The ranks that may still be reading what this one staged in its last call: from, up to. */
     int32_t next_reader, end_reader;
     _Atomic uint64_t token, probe_token;
-    pyc_stager stagers[PYC_STAGING_EXCHANGE + 1];
+    pyc_stager stagers[PYC_STAGING_UNEVEN + 1];
     size_t direct_min_bytes;
     uint64_t flag_reads; /* that found what they looked for; tests hold the cost to a bound */
 

@@ -25,7 +25,9 @@ static inline void pyc_intranode_join_run(const pyc_intranode_call *host, pyc_st
         segment->staging = staging;
         segment->run_first_chunk = segment->chunks;
         segment->run_first_giver = pyc_only_receives(host->call, 0);
+        segment->run_calls = 0;
     }
+    segment->run_calls++;
 }
 
 /* For a call in which no rank reads what it has staged itself. */

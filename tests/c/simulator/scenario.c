@@ -47,6 +47,10 @@ static exercise common_call(const scenario *plan, int32_t rank, int index) {
             PYC_COLLECTIVE_ALL_GATHER, PYC_COLLECTIVE_REDUCE_SCATTER, PYC_COLLECTIVE_ALL_TO_ALL,
             PYC_COLLECTIVE_REDUCE,     PYC_COLLECTIVE_GATHER,         PYC_COLLECTIVE_SCATTER};
         task.collective = STAGED[draw_below(&draws, LENGTH(STAGED))];
+        /* Ranks swap their places only in a run of these, which chance would seldom give. */
+        if (plan->call_seeds[0] % 2 && draw_below(&draws, 8))
+            task.collective =
+                draw_below(&draws, 4) ? PYC_COLLECTIVE_ALL_TO_ALL : PYC_COLLECTIVE_REDUCE_SCATTER;
         task.algorithm = PYC_ALGORITHM_AUTO;
     } else if (plan->has_segment && draw_below(&draws, 2)) {
         /* Otherwise few calls would use the segment. */

@@ -33,32 +33,75 @@ def _create(path: Path) -> None:
             os.link(draft.name, path)
 
 
-def _read(path: Path) -> bytes:
-    with path.open("rb") as file:
-        status = os.fstat(file.fileno())
-        secret = file.read().strip()
-    if status.st_uid != os.geteuid() or stat.S_IMODE(status.st_mode) & 0o077 or not secret:
-        raise AuthenticationError(
-            f"the key file {path} is empty, or open to other users. Delete it to get a new one, "
-            "or set PYC10D_JOB_KEY."
+def _objection(path: Path, descriptor: int, is_chosen: bool) -> str | None:
+    """Why others might know or have chosen this key, and the remedy."""
+    status = os.fstat(descriptor)
+    mode, is_ours = stat.S_IMODE(status.st_mode), status.st_uid == os.geteuid()
+    # A container's secret has an owner and a mode that its user cannot change. What keeps it
+    # private is that only the container has the mount.
+    is_mounted = is_chosen and os.fstatvfs(descriptor).f_flag & os.ST_RDONLY
+    if is_mounted and mode & stat.S_IWOTH:
+        return f"can be written by anybody (mode {mode:04o}). Mount it with mode 0440."
+    is_from_root = is_chosen and status.st_uid == 0 and not is_ours and not mode & 0o027
+    if is_mounted or is_from_root or (is_ours and not mode & 0o077):
+        return None
+    mounting = "In a container, mount it read-only and name it in PYC10D_KEY_FILE."
+    if not is_ours:
+        return (
+            f"belongs to another user (uid {status.st_uid}, mode {mode:04o}). Set PYC10D_KEY_FILE "
+            f"to a file of your own, or set PYC10D_JOB_KEY. {mounting}"
         )
+    return (
+        f"is open to other users (mode {mode:04o}). Run `chmod 600 {path}`, and put a new secret "
+        f"in it if somebody may have read it. {mounting}"
+    )
+
+
+def _read(path: Path, is_chosen: bool) -> bytes:
+    with path.open("rb") as file:
+        objection = _objection(path, file.fileno(), is_chosen)
+        secret = file.read().strip()
+    if objection is None and not secret:
+        objection = "is empty. Put the same long, random secret in it on every host."
+    if objection is not None:
+        raise AuthenticationError(f"the key file {path} {objection}")
     return hashlib.sha256(secret).digest()
+
+
+def _read_or_create(path: Path, is_chosen: bool) -> bytes:
+    if not path.exists():
+        _create(path)
+    return _read(path, is_chosen)
+
+
+def _from_chosen_file(path: Path) -> bytes:
+    try:
+        return _read_or_create(path, is_chosen=True)
+    except OSError as problem:
+        if os.path.isdir(path):
+            cause = "is a folder. Add the name of the file in it that holds the key."
+        elif os.path.exists(path):
+            cause = (
+                f"cannot be read by this user ({problem.strerror}). Give the user or its group "
+                "the right to; in Kubernetes, set the pod's fsGroup."
+            )
+        else:
+            cause = f"cannot be found or made ({problem.strerror}). Check the path."
+    raise AuthenticationError(f"PYC10D_KEY_FILE={path} {cause}")
 
 
 def from_user_file() -> bytes:
     """Made on first use. Without a writable home, it serves the ranks of one host."""
     import tempfile
 
+    if chosen := settings.text("PYC10D_KEY_FILE"):
+        return _from_chosen_file(Path(chosen).expanduser())
     in_home = Path(os.path.expanduser("~/.pyc10d/key"))
     in_temporary = Path(tempfile.gettempdir()) / f"pyc10d-{os.geteuid()}.key"
-    chosen = settings.text("PYC10D_KEY_FILE")
-    usual = filter(Path.is_absolute, (in_home, in_temporary))
     problems = []
-    for path in [Path(chosen).expanduser()] if chosen else usual:
+    for path in filter(Path.is_absolute, (in_home, in_temporary)):
         try:
-            if not path.exists():
-                _create(path)
-            return _read(path)
+            return _read_or_create(path, is_chosen=False)
         except OSError as problem:
             problems.append(str(problem))
     raise AuthenticationError(f"cannot make a key file ({'; '.join(problems)}). {REMEDY}")

@@ -87,21 +87,23 @@ class _Verbatim(str):
         return str(self)
 
 
-def _pickled(value: object) -> bytes | None:
+def _pickled(kind: type, override: _pickling.Override | None) -> bytes | None:
     try:
-        return pickle.dumps(value)
+        return pickle.dumps(kind) if override is None else _pickling.pack_buffers(kind, override)[0]
     except Exception:
         return None
 
 
-def _packed(value: object) -> list[bytearray] | None:
+def _packed(value: object, override: _pickling.Override | None) -> list[bytearray] | None:
     try:
-        return list(map(bytearray, _pickling.pack_buffers(value)))
+        return list(map(bytearray, _pickling.pack_buffers(value, override)))
     except Exception:
         return None
 
 
-def describe(error: BaseException, worker: str) -> Failure:
+def describe(
+    error: BaseException, worker: str, override: _pickling.Override | None = None
+) -> Failure:
     kind = getattr(type(error), "_stands_for", type(error))
     is_os_error = isinstance(error, OSError)  # keeps its file name outside `args`
     arguments = OSError.__reduce__(error)[1] if is_os_error else error.args
@@ -109,8 +111,8 @@ def describe(error: BaseException, worker: str) -> Failure:
     trace = "".join(traceback.format_exception(error)).rstrip()
     return Failure(
         f"on {worker}: {summary}\n{trace}",
-        _pickled(kind),
-        _packed((arguments, _attributes_of(error))),
+        _pickled(kind, override),
+        _packed((arguments, _attributes_of(error)), override),
     )
 
 

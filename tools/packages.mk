@@ -50,12 +50,16 @@ wheels: dist/.built
 	@ls $(WHEEL) $(SDIST)
 
 # The wheel is made from the sdist, so nothing that an earlier build has left can get into it.
-# CFLAGS and LDSHARED replace those of conda's Python, which name its own folders.
+# CFLAGS and LDSHARED replace those of conda's Python, which name its own folders. Its compiler
+# adds one all the same, as a place to look for libraries, and patchelf takes that out.
 dist/.built: $(WHEEL_SOURCES) $(TOOLCHAIN)/requirements.txt
 	rm -rf build/wheel dist/pyc10d-*
 	CC="$(WHEEL_CC)" LDSHARED="$(WHEEL_CC) -shared" CFLAGS="-DNDEBUG -fwrapv" LDFLAGS= \
 	    CPPFLAGS="$(if $(filter ON,$(WERROR)),-Werror)" \
 	    $(TOOLCHAIN)/bin/python -m build --quiet --outdir build/wheel
+	$(TOOLCHAIN)/bin/wheel unpack --dest build/wheel/unpacked build/wheel/*.whl
+	$(TOOLCHAIN)/bin/patchelf --remove-rpath build/wheel/unpacked/*/pyc10d/_native/*.so
+	$(TOOLCHAIN)/bin/wheel pack --dest-dir build/wheel build/wheel/unpacked/*
 	PATH="$(TOOLCHAIN)/bin:$$PATH" auditwheel repair --plat manylinux_2_28_$(CPU) --only-plat \
 	    --wheel-dir dist build/wheel/*.whl
 	cp build/wheel/*.tar.gz dist

@@ -163,8 +163,10 @@ def _location(name: str, beats: Combine) -> Op:
 
     def on_arrays(left: Array, right: Array) -> Array:
         x, y = left["value"], right["value"]
-        wins = beats(y, x) | ((x == y) & (right["index"] < left["index"]))
-        return np.where(wins, right, left)
+        stays = ~(beats(y, x) | ((x == y) & (right["index"] < left["index"])))
+        for field in ("value", "index"):  # NumPy takes long to match two structured dtypes
+            np.copyto(right[field], left[field], where=stays)
+        return right
 
     return _define(name, on_objects, "V", on_arrays)
 

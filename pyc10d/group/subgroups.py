@@ -71,6 +71,7 @@ def _create(
     is_local: bool = False,
     sort_ranks: bool = True,
     keep_going: object = None,
+    parent: ProcessGroup | None = None,
 ) -> Any:
     """`ranks` count in the world's first group."""
     root = communicator_of(home.first)
@@ -79,13 +80,13 @@ def _create(
         members = _members(ranks, root.size, sort_ranks)
         timeout_s = to_seconds(timeout, home.timeout_s)
         keeps_going = _keeps_going(root, keep_going)
-        names, group_id = [root.names[rank] for rank in members], home.next_id(members)
+        names, group_id = [root.names[rank] for rank in members], home.next_id(members, parent)
     try:
         if not is_local:
             _agree(root, members)
         if root.rank not in members:
             return GroupMember.NON_GROUP_MEMBER
-        group = home.create_group(members, timeout_s, None, names, keeps_going)
+        group = home.create_group(members, timeout_s, None, names, keeps_going, parent)
         group.group_desc = group_desc or ""
     except BaseException as error:
         if root.rank in members and not isinstance(error, DistError):  # the others know of those
@@ -243,7 +244,9 @@ def split_by_color(
     in_root = communicator_of(home.first).ranks_by_name
     keyed = sorted((row[2], rank) for rank, row in enumerate(table.tolist()) if row[:2] == own[:2])
     ranks = [in_root[communicator.names[rank]] for _, rank in keyed]
-    made: ProcessGroup = _create(home, ranks, timeout_s, None, None, True, False, keeps_going)
+    made: ProcessGroup = _create(
+        home, ranks, timeout_s, None, None, True, False, keeps_going, parent
+    )
     return made
 
 

@@ -40,7 +40,8 @@ class World:
     members: list[int]  # by rank: the index among the job's peers, which a shrink does not change
     groups: list[ProcessGroup] = field(default_factory=list)
     pid: int = field(default_factory=os.getpid)
-    _creations: collections.Counter[tuple[int, ...]] = field(default_factory=collections.Counter)
+    # By the parent's id, and then by the tag and the ranks.
+    _creations: dict[int, collections.Counter[tuple[int, ...]]] = field(default_factory=dict)
 
     @property
     def first(self) -> ProcessGroup:
@@ -74,9 +75,17 @@ class World:
         tracing.follow(self.job, communicator)
         return ProcessGroup(communicator, communicator.rank)
 
-    def next_id(self, ranks: Sequence[int]) -> int:
-        parent_id = communicator_of(self.groups[0]).options.id if self.groups else 0
-        return _id_of(parent_id, list(ranks), self._creations[tuple(ranks)] + 1)
+    def _creations_from(
+        self, parent: ProcessGroup | None
+    ) -> tuple[int, collections.Counter[tuple[int, ...]]]:
+        parent_id = communicator_of(parent or self.first).options.id if self.groups else 0
+        return parent_id, self._creations.setdefault(parent_id, collections.Counter())
+
+    def next_id(
+        self, ranks: Sequence[int], parent: ProcessGroup | None = None, tag: int = 0
+    ) -> int:
+        parent_id, counts = self._creations_from(parent)
+        return _id_of(parent_id, tag, list(ranks), counts[tag, *ranks] + 1)
 
     def create_group(
         self,
@@ -85,17 +94,21 @@ class World:
         creation_timeout_s: float | None = None,
         names: Sequence[int] | None = None,
         keeps_going: bool = False,
+        parent: ProcessGroup | None = None,
+        tag: int = 0,
     ) -> ProcessGroup:
-        """Collective among those ranks alone, who agree on the id by counting."""
-        group_id = self.next_id(ranks)
-        self._creations[tuple(ranks)] += 1
+        """Collective among those ranks alone, who agree on the id by counting.
+
+        Each parent and tag has a count of its own, since their threads may come in any order.
+        """
+        group_id = self.next_id(ranks, parent, tag)
+        self._creations_from(parent)[1][tag, *ranks] += 1
         members = [self.members[rank] for rank in ranks]
-        self.groups.append(
-            self._create(
-                group_id, members, names or ranks, timeout_s, creation_timeout_s, keeps_going
-            )
+        group = self._create(
+            group_id, members, names or ranks, timeout_s, creation_timeout_s, keeps_going
         )
-        return self.groups[-1]
+        self.groups.append(group)
+        return group
 
     def create_successor(
         self, old: ProcessGroup, kept: list[int], attempt: int, creation_timeout_s: float
@@ -132,8 +145,10 @@ class World:
         with contextlib.ExitStack() as closing:
             if self.groups[0] in groups:
                 closing.callback(self.job.context.close)
-            self.groups = [group for group in self.groups if group not in groups]
-            for group in groups:
+            for group in (groups := list(groups)):
+                with contextlib.suppress(ValueError):
+                    self.groups.remove(group)  # in place, since another thread may be adding one
+                self._creations.pop(communicator_of(group).options.id, None)
                 closing.callback(communicator_of(group).close)
             if finishes_work:
                 _finish(groups, patience_s)

@@ -168,8 +168,10 @@ void pyc_p2p_fail_peer(pyc_p2p *p2p, int32_t rank, const pyc_error *error) {
         end(p2p, request_at(node), error);
     }
     PYC_LIST_FOR_EACH (node, &p2p->unexpected) {
-        if (request_at(node)->work.peer == rank && !request_at(node)->entries[0].table)
-            end(p2p, request_at(node), error);
+        pyc_p2p_request *message = request_at(node);
+        bool has_arrived = message->entries[0].table && message->header.kind == PYC_P2P_EAGER;
+        if (message->work.peer == rank && !has_arrived)
+            end(p2p, message, error);
     }
 }
 

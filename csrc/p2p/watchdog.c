@@ -62,19 +62,27 @@ static bool is_lost(pyc_p2p *p2p, int32_t rank, int64_t now_ns, pyc_loss *loss) 
            now_ns - peer->lost_ns >= PYC_GRACE_NS;
 }
 
-/* Finds a death that no receive from any rank has reported, and leaves it to that one. */
-static bool take_death(pyc_p2p *p2p, const pyc_p2p_request *receive, int64_t now_ns,
-                       pyc_error *error) {
+/* Gives a rank whose death no receive from any rank has reported, or PYC_NOBODY. A transfer with it
+ * that is pending ends first, since that may be such a receive, which has met its send. */
+static int32_t take_death(pyc_p2p *p2p, const pyc_p2p_request *receive, int64_t now_ns,
+                          pyc_error *error) {
     pyc_loss loss;
     for (int32_t rank = 0; rank < p2p->worker.team->size; rank++) {
         if (p2p->membership->members[rank].has_died && !p2p->peers[rank].was_reported &&
-            is_lost(p2p, rank, now_ns, &loss)) {
+            !p2p->peers[rank].pending && is_lost(p2p, rank, now_ns, &loss)) {
             p2p->peers[rank].was_reported = true;
             *error = describe_loss(p2p, receive, rank, loss);
-            return true;
+            return rank;
         }
     }
-    return false;
+    return PYC_NOBODY;
+}
+
+/* The dead rank's sends that await a CTS go too, or each would report the death again. */
+static void end_with_death(pyc_p2p *p2p, pyc_p2p_request *receive, int32_t dead,
+                           const pyc_error *error) {
+    pyc_p2p_end_unmatched(p2p, receive, error);
+    pyc_p2p_fail_peer(p2p, dead, error);
 }
 
 void pyc_p2p_check_poll(pyc_p2p *p2p, pyc_p2p_request *receive) {
@@ -83,24 +91,24 @@ void pyc_p2p_check_poll(pyc_p2p *p2p, pyc_p2p_request *receive) {
     int32_t rank = receive->work.peer;
     pyc_error error;
     pyc_loss loss;
-    bool has_loss = false;
+    int32_t dead = PYC_NOBODY;
     pyc_membership_lock(membership);
     if (!membership->keeps_going) {
         pyc_signature call = pyc_p2p_signature(p2p, receive);
         if (membership->dead_rank != PYC_NOBODY && now_ns - membership->death_ns >= PYC_GRACE_NS)
             pyc_watchdog_fail_for_loss(membership, &call, membership->dead_rank, PYC_LOSS_DIED);
     } else if (rank == PYC_ANY_RANK) {
-        has_loss = take_death(p2p, receive, now_ns, &error);
+        dead = take_death(p2p, receive, now_ns, &error);
     } else if (membership->members[rank].has_died && is_lost(p2p, rank, now_ns, &loss)) {
-        has_loss = true;
+        dead = rank;
         error = describe_loss(p2p, receive, rank, loss);
     }
     bool is_over = membership->has_failed && pyc_membership_conclude(membership) != PYC_OK;
     pyc_membership_unlock(membership);
     if (is_over)
         pyc_p2p_fail_all(p2p, pyc_last_error());
-    else if (has_loss)
-        pyc_p2p_end_unmatched(p2p, receive, &error);
+    else if (dead != PYC_NOBODY)
+        end_with_death(p2p, receive, dead, &error);
 }
 
 /* Of the requests with that peer, or with `is_watched` of those in completion queues. */
@@ -178,11 +186,12 @@ static bool report_death(pyc_p2p *p2p, pyc_p2p_request *waited, int64_t now_ns) 
                                    : oldest_request(p2p, PYC_ANY_RANK, false);
     pyc_error error;
     pyc_membership_lock(p2p->membership);
-    bool has_death = !p2p->membership->has_failed && take_death(p2p, receive, now_ns, &error);
+    int32_t dead =
+        p2p->membership->has_failed ? PYC_NOBODY : take_death(p2p, receive, now_ns, &error);
     pyc_membership_unlock(p2p->membership);
-    if (has_death)
-        pyc_p2p_end_unmatched(p2p, receive, &error);
-    return has_death;
+    if (dead != PYC_NOBODY)
+        end_with_death(p2p, receive, dead, &error);
+    return dead != PYC_NOBODY;
 }
 
 static void check_stall(pyc_p2p *p2p, const pyc_waiter *waiter, int64_t since_ns, int64_t now_ns) {

@@ -1,3 +1,5 @@
+import os
+import signal
 import time
 
 import numpy as np
@@ -66,6 +68,30 @@ def test_a_task_farm_loses_two_workers(way, transport):
     outcomes = launch(body, 5)
     assert not any(each.trace for each in outcomes), "".join(each.trace for each in outcomes)
     assert outcomes[0].value == (([task * task for task in range(20)], [2, 3]), 3)
+
+
+@pytest.mark.parametrize("first_tag", [None, 9], ids=["meets a send", "meets none"])
+def test_sends_that_died_with_their_rank_do_not_report_it_again(first_tag, transport):
+    def body(rank):
+        pyc10d.init_process_group(transport=transport, keep_going=True)
+        if rank == 2:
+            for _ in range(3):
+                pyc10d.isend_object(bytes(100_000), 0)
+            pyc10d.send_object(os.getpid(), 0, tag=1)
+            pyc10d.recv_object(0)
+        if rank == 1:
+            return pyc10d.send_object(pyc10d.recv_object(0)[0], 0, tag=2)
+        victim = pyc10d.recv_object(2, tag=1)[0]
+        os.kill(victim, signal.SIGKILL)
+        while os.path.exists(f"/proc/{victim}"):  # or it might still answer a CTS
+            time.sleep(0.01)
+        with pytest.raises(PeerLostError):
+            pyc10d.recv_object(tag=first_tag)
+        pyc10d.send_object("echo", 1)
+        return pyc10d.recv_object(tag=None)[0]
+
+    outcome = launch(body, 3)[0]
+    assert outcome.value == "echo", outcome.trace
 
 
 def test_by_default_the_group_breaks_and_says_why(transport):

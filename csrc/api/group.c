@@ -203,6 +203,10 @@ bool pyc_group_uses_shared_memory(const pyc_group *group) {
     return group->team.uses_shared_memory;
 }
 
+bool pyc_group_has_segment(const pyc_group *group) {
+    return group->coll.task.segment.memory != NULL;
+}
+
 bool pyc_group_has_single_copy(const pyc_group *group) {
     const pyc_segment *segment = &group->coll.task.segment;
     return segment->memory && !pyc_region_of(segment, segment->rank)->cannot_read;

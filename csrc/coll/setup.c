@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "coll/coll.h"
 #include "coll/network_variable.h"
+#include "schedule/patterns.h"
 
 #include <stdlib.h>
 
@@ -179,25 +180,28 @@ pyc_coll_request *pyc_coll_request_creation(pyc_team *team, int64_t timeout_ns) 
     return &self->request;
 }
 
-/* ---- A shared array: the largest part, the memory, and whether all have mapped it ---- */
+/* ---- A shared array: the largest part, each host's memory, and whether all have mapped it ---- */
 
 static pyc_status resume_shared_array(pyc_coll_request *request, pyc_task *task) {
     setup *self = (setup *)request;
-    const pyc_segment *segment = &task->segment;
+    const pyc_topology *topology = &task->topology;
+    int32_t rank = task->segment.rank, host = topology->host_of[rank];
+    pyc_shared_place place = {task->segment.serial, host, pyc_host_size(topology, host),
+                              pyc_local_rank_of(topology, rank)};
     if (request->stage == 0) {
         task->signature = (pyc_signature){.intent = PYC_INTENT_SHARED_ARRAY};
         self->vote = self->own_bytes;
         request->call.op = PYC_OP_MAX;
         return pyc_task_begin_recorded(task, &request->call);
     }
-    if (request->stage == 1 && segment->memory) {
+    if (request->stage == 1 && task->segment.size > 1) {
         self->largest_bytes = self->vote;
-        if (segment->rank == 0)
-            self->fd = pyc_shared_array_open(segment, self->largest_bytes);
+        if (place.local_rank == 0)
+            self->fd = pyc_shared_array_open(place, self->largest_bytes);
         pyc_task_begin_descriptor(task, &request->call, &self->fd);
     } else if (request->stage == 2) {
         if (self->fd >= 0)
-            *self->array = pyc_shared_array_map(segment, task->signature.sequence, &self->fd,
+            *self->array = pyc_shared_array_map(place, task->signature.sequence, &self->fd,
                                                 self->largest_bytes, self->own_bytes);
         self->vote = *self->array != NULL;
         request->call.op = PYC_OP_MIN;

@@ -277,18 +277,20 @@ void pyc_group_hurry(pyc_group *group, int64_t waited_ns);
 
 typedef struct pyc_shared_array pyc_shared_array;
 
-/* Collective; the sizes may differ. *array is NULL on all ranks if they cannot share that memory.
+/* Collective; the sizes may differ. Each host's ranks share the memory, under any transport. *array
+ * is NULL in a group of one, and on all ranks if one cannot have that memory.
  * A failed call on the array, or a fork in the child, leaves a private copy at its address. */
 pyc_status pyc_group_share_array(pyc_group *group, uint64_t bytes, pyc_shared_array **array);
 void *pyc_shared_array_data(const pyc_shared_array *array);
 /* A forked child then finds zeros, and the fork copies nothing. */
 void pyc_shared_array_leave_out_of_forks(pyc_shared_array *array);
 
-/* A mapping of all ranks' parts of a shared array, which outlasts the array. */
+/* A mapping of this host's parts of a shared array, which outlasts the array. */
 typedef struct {
     uint64_t id; /* of the array; equal on all ranks */
     char *data;
-    uint64_t stride, bytes; /* rank r's part starts at r times the stride */
+    uint64_t stride, bytes;   /* a rank's part starts at its local rank times the stride */
+    int32_t host, local_rank; /* this rank's; a host's ranks are numbered in their order */
 } pyc_shared_parts;
 
 /* False if the array has become private, or memory is short. A rank's part keeps its contents after

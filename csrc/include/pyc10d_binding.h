@@ -117,6 +117,8 @@ int64_t pyc_assign_buckets(int64_t count, const int64_t *kinds, const int64_t *b
 /* Fails in a forked child. */
 pyc_status pyc_group_check_owner(const pyc_group *group);
 
+/* Whether all its ranks work on one segment, where collectives use shared arrays in place. */
+bool pyc_group_has_segment(const pyc_group *group);
 /* Whether this rank can read the processes of all the others. False if the group has no segment. */
 bool pyc_group_has_single_copy(const pyc_group *group);
 /* The group's shared array whose own part holds that address, or NULL. */

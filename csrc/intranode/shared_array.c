@@ -92,28 +92,29 @@ static bool is_scarce(int fd) {
            fd > HIGHEST_FD;
 }
 
-int pyc_shared_array_open(const pyc_segment *segment, uint64_t largest_bytes) {
-    if (largest_bytes > INT64_MAX / 2 / (uint64_t)segment->size)
+int pyc_shared_array_open(pyc_shared_place place, uint64_t largest_bytes) {
+    if (largest_bytes > INT64_MAX / 2 / (uint64_t)place.host_size)
         return -1;
-    return pyc_shared_memory_create_unreserved(whole_pages(largest_bytes) * (size_t)segment->size);
+    return pyc_shared_memory_create_unreserved(whole_pages(largest_bytes) *
+                                               (size_t)place.host_size);
 }
 
-pyc_shared_array *pyc_shared_array_map(const pyc_segment *segment, uint64_t id, int *fd,
+pyc_shared_array *pyc_shared_array_map(pyc_shared_place place, uint64_t id, int *fd,
                                        uint64_t largest_bytes, uint64_t own_bytes) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
-    size_t stride = whole_pages(largest_bytes), start = stride * (size_t)segment->rank;
+    size_t stride = whole_pages(largest_bytes), start = stride * (size_t)place.local_rank;
     pyc_shared_array *array = malloc(sizeof *array);
     if (!array || is_scarce(*fd) ||
         !pyc_shared_memory_reserve(*fd, start, whole_pages(own_bytes))) {
         free(array);
         return NULL;
     }
-    *array = (pyc_shared_array){.segment_serial = segment->serial,
+    *array = (pyc_shared_array){.place = place,
                                 .id = id,
                                 .own_bytes = whole_pages(own_bytes),
                                 .stride = stride,
-                                .mapping_bytes = stride * (size_t)segment->size};
+                                .mapping_bytes = stride * (size_t)place.host_size};
     pthread_mutex_lock(&list_lock);
     /* A child inherits it, or something else could take the address before the copy does. */
     array->mapping = mmap(NULL, array->mapping_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
@@ -139,7 +140,7 @@ pyc_shared_array *pyc_shared_array_find(const pyc_segment *segment, const void *
     pyc_shared_array *array = first;
     for (; array; array = array->next) {
         size_t offset = (uintptr_t)data - (uintptr_t)array->own;
-        if (array->segment_serial == segment->serial && offset < array->own_bytes &&
+        if (array->place.segment_serial == segment->serial && offset < array->own_bytes &&
             bytes <= array->own_bytes - offset)
             break;
     }
@@ -187,7 +188,9 @@ bool pyc_shared_array_map_parts(pyc_shared_array *array, pyc_shared_parts *parts
                                 : MAP_FAILED;
     array->may_be_in_use |= data != MAP_FAILED;
     pthread_mutex_unlock(&list_lock);
-    *parts = (pyc_shared_parts){array->id, data, array->stride, array->mapping_bytes};
+    *parts = (pyc_shared_parts){array->id,         data,
+                                array->stride,     array->mapping_bytes,
+                                array->place.host, array->place.local_rank};
     return data != MAP_FAILED;
 }
 

@@ -1,13 +1,19 @@
-/* Arrays that the ranks of a segment can reach in place: one mapping, with a part for each rank. */
+/* Arrays that the ranks of a host can reach in place: one mapping, with a part for each rank. */
 #ifndef PYC_INTRANODE_SHARED_ARRAY_H
 #define PYC_INTRANODE_SHARED_ARRAY_H
 
 #include "include/pyc10d.h"
 #include "intranode/segment.h"
 
+/* A rank's place among its group's ranks on its host. */
+typedef struct {
+    uint64_t segment_serial; /* of the group, whose segment may have no memory */
+    int32_t host, host_size, local_rank;
+} pyc_shared_place;
+
 struct pyc_shared_array {
     pyc_shared_array *next;
-    uint64_t segment_serial;
+    pyc_shared_place place;
     uint64_t id; /* not 0, and equal on all ranks */
     char *own;
     size_t own_bytes;
@@ -19,9 +25,9 @@ struct pyc_shared_array {
 };
 
 /* A descriptor for parts of up to `largest_bytes`, or -1. Each rank reserves its own pages. */
-int pyc_shared_array_open(const pyc_segment *segment, uint64_t largest_bytes);
+int pyc_shared_array_open(pyc_shared_place place, uint64_t largest_bytes);
 /* Takes over *fd, or gives NULL if memory or descriptors are scarce. */
-pyc_shared_array *pyc_shared_array_map(const pyc_segment *segment, uint64_t id, int *fd,
+pyc_shared_array *pyc_shared_array_map(pyc_shared_place place, uint64_t id, int *fd,
                                        uint64_t largest_bytes, uint64_t own_bytes);
 
 /* The segment's array whose own part holds that range, or NULL. */

@@ -40,7 +40,13 @@ from pyc10d._native.calls import (
     assign_buckets,
 )
 from pyc10d._native.context import KEY_BYTES, PROTOCOL_VERSION, TRANSPORTS, Context, Peer, isa_name
-from pyc10d._native.entries import configure_entries, counted, entry, entry_for_any_call
+from pyc10d._native.entries import (
+    configure_entries,
+    counted,
+    entry,
+    entry_for_any_call,
+    entry_for_objects,
+)
 from pyc10d._native.group import Group, GroupOptions, Record
 from pyc10d._native.objects import move_objects
 from pyc10d._native.request import (
@@ -94,6 +100,7 @@ __all__ = [
     "counted",
     "entry",
     "entry_for_any_call",
+    "entry_for_objects",
     "fail_at_exit",
     "failure_listeners",
     "finalize_mpi_on_success",

@@ -70,7 +70,9 @@ def _through_cffi(function: Any, collective: str) -> Any:
     return call
 
 
-def make_entry(function: Any, number: int, collective: str, roles: Mapping[str, int]) -> Any:
+def make_entry(
+    function: Any, number: int, collective: str, roles: Mapping[str, int], *for_objects: object
+) -> Any:
     if USES_CFFI_ALONE:
         return _through_cffi(function, collective)
     signature = inspect.signature(function)
@@ -84,15 +86,15 @@ def make_entry(function: Any, number: int, collective: str, roles: Mapping[str, 
     )
     positional = inspect.unwrap(function).__code__.co_argcount
     counts_as = COLLECTIVES.get(collective, NO_COLLECTIVE)
-    made = _core.entry(function, number, counts_as, positional, parameters)
+    made = _core.entry(function, number, counts_as, positional, parameters, *for_objects)
     made.__signature__ = signature
     made.__call__ = function  # where mock's autospec looks for the parameters
     return functools.update_wrapper(made, function)
 
 
-def _roles_for(spec: CallSpec, is_method: bool) -> dict[str, int]:
+def _roles_for(spec: CallSpec, function: Any) -> dict[str, int]:
     roles = _ROLES | {spec.output: lib.PYC_ROLE_OUTPUT, spec.input: lib.PYC_ROLE_INPUT}
-    if is_method:
+    if "group" not in function.__code__.co_varnames:  # a method
         return roles | {spec.peer: lib.PYC_ROLE_PEER, spec.source: lib.PYC_ROLE_SOURCE}
     return roles | {
         spec.peer: lib.PYC_ROLE_GLOBAL_PEER,
@@ -105,11 +107,25 @@ def _roles_for(spec: CallSpec, is_method: bool) -> dict[str, int]:
 def entry(function: Function) -> Function:
     """For a function or a method that is named after a row of the call table."""
     spec = CALLS[function.__name__]
-    roles = _roles_for(spec, "group" not in function.__code__.co_varnames)
+    roles = _roles_for(spec, function)
     if function.__name__.endswith("_coalesced"):  # in the background, they return a future
         del roles["async_op"]
     made: Function = make_entry(function, spec.number, spec.collective, roles)
     return made
+
+
+def entry_for_objects(
+    row: str, convert: Callable[[Any], Any], label: bytes, flags: int = 0
+) -> Callable[[Function], Function]:
+    """For a transfer by that row. `convert` makes bytes of a send's `obj`, or else makes the
+    function's result of the row's.
+    """
+
+    def decorate(function: Any) -> Any:
+        roles = _roles_for(CALLS[row], function) | {"obj": lib.PYC_ROLE_INPUT}
+        return make_entry(function, CALLS[row].number, "", roles, convert, flags, label)
+
+    return decorate
 
 
 def entry_for_any_call(method: Function) -> Function:

@@ -219,8 +219,15 @@ static const pyc_call_spec *spec_of(const entry *self, const bound *call) {
     return index ? pyc_call_spec_at((int32_t)PyLong_AsLong(index)) : self->spec;
 }
 
+/* Takes the reference, which may be NULL. */
+static PyObject *converted(const entry *self, PyObject *value) {
+    PyObject *result = value ? PyObject_CallFunctionObjArgs(self->convert, value, NULL) : NULL;
+    Py_XDECREF(value);
+    return result;
+}
+
 /* NULL without an exception if it leaves the call to Python. It has then done nothing. */
-static PyObject *try_fast_path(const entry *self, group_handle *group, const bound *call) {
+static PyObject *try_fast_path(const entry *self, group_handle *group, bound *call) {
     pyc_arguments arguments = self->zeros;
     arguments.spec = spec_of(self, call);
     if (!arguments.spec || given_for(call, PYC_ROLE_OTHER))
@@ -232,6 +239,10 @@ static PyObject *try_fast_path(const entry *self, group_handle *group, const bou
     PyObject *operands[2] = {NULL, NULL}, *result = NULL;
     pyc_python_request *work = NULL;
     bool is_plain = read_options(self, group, call, &arguments);
+    PyObject *message = NULL, **input = &call->values[PYC_ROLE_INPUT];
+    if (is_plain && self->convert && arguments.spec->input.layout &&
+        !(*input = message = converted(self, Py_NewRef(*input))))
+        return NULL;
     /* Making the work can run finalizers, which must not come between the reading and the use. */
     if (is_plain && (reader.is_background = arguments.is_background))
         is_plain = (work = pyc_python_request_new((PyObject *)group)) != NULL;
@@ -245,6 +256,9 @@ static PyObject *try_fast_path(const entry *self, group_handle *group, const bou
     Py_XDECREF(operands[0]);
     Py_XDECREF(operands[1]);
     pyc_python_reader_release(&reader);
+    if (self->convert && !message)
+        return converted(self, result);
+    Py_XDECREF(message);
     return result;
 }
 
@@ -317,13 +331,15 @@ static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 }
 
 /* (function, index in the call table or -1, the collective that a failure counts as, number of
- * positional parameters, and for each parameter its name, its role and any default) */
+ * positional parameters, and for each parameter its name, its role and any default; for a transfer
+ * of objects also `convert`, the flags and the label) */
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *parameters;
+    PyObject *parameters, *label = NULL;
     int spec_index, counts_as;
     entry *self = (entry *)PyType_GenericAlloc(entry_type, 0);
-    if (!self || !PyArg_ParseTuple(arguments, "OiinO!", &self->function, &spec_index, &counts_as,
-                                   &self->positional_count, &PyTuple_Type, &parameters))
+    if (!self || !PyArg_ParseTuple(arguments, "OiinO!|OIS", &self->function, &spec_index,
+                                   &counts_as, &self->positional_count, &PyTuple_Type, &parameters,
+                                   &self->convert, &self->zeros.flags, &label))
         return NULL;
     if ((self->parameter_count = Py_SIZE(parameters)) > PYC_PYTHON_MOST_PARAMETERS)
         return PyErr_Format(PyExc_ValueError, "too many parameters for an entry");
@@ -339,6 +355,8 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *arguments) {
         self->required |= (uint32_t)!self->defaults[i] << i;
         self->present |= 1u << role;
     }
+    if (label)
+        strncpy(self->zeros.label, PyBytes_AsString(label), sizeof self->zeros.label - 1);
     self->spec = pyc_call_spec_at(spec_index);
     self->counts_as = (pyc_collective)counts_as;
     self->call = vector_call;

@@ -27,6 +27,7 @@ typedef struct {
     PyObject *attributes, *weak_references, *function;
     const pyc_call_spec *spec; /* NULL if it has no fast path, or is given the call's name */
     pyc_collective counts_as;
+    PyObject *convert; /* of a transfer of objects: makes a send's bytes, or a receive's result */
     uint32_t mpi_form; /* of a method of pyc10d.MPI; see mpi.h */
     PyObject *names[PYC_PYTHON_MOST_PARAMETERS],
         *defaults[PYC_PYTHON_MOST_PARAMETERS]; /* the latter NULL if required */

@@ -38,7 +38,8 @@ class MemberState(NamedTuple):
 
 class SharedParts(NamedTuple):
     id: int  # equal on all ranks
-    memory: Any  # a buffer of all ranks' parts, which owns its mapping
+    host: int
+    memory: Any  # a buffer of that host's parts, which owns its mapping
     offset: int  # in it, of the address that was asked for
 
 
@@ -97,6 +98,7 @@ class Group(GroupHandle):
         creation._block(0)
         creation._raise_error()
         self.uses_shared_memory = bool(lib.pyc_group_uses_shared_memory(self.pointer))
+        self.has_segment = bool(lib.pyc_group_has_segment(self.pointer))
 
     @property
     def is_owned(self) -> bool:
@@ -207,7 +209,7 @@ class Group(GroupHandle):
             return None
         memory = ffi.buffer(ffi.gc(parts.data, lambda _: unmap(parts)), parts.bytes)
         offset = address - address_of(lib.pyc_shared_array_data(array))
-        return SharedParts(parts.id, memory, self.rank * parts.stride + offset)
+        return SharedParts(parts.id, parts.host, memory, parts.local_rank * parts.stride + offset)
 
     # ---- Traces, and agreeing on who is left ----
 

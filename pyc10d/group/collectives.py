@@ -51,8 +51,8 @@ def shared_empty(
 
 
 @counted("all_gather")
-def shared_views(array: Array, group: ProcessGroup | None = None) -> list[Array]:
-    """By rank of the group, a view of the array that it passed. Nothing is copied.
+def shared_views(array: Array, group: ProcessGroup | None = None) -> list[Any]:
+    """By rank of the group, a view of the array that it passed, or None if it is on another host.
 
     Every rank calls it, with what one `shared_empty` of the group gave it, or a view of that.
     """

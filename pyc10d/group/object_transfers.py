@@ -10,7 +10,7 @@ from typing import Any
 
 from pyc10d import _pickling
 from pyc10d._blocking import short_lock
-from pyc10d._native import BUFFER_SELF, Status
+from pyc10d._native import BUFFER_SELF, Status, entry_for_objects
 from pyc10d.group import arguments
 from pyc10d.group.communicator import Communicator
 from pyc10d.group.work import Work
@@ -56,6 +56,22 @@ class _ObjectWork(Work):
         return self._received
 
 
+def _decode_received(received: tuple[Any, Status]) -> tuple[Any, Status]:
+    return _decode(received[0]), received[1]
+
+
+def _as_object_work(work: Work) -> Work:
+    work.__class__ = _ObjectWork
+    return work
+
+
+# The fast paths of the functions below.
+send_entry = entry_for_objects("send", _encode, _LABEL, BUFFER_SELF)
+isend_entry = entry_for_objects("isend", _encode, _LABEL, BUFFER_SELF)
+recv_entry = entry_for_objects("recv_bytes", _decode_received, _LABEL)
+irecv_entry = entry_for_objects("irecv_bytes", _as_object_work, _LABEL)
+
+
 def send(communicator: Communicator, name: str, obj: object, dst: object, tag: object) -> Any:
     """`name` is "send" or "isend"."""
     peer = arguments.rank("dst", dst, communicator.size)
@@ -66,10 +82,10 @@ def send(communicator: Communicator, name: str, obj: object, dst: object, tag: o
 
 def receive(communicator: Communicator, src: object, tag: object) -> tuple[Any, Status]:
     peer = arguments.rank_or_any("src", src, communicator.size)
-    message, status = communicator.call(
+    received = communicator.call(
         "recv_bytes", None, None, peer, tag=arguments.tag_or_any(tag), label=_LABEL
     )
-    return _decode(message), status
+    return _decode_received(received)
 
 
 def start_receive(communicator: Communicator, src: object, tag: object) -> Work:
@@ -77,5 +93,4 @@ def start_receive(communicator: Communicator, src: object, tag: object) -> Work:
     work: Work = communicator.call(
         "irecv_bytes", None, None, peer, tag=arguments.tag_or_any(tag), label=_LABEL
     )
-    work.__class__ = _ObjectWork
-    return work
+    return _as_object_work(work)

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from pyc10d._native import Status, counted, entry
 from pyc10d.errors import DistBackendError, DistError, PeerLostError
-from pyc10d.group import arguments, world
+from pyc10d.group import arguments, object_transfers, world
 from pyc10d.group.addressing import call, call_as_member, joined, member_of, peer, source
 from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.group.work import Work
@@ -124,7 +124,7 @@ def iprobe(
     return cast(Status | None, call_as_member("iprobe", locals()))
 
 
-@counted()
+@object_transfers.send_entry
 def send_object(
     obj: object,
     dst: int | None = None,
@@ -137,7 +137,7 @@ def send_object(
     group.send_object(obj, peer(group, "dst", dst, group_dst), tag)
 
 
-@counted()
+@object_transfers.isend_entry
 def isend_object(
     obj: object,
     dst: int | None = None,
@@ -150,7 +150,7 @@ def isend_object(
     return group.isend_object(obj, peer(group, "dst", dst, group_dst), tag)
 
 
-@counted()
+@object_transfers.recv_entry
 def recv_object(
     src: int | None = None,
     group: ProcessGroup | None = None,
@@ -162,7 +162,7 @@ def recv_object(
     return group.recv_object(source(group, src, group_src), tag)
 
 
-@counted()
+@object_transfers.irecv_entry
 def irecv_object(
     src: int | None = None,
     group: ProcessGroup | None = None,

@@ -298,8 +298,8 @@ class ProcessGroup(TorchMethods):
         return self._communicator.shared_empty(shape, dtype)
 
     @counted("all_gather")
-    def shared_views(self, array: Array) -> list[Array]:
-        """By rank, a view of the array that it passed, which is from `shared_empty`."""
+    def shared_views(self, array: Array) -> list[Any]:
+        """By rank, a view of the `shared_empty` array that it passed, or None on another host."""
         return shared_views.make(self._communicator, array)
 
     # ---- Point to point ----
@@ -392,22 +392,22 @@ class ProcessGroup(TorchMethods):
             self._communicator, scatter_object_output_list, scatter_object_input_list, root
         )
 
-    @counted()
+    @object_transfers.send_entry
     def send_object(self, obj: object, dst: int, tag: int = 0) -> None:
         """Sends a copy of the object, as one message with that tag."""
         object_transfers.send(self._communicator, "send", obj, dst, tag)
 
-    @counted()
+    @object_transfers.isend_entry
     def isend_object(self, obj: object, dst: int, tag: int = 0) -> Work:
         """`send_object` in the background. The object is copied at once, and may then change."""
         return cast(Work, object_transfers.send(self._communicator, "isend", obj, dst, tag))
 
-    @counted()
+    @object_transfers.recv_entry
     def recv_object(self, src: int | None = None, tag: int | None = 0) -> tuple[Any, Status]:
         """Receives what `send_object` sent. Returns the object and its `Status`."""
         return object_transfers.receive(self._communicator, src, tag)
 
-    @counted()
+    @object_transfers.irecv_entry
     def irecv_object(self, src: int | None = None, tag: int | None = 0) -> Work:
         """`recv_object` in the background. The work's `result()` is what that returns."""
         return object_transfers.start_receive(self._communicator, src, tag)

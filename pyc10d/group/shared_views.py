@@ -7,29 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from pyc10d._native import Array
 from pyc10d.errors import DistError, MismatchError
 from pyc10d.group import objects
 from pyc10d.group.communicator import Communicator
 
 
-def make(communicator: Communicator, array: object) -> list[Array]:
+def make(communicator: Communicator, array: object) -> list[Any]:
     if not isinstance(array, np.ndarray):
         raise TypeError(f"expected an array from shared_empty, not {type(array).__name__}")
     if communicator.size == 1:
         return [array]
     parts = communicator.map_parts(array.ctypes.data)
     layouts: list[Any] = [None] * communicator.size
-    own = parts and (parts.id, array.shape, array.dtype, parts.offset, array.strides)
+    own = parts and (parts.id, parts.host, array.shape, array.dtype, parts.offset, array.strides)
     objects.gather(communicator, "layouts", layouts, own, None)
     names = communicator.names
     if parts is None or None in layouts:
         ranks = [name for name, layout in zip(names, layouts, strict=True) if layout is None]
         raise DistError(
             f"the array of rank {ranks[0]} is not in this group's shared memory. It must come from "
-            "the group's shared_empty, which shares memory only if all ranks are on one host, the "
-            "transport is not 'tcp', and there are memory and descriptors to spare. "
-            "new_subgroups() makes a group for each host.",
+            "the group's shared_empty, which shares memory only if every rank has memory and "
+            "descriptors to spare.",
             ranks,
         )
     if odd := [names[rank] for rank, each in enumerate(layouts) if each[0] != layouts[0][0]]:
@@ -38,7 +36,9 @@ def make(communicator: Communicator, array: object) -> list[Array]:
             "Pass what one call gave them.",
             sorted([names[0], odd[0]]),
         )
-    return [
-        array if rank == communicator.rank else np.ndarray(shape, dtype, parts.memory, *place)
-        for rank, (_, shape, dtype, *place) in enumerate(layouts)
+    views = [
+        np.ndarray(shape, dtype, parts.memory, *place) if host == parts.host else None
+        for _, host, shape, dtype, *place in layouts
     ]
+    views[communicator.rank] = array
+    return views

@@ -92,7 +92,7 @@ class Bucket:
         is_small = count * dtype.itemsize < _SMALLEST_SHARED_BYTES
         return (
             np.empty(count, dtype)
-            if is_small
+            if is_small or not group.has_segment
             else group.shared_empty(count, dtype, is_inherited=False)
         )
 

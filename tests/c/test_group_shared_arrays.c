@@ -14,14 +14,13 @@ static void reduce_at(const job_rank *self, int32_t *data) {
 
 static void share_and_reduce(const job_rank *self) {
     static int32_t ordinary[COUNT];
-    bool can_share = *(const job_layout *)self->argument == JOB_SHM;
     for (int round = 0; round < 3; round++) {
         pyc_shared_array *array;
         int32_t skipped = 5000 * self->rank;
         CHECK_OK(pyc_group_share_array(self->group, sizeof(int32_t) * (uint64_t)(COUNT + skipped),
                                        &array));
-        CHECK_EQUAL(array != NULL, can_share);
-        int32_t *data = array ? (int32_t *)pyc_shared_array_data(array) + skipped : ordinary;
+        CHECK(array != NULL);
+        int32_t *data = (int32_t *)pyc_shared_array_data(array) + skipped;
         reduce_at(self, data);
         reduce_at(self, self->rank == round ? ordinary : data);
         pyc_shared_array_free(array);
@@ -31,6 +30,5 @@ static void share_and_reduce(const job_rank *self) {
 int main(int argument_count, char **arguments) {
     job_layout layout = job_layout_from(argument_count, arguments);
     for (int32_t size = 2; size <= 5; size++)
-        job_run((job_options){.layout = layout, .size = size, .argument = &layout},
-                share_and_reduce);
+        job_run((job_options){.layout = layout, .size = size}, share_and_reduce);
 }

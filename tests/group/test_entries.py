@@ -57,7 +57,7 @@ def torch_kinds():
         torch.tensor,
         lambda a: torch.tensor(a).bfloat16(),
         lambda a: torch.tensor(a, requires_grad=True),
-        lambda a: torch.tensor(a)._neg_view(),
+        lambda a: torch.tensor(-a)._neg_view(),
         lambda a: (torch.tensor(a) * 1j).conj(),
         lambda a: torch.tensor(a).repeat_interleave(2)[::2],
         lambda a: torch.tensor(a).reshape(1, -1),
@@ -124,6 +124,8 @@ def outcome(rank, size, kinds, seed, async_op, uses_cffi):
             lambda: (pyc10d.reduce_scatter_tensor, in_place(False)),
             lambda: (pyc10d.all_to_all_single, [array(size), array(size)]),
             lambda: (pyc10d.all_to_all_single, [array(size)] * 2),
+            lambda: (pyc10d.scan, [array(), array()]),
+            lambda: (pyc10d.exscan, [array()] * 2),
             lambda: (pyc10d.all_gather, [arrays(), array()]),
             lambda: (pyc10d.reduce_scatter, [array(), arrays()]),
             lambda: (pyc10d.all_to_all, [arrays(), arrays()]),
@@ -160,6 +162,52 @@ def test_both_paths_give_the_same_results_and_errors(make_kinds, size, monkeypat
         assert 5 < refused < 200
 
     run(body, size, timeout=20)
+
+
+@pytest.mark.parametrize("kind", ["array", pytest.param("torch", marks=pytest.mark.torch)])
+def test_transfers_and_rows_of_each_kind_on_both_paths(kind, monkeypatch):
+    if kind == "torch":
+        use_torch(monkeypatch)
+
+    def check(make, path, rank):
+        def filled(*values):
+            return make(np.array(values, np.float32))
+
+        other, room = 1 - rank, filled(9, 9, 9)
+        assert (
+            path(pyc10d.sendrecv)(filled(rank, 1, 2), room, other, send_tag=4, recv_tag=None).tag
+            == 4
+        )
+        assert room.tolist() == [other, 1, 2]
+        path(pyc10d.sendrecv)(room, room, other, other)
+        assert room.tolist() == [rank, 1, 2]
+        for values in [(5,), (6, 7), (1, 2, 3, 4)]:
+            pyc10d.send(filled(*values), other, tag=3)
+        assert path(pyc10d.probe)(other) == path(pyc10d.recv_into)(room, tag=None)
+        assert room.tolist() == [5, 1, 2]
+        assert path(pyc10d.irecv_into)(room, other, tag=3).status().size == 2
+        assert room.tolist() == [6, 7, 2]
+        with pytest.raises(pyc10d.TruncationError):
+            path(pyc10d.recv_into)(room, other, tag=3)
+
+        path(pyc10d.scan)(room, filled(1, 2, rank))
+        assert room.tolist() == [1 + rank, 2 + 2 * rank, rank]
+        pyc10d.send_object([room], other, tag=8)
+        [copy], status = pyc10d.recv_object(tag=None)
+        assert (copy.tolist()[2], copy.dtype, status.tag) == (other, room.dtype, 8)
+        rows = filled(0, 0, 0, 0).reshape(2, 2)
+        path(pyc10d.all_gather)(rows, filled(rank, 5))
+        assert rows.tolist() == [[0, 5], [1, 5]]
+        path(pyc10d.gather)(filled(7, rank), None if rank else rows, 0)
+        assert rank or rows.tolist() == [[7, 0], [7, 1]]
+
+    def body(rank, size):
+        kinds = torch_kinds() if kind == "torch" else numpy_kinds()
+        for make in [*kinds[:4], kinds[5 if kind == "torch" else 4]]:  # the last is strided
+            for path in (lambda function: function, through_cffi):
+                check(make, path, rank)
+
+    run(body, 2, timeout=20)
 
 
 def plain_arguments(make, rank):
@@ -229,6 +277,17 @@ def test_plain_calls_enter_hardly_any_python(kind, monkeypatch):
                     assert len(names) <= 3, (owner, name, options, names)
 
     run(body, 2)
+
+
+def test_objects_enter_python_only_to_be_pickled():
+    def body(rank, size):
+        for owner in (pyc10d, pyc10d.group.WORLD):
+            for send, receive in [("send", "irecv"), ("isend", "recv")]:
+                names = frames_entered(getattr(owner, f"{send}_object"), (1.5, rank), {"tag": 2})
+                names += frames_entered(getattr(owner, f"{receive}_object"), (), {"tag": None})
+                assert len(names) <= 7, names
+
+    run(body, 1)
 
 
 def test_a_function_with_an_entry_is_still_like_a_function():

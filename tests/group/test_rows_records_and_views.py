@@ -60,7 +60,7 @@ def test_custom_ops_on_records(transport):
     run(body, 3, transport)
 
 
-def test_views_of_the_neighbours_outlast_their_arrays():
+def test_views_of_the_neighbours_outlast_their_arrays(transport):
     def body(rank, size):
         before = held()[2]
         own = pyc10d.shared_empty((2000 * rank, 3), "i4")
@@ -86,4 +86,18 @@ def test_views_of_the_neighbours_outlast_their_arrays():
             pyc10d.shared_views(np.zeros(3) if rank == 1 else first)
         pyc10d.barrier()
 
-    run(body, 3, "shm")
+    run(body, 3, transport)
+
+
+def test_a_group_across_hosts_has_views_of_each_hosts_ranks(network):
+    def body(rank, size):
+        own = pyc10d.shared_empty(rank + 1, int)
+        own[:] = rank
+        views = [None if each is None else each.tolist() for each in pyc10d.shared_views(own)]
+        pyc10d.barrier()
+        pyc10d.all_reduce(own[:1])
+        assert own[0] == 3
+        return views
+
+    first, second = [[0], None, [2, 2, 2]], [None, [1, 1], None]
+    assert network.run(body, [0, 1, 0]) == [first, second, first]

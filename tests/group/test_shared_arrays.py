@@ -63,7 +63,7 @@ def check_collectives(rank, size, count, room):
 def test_collectives_on_views_at_different_offsets(size, transport):
     def body(rank, size):
         shared = pyc10d.shared_empty(size * max(COUNTS) + 3 * rank)
-        assert is_shared(shared) == (transport == "shm" and size > 1)
+        assert is_shared(shared) == (size > 1)
         for count in COUNTS:
             check_collectives(rank, size, count, lambda n: shared[3 * rank :][:n])
 

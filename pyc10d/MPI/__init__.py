@@ -46,6 +46,7 @@ from pyc10d.MPI.grids import Compute_dims as Compute_dims
 from pyc10d.MPI.groups import GROUP_EMPTY as GROUP_EMPTY
 from pyc10d.MPI.groups import GROUP_NULL as GROUP_NULL
 from pyc10d.MPI.groups import Group as Group
+from pyc10d.MPI.handles import INFO_ENV as INFO_ENV
 from pyc10d.MPI.handles import INFO_NULL as INFO_NULL
 from pyc10d.MPI.handles import Info as Info
 from pyc10d.MPI.messages import IN_PLACE as IN_PLACE

@@ -43,7 +43,7 @@ ERRORS_RETURN, ERRORS_ARE_FATAL, ERRORS_ABORT = map(Errhandler._of, ("return", "
 
 @left_out("persistent requests", *(f"{name}_init" for name in _PERSISTENT))
 @left_out("buffered sends", "Bsend", "Ibsend", "bsend", "ibsend", "Attach_buffer", "Detach_buffer")
-@left_out("spawning", "Spawn", "Spawn_multiple", "Get_parent")
+@left_out("spawning", "Spawn", "Spawn_multiple")
 @left_out("intercommunicators", "Create_intercomm", "Accept", "Connect", "Join", "Disconnect")
 @left_out("graph topologies", "Create_graph", "Create_dist_graph", "Create_dist_graph_adjacent")
 @left_out("attribute caching", "Create_keyval", "Free_keyval", "Set_attr", "Delete_attr")
@@ -131,7 +131,7 @@ class Comm(TransfersBase, CollectivesBase, ObjectsBase):
         for name in ("_group", "_core", "rank", "size"):
             vars(self).pop(name, None)
         if not runtime.Is_finalized():
-            world.destroy_process_group(group)
+            runtime.free(group)
 
     def Abort(self, errorcode: int = 0) -> NoReturn:
         """Ends this process at once with that status, or 1. The launcher then ends the job."""
@@ -144,6 +144,11 @@ class Comm(TransfersBase, CollectivesBase, ObjectsBase):
                 with contextlib.suppress(OSError, ValueError, AttributeError):
                     stream.flush()
             os._exit(errorcode % 256 or 1 if isinstance(errorcode, int) else 1)
+
+    @staticmethod
+    def Get_parent() -> "Comm":
+        """Null, as in any process that was not spawned."""
+        return Comm()
 
     def Is_intra(self) -> bool:
         return True
@@ -186,11 +191,11 @@ class Comm(TransfersBase, CollectivesBase, ObjectsBase):
 class Intracomm(Comm):
     @mpi.method()
     def Create_group(self, group: Group, tag: int = 0) -> "Intracomm":
-        """Only the members call it."""
+        """Only the members call it. Threads that do so at once give different tags."""
         members = self._check_subset(group)
         if group.Get_rank() == UNDEFINED:
             return Intracomm()
-        return Intracomm._of(runtime.subgroup(self._group, list(members)))
+        return Intracomm._of(runtime.subgroup(self._group, list(members), integer(tag)))
 
     def Cart_map(self, dims: Sequence[int], periods: Sequence[bool] | None = None) -> int:
         return self.rank if self.rank < math.prod(dims) else UNDEFINED

@@ -1,8 +1,10 @@
 """What all of MPI's handles have in common."""
 
+from collections.abc import Iterator, MutableMapping
 from typing import Any, NoReturn, Self
 
-from pyc10d.MPI.exceptions import check_type, left_out, refuse
+from pyc10d.MPI.constants import ERR_INFO
+from pyc10d.MPI.exceptions import MPIError, check_type, left_out, refuse
 
 _FEATURE = "handles for C and Fortran libraries"
 
@@ -72,21 +74,42 @@ def _constant(name: str) -> Any:
     return getattr(MPI, name)
 
 
-class Info(Handle):
+class Info(Handle, MutableMapping[str, str]):
     """Hints. Every call accepts them, and none reads them."""
 
     @classmethod
     def Create(cls, items: Any = ()) -> Self:
         return cls._of(dict(items or ()))
 
-    def Get(self, key: str) -> str | None:
-        value: str | None = (self._target or {}).get(key)
+    def __getitem__(self, key: str) -> str:
+        value: str = (self._target or {})[key]
         return value
 
-    def Set(self, key: str, value: str) -> None:
+    def __setitem__(self, key: str, value: str) -> None:
+        if not self:
+            raise MPIError(ERR_INFO, "the info is INFO_NULL, or has been freed; use Info.Create()")
         self._target[key] = value
 
-    __getitem__, __setitem__ = Get, Set
+    def __delitem__(self, key: str) -> None:
+        del (self._target or {})[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._target or ())
+
+    def __len__(self) -> int:
+        return len(self._target or ())
+
+    def Get(self, key: str) -> str | None:
+        return self.get(key)
+
+    def Get_nthkey(self, n: int) -> str:
+        return list(self)[n]
+
+    def Dup(self) -> Self:
+        return self._of(dict(self) if self else None)
+
+    Set, Delete, Get_nkeys, copy = __setitem__, __delitem__, __len__, Dup
 
 
 INFO_NULL = Info()
+INFO_ENV = Info.Create()

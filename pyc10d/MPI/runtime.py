@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 
+from pyc10d._native import pending_requests
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d._version import __version__
 from pyc10d.errors import DistError
@@ -16,6 +17,7 @@ from pyc10d.rendezvous import connect
 _starting = threading.RLock()
 _groups: dict[str, ProcessGroup] = {}
 _is_finalized = False
+_freed: dict[ProcessGroup, None] = {}  # that still have requests pending
 
 
 def _start(timeout: Timeout | None = None, keep_going: bool = False) -> None:
@@ -33,12 +35,21 @@ def _start(timeout: Timeout | None = None, keep_going: bool = False) -> None:
         raise
 
 
-def subgroup(parent: ProcessGroup, ranks: list[int]) -> ProcessGroup:
+def subgroup(parent: ProcessGroup, ranks: list[int], tag: int = 0) -> ProcessGroup:
     """Of those ranks of COMM_WORLD, who alone call this."""
     home = world.world_of(parent)
-    return home.create_group(
-        ranks, home.timeout_s, keeps_going=communicator_of(parent).options.keeps_going
-    )
+    keeps_going = communicator_of(parent).options.keeps_going
+    return home.create_group(ranks, home.timeout_s, keeps_going=keeps_going, parent=parent, tag=tag)
+
+
+def free(group: ProcessGroup) -> None:
+    """Its pending requests go on, as in MPI. A later call of this, or the end, then destroys it."""
+    _freed[group] = None
+    candidates = list(_freed)  # first, since another thread may add one that has become busy
+    busy = [work._owner for work in pending_requests() if not work.is_completed()]
+    for each in candidates:
+        if communicator_of(each) not in busy and _freed.pop(each, False) is None:
+            world.destroy_process_group(each)
 
 
 def predefined_group(name: str) -> ProcessGroup:

@@ -10,7 +10,16 @@ import numpy as np
 from pyc10d._native import mpi
 from pyc10d.group import world
 from pyc10d.MPI.communicators import COMM_SELF, Comm
-from pyc10d.MPI.constants import ERR_RANK, ERR_RMA_SHARED, ERR_SIZE, ERR_WIN, PROC_NULL
+from pyc10d.MPI.constants import (
+    ERR_RANK,
+    ERR_RMA_SHARED,
+    ERR_SIZE,
+    ERR_WIN,
+    PROC_NULL,
+    WIN_BASE,
+    WIN_DISP_UNIT,
+    WIN_SIZE,
+)
 from pyc10d.MPI.exceptions import MPIError, check_type, left_out
 from pyc10d.MPI.groups import Group
 from pyc10d.MPI.handles import INFO_NULL, Handle, Info
@@ -80,6 +89,10 @@ class Win(Handle):
 
     def tomemory(self) -> buffer:
         return self.Shared_query(self._window.comm.rank)[0]
+
+    def Get_attr(self, keyval: int) -> int | None:
+        part, unit = self.Shared_query(self._window.comm.rank)
+        return {WIN_BASE: part.address, WIN_SIZE: len(part), WIN_DISP_UNIT: unit}.get(keyval)
 
     def Get_group(self) -> Group:
         return self._window.comm.Get_group()

@@ -3,15 +3,19 @@
 import gc
 import inspect
 import math
+import os
 import pickle
+import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import pyc10d
 from pyc10d import MPI
+from pyc10d.group import world
 from support.jobs import die, held, launch, pyc10d_run, run_script, values_of
 
 
@@ -87,6 +91,14 @@ def test_handles():
     assert list(inspect.signature(MPI.COMM_WORLD.Send).parameters) == ["buf", "dest", "tag"]
     assert (MPI.DOUBLE_INT.size, MPI.DOUBLE_INT.extent, MPI.INT.name) == (12, 16, "MPI_INT")
     assert MPI.Datatype.fromcode("i8") == MPI.INT64_T and MPI.Exception(MPI.ERR_TAG) == MPI.ERR_TAG
+    assert MPI.Comm.Get_parent() == MPI.COMM_NULL
+
+    info = MPI.Info.Create({"a": "1"})
+    info.Set("b", "2")
+    copy = info.Dup()
+    info.Delete("a")
+    assert (dict(copy), info.Get_nkeys(), info.Get("a")) == ({"a": "1", "b": "2"}, 1, None)
+    assert MPI.Info.Create() and not MPI.INFO_NULL and "a" not in MPI.INFO_NULL
 
 
 def test_a_mismatch_is_both_kinds_of_error():
@@ -161,6 +173,21 @@ def test_waitany_has_a_deadline():
     values_of(launch(job, 1))
 
 
+def test_ctrl_c_ends_a_wait():
+    def job(comm, rank):
+        for wait in (
+            lambda comm: comm.recv(),
+            lambda comm: comm.Irecv(bytearray(1)).Wait(),
+            lambda comm: MPI.Request.Waitany([comm.irecv()]),
+        ):
+            own = comm.Dup()
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+                wait(own)
+
+    run(job, 1)
+
+
 def test_receives_that_do_not_fit(transport):
     def job(comm, rank):
         status, other = MPI.Status(), 1 - rank
@@ -220,7 +247,55 @@ def test_requests():
     run(job, 2)
 
 
-def test_shared_windows():
+def test_requests_outlast_their_communicator():
+    def job(comm, rank):
+        made, other = comm.Dup(), 1 - rank
+        group = made._group
+        if rank == 0:
+            requests = [made.isend(bytes(1 << 20), other), made.irecv(source=other)]
+            made.Free()
+        comm.Barrier()
+        if rank == 0:
+            assert MPI.Request.waitall(requests) == [None, 1 << 20]
+        else:
+            made.send(len(made.recv()), other)
+            made.Free()
+        comm.Dup().Free()
+        assert group not in world.world_of(comm._group).groups
+
+    run(job, 2)
+
+
+def test_threads_make_communicators_at_once():
+    def job(comm, rank):
+        def work(index, parent):
+            for step in range(4):
+                # The threads come in opposite orders on the two ranks.
+                time.sleep(0.002 * (index if rank else 2 - index))
+                made = parent.Dup() if step % 2 else comm.Create_group(comm.group, tag=index)
+                assert made.allgather(index) == [index, index]
+                made.Free()
+
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(work, range(3), [comm.Dup() for _ in range(3)]))
+
+    run(job, 2)
+
+
+def test_a_window_on_each_host(network):
+    def job(rank):
+        with raises(MPI.ERR_RMA_SHARED, match="Split_type"):
+            MPI.Win.Allocate_shared(8, comm=MPI.COMM_WORLD)
+        host = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
+        window = MPI.Win.Allocate_shared(1, comm=host)
+        window.tomemory()[0] = rank
+        window.Fence()
+        return [window.Shared_query(each)[0][0] for each in range(host.size)]
+
+    assert values_of(network.launch(job, [0, 1, 0])) == [[0, 2], [1], [0, 2]]
+
+
+def test_shared_windows(transport):
     def job(comm, rank):
         host = comm.Split_type(MPI.COMM_TYPE_SHARED)
         window = MPI.Win.Allocate_shared(8 * rank, 8, comm=host)
@@ -231,12 +306,13 @@ def test_shared_windows():
         assert [np.frombuffer(part).tolist() for part, _ in parts] == [[], [1], [2, 2]]
         assert parts[2][0].address == parts[1][0].address + 8 and parts[2][1] == 8
         assert window.Shared_query(MPI.PROC_NULL)[0].address == parts[1][0].address
+        assert window.Get_attr(MPI.WIN_SIZE) == 8 * rank
         table = np.ndarray(buffer=parts[2][0], dtype="d", shape=(2,))
         window.Free()
         assert not window and table.tolist() == [2, 2]
         assert len(MPI.Win.Allocate_shared(16).tomemory()) == 16
 
-    run(job, 3)
+    run(job, 3, env={"PYC10D_TRANSPORT": transport})
 
 
 def test_beside_the_native_api_and_without_leaks():

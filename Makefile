@@ -37,7 +37,7 @@ endif
 .PHONY: help venv build demo test test-python test-c test-all test-rest test-cffi mpirun lint docs
 .PHONY: check-sanitizers check-deep check-cross cross-tools clean
 .PHONY: check-threads check-fuzz fuzz-tools check-soak check-longevity check-slow
-.PHONY: check-torch check-frameworks with-torch
+.PHONY: check-ray check-torch check-frameworks with-torch
 
 help:
 	@echo "make demo              train a digit classifier on two ranks"
@@ -53,6 +53,7 @@ help:
 	@echo "     check-slow          the Python and C tests that are marked deep"
 	@echo "     check-torch         the torch tests on torch 2.14.1, which takes 6 GB in build/"
 	@echo "     check-frameworks    the recipes for Lightning, DeepSpeed and the others, against Gloo"
+	@echo "     check-ray           spawn on a real Ray cluster, in a network namespace, as root"
 	@echo "     check-cross         the C tests for $(CROSS_CPU) under qemu-user"
 	@echo "     check-threads       the C tests under ThreadSanitizer"
 	@echo "     check-fuzz          the fuzzers, each C target for FUZZ_SECONDS ($(FUZZ_SECONDS))"
@@ -121,12 +122,15 @@ SANITIZERS := address,undefined
 check-sanitizers: $(VENV)/requirements-test.txt
 	$(call c_tests,sanitizers,-DPYC10D_SANITIZE=$(SANITIZERS))
 
-check-deep: check-slow check-torch check-frameworks check-cross check-threads check-fuzz check-soak check-longevity
+check-deep: check-slow check-ray check-torch check-frameworks check-cross check-threads check-fuzz check-soak check-longevity
 check-deep: check-pythons check-oldest check-free-threaded check-workflow
 
 check-slow: build $(VENV)/requirements-test.txt
 	$(PYTEST) -m deep
 	$(call c_tests,c,,--label-regex deep)
+
+check-ray: build $(VENV)/requirements-test.txt $(VENV)/requirements-test-ray.txt
+	$(PYTEST) -m deep tests/spawn
 
 # Each of these two has an environment of its own, so that $(VENV) keeps its torch.
 check-torch:

@@ -27,6 +27,11 @@ from pyc10d.tensor.graph import (
 from pyc10d.tensor.observers import Observer, PassObservers, by_observer
 from pyc10d.tensor.table import OPS
 
+if TYPE_CHECKING:
+    from pyc10d.tensor.generated import GeneratedMethods
+else:
+    GeneratedMethods = object
+
 # Guards every `.grad` and list of hooks.
 _lock = threading.RLock()
 
@@ -124,7 +129,7 @@ class HookHandle:
         self.remove = remove
 
 
-class Tensor:
+class Tensor(GeneratedMethods):
     """A NumPy array, which is not copied, with torch's methods and reverse-mode gradients."""
 
     __slots__ = ("__weakref__", "_array", "_observer", "_version", "_vertex")
@@ -140,10 +145,6 @@ class Tensor:
         self._observer: Observer | None = None
         if requires_grad:
             self.requires_grad_()
-
-    if TYPE_CHECKING:  # the methods that are generated below
-
-        def __getattr__(self, name: str) -> Callable[..., Tensor]: ...
 
     # ---- The array ----
 

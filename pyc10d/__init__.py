@@ -1,5 +1,9 @@
 """Collective communication for CPUs, with the API of torch.distributed.
 
+A program calls `init_process_group`, and then collectives such as `all_reduce`, or `send` and
+`recv`. `pyc10d run -n 2 program.py` starts it on two ranks. The examples in the docstrings assume
+`import numpy as np`, `import pyc10d` and, unless they show it, `pyc10d.init_process_group()`.
+
 `__version__` is the package's version, and `default_pg_timeout` the timeout of a group that is
 given none.
 """
@@ -16,6 +20,7 @@ from typing import TYPE_CHECKING
 from pyc10d._version import __version__ as __version__
 
 _LOADED_ON_FIRST_USE = ("rpc", "autograd", "optim", "nn")
+_IMPORTED_BY_NAME = ("MPI", "parallel", "tensor", "torch_backend")
 
 
 class _LazyPackage(types.ModuleType):
@@ -48,7 +53,6 @@ def _load_names() -> None:
     names.update({name: getattr(api, name) for name in ["__all__", *api.__all__]})
     for name in _LOADED_ON_FIRST_USE:
         names.setdefault(name, _LazyPackage(f"pyc10d.{name}"))
-    names.pop("__dir__", None)
     names.pop("__getattr__", None)
 
 
@@ -66,8 +70,10 @@ def _find(name: str) -> object:
 
 
 def _list() -> list[str]:
+    """The API, without the modules that importing it has put here."""
     _load_names()
-    return list(globals())
+    names = globals()
+    return [*names["__all__"], *(names.keys() & {*_LOADED_ON_FIRST_USE, *_IMPORTED_BY_NAME})]
 
 
 if TYPE_CHECKING:

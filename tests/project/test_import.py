@@ -19,7 +19,11 @@ PROGRAMS = {
         assert ReduceOp is pyc10d.ReduceOp and "rpc" not in globals()
     """,
     "dir": """
-        assert {"all_reduce", "rpc"} <= set(dir(pyc10d))
+        names = dir(pyc10d)
+        assert names == sorted([*pyc10d.__all__, "autograd", "nn", "optim", "rpc"])
+        import pydoc, pyc10d.tensor
+        assert dir(pyc10d) == sorted([*names, "tensor"])
+        assert "all_reduce(tensor" in pydoc.render_doc(pyc10d, renderer=pydoc.plaintext)
     """,
     "a name that does not exist": """
         assert not hasattr(pyc10d, "all_reduse") and not hasattr(pyc10d, "a.b")

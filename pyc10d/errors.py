@@ -10,6 +10,10 @@ class _Base(RuntimeError):
 class DistError(_Base):
     """The base of all errors of a job.
 
+    A call on a group raises `MismatchError` if the ranks' calls disagree, `PeerLostError` if a rank
+    has died or left, `DistTimeoutError` if one is frozen or late, and `DistBackendError` if one has
+    run short of memory, threads or descriptors. The call's outputs are then undefined.
+
     Attributes:
         ranks: The ranks at fault, numbered as in the default group. Empty if none is known.
         group_survived: False if the group of the call is broken, destroyed or was never made, so

@@ -61,7 +61,24 @@ def backward(context_id: int, roots: Sequence[Any], retain_graph: bool = False) 
     """Adds the gradients of the scalars `roots` to the context, on every worker that they reach.
 
     Args:
+        context_id: What `context` gave, in whose block the forward pass ran.
+        roots: Tensors of one element each, such as `[loss]`.
         retain_graph: Keep what the forward pass saved, for another backward pass.
+
+    Raises:
+        RuntimeError: A root is no scalar or has no gradient, the context has ended, or the pass
+            failed on some worker.
+
+    Example:
+        On the workers "worker0" and "worker1":
+
+        >>> from pyc10d.tensor import Tensor
+        >>> x = Tensor(np.array([1.0, 2.0]), requires_grad=True)
+        >>> with pyc10d.autograd.context() as context_id:
+        ...     squares = pyc10d.rpc.rpc_sync("worker1", Tensor.mul, args=(x, x))
+        ...     pyc10d.autograd.backward(context_id, [squares.sum()])
+        ...     pyc10d.autograd.get_gradients(context_id)[x]
+        Tensor([2., 4.])
     """
     if not isinstance(roots, (list, tuple)):
         raise TypeError(f"roots must be a list of tensors, not {type(roots).__name__}")

@@ -382,6 +382,18 @@ def average(
     Writable arrays are updated in place. Immutable ones and numbers come back as new values, in
     new containers. `compression`, "float16" or "bfloat16", sends wider arrays in that dtype.
     It works inside `jax.jit`, but has no gradient.
+
+    Raises:
+        TypeError: A leaf cannot be averaged. The message gives its path.
+        MismatchError: The ranks differ in the tree's structure, shapes or dtypes.
+        DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+    Example:
+        On two ranks:
+
+        >>> from pyc10d.parallel import average
+        >>> average({"loss": float(pyc10d.get_rank()), "gradient": np.ones(2)})
+        {'loss': 0.5, 'gradient': array([1., 1.])}
     """
     result: Tree = _run(group, tree, None, compression)
     return result

@@ -100,7 +100,7 @@ test-rest: build $(VENV)/requirements-test.txt mpirun
 
 CFFI_TESTS := all_reduce arguments array_kinds arrays background_work broadcast_and_barrier \
               collectives custom_ops error_reports mismatches objects outstanding packing \
-              point_to_point
+              point_to_point matching scans
 test-cffi: build $(VENV)/requirements-test.txt
 	PYC10D_BINDING=cffi $(PYTEST) --tier quick $(CFFI_TESTS:%=tests/group/test_%.py)
 

@@ -252,7 +252,7 @@ static PyObject *try_fast_path(const entry *self, group_handle *group, bound *ca
                       : run(self, group, &arguments);
     else if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
         PyErr_Clear();
-    Py_XDECREF((PyObject *)work);
+    pyc_python_request_drop(work);
     Py_XDECREF(operands[0]);
     Py_XDECREF(operands[1]);
     pyc_python_reader_release(&reader);

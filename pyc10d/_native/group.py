@@ -90,7 +90,7 @@ class Group(GroupHandle):
         options.keeps_going = given.keeps_going
         created, creation = ffi.new("pyc_group **"), Request(self)
         try:
-            check(lib.pyc_group_start_create(context.pointer, options, created, creation._place))
+            creation._start(lib.pyc_group_start_create, context.pointer, options, created)
         finally:
             if created[0]:
                 self.pointer = created[0]
@@ -177,7 +177,7 @@ class Group(GroupHandle):
             request._on_end = arguments.note_changes
         if reservation is not None:
             arguments.struct.reservation = reservation._place[0]
-        check(lib.pyc_group_submit(self.pointer, arguments.struct, request._place))
+        request._start(lib.pyc_group_submit, self.pointer, arguments.struct)
 
     @staticmethod
     def pass_reservation(reservation: Request, thread: int) -> None:
@@ -187,11 +187,7 @@ class Group(GroupHandle):
         """A buffer that owns its memory, or None if the ranks cannot share any."""
         request, free = Request(self), lib.pyc_shared_array_free
         request._held = created = ffi.new("pyc_shared_array **")
-        check(
-            lib.pyc_group_start_share_array(
-                self.pointer, size_bytes, ffi.NULL, created, request._place
-            )
-        )
+        request._start(lib.pyc_group_start_share_array, self.pointer, size_bytes, ffi.NULL, created)
         request._block(0)
         request._raise_error()
         if not (array := created[0]):

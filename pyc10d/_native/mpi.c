@@ -419,7 +419,7 @@ static bool try_fast_path(const pyc_python_entry *self, pyc_python_group *commun
                    (self->spec ? collective(&call, self->spec, result) : transfer(&call, result));
     pyc_mpi_release(&call.input);
     pyc_mpi_release(&call.output);
-    Py_XDECREF((PyObject *)call.work);
+    pyc_python_request_drop(call.work);
     Py_XDECREF(call.request);
     return is_made;
 }

@@ -5,7 +5,6 @@ from typing import Any
 from pyc10d._native import _core
 from pyc10d._native._core import ffi, lib
 from pyc10d._native.request import USES_CFFI_ALONE, Request
-from pyc10d._native.status import check
 
 
 def _take(part: Any) -> Any:
@@ -24,7 +23,7 @@ def _move_through_cffi(
     request, group = Request(None), ffi.cast("pyc_group *", address)
     request._held, place = views, request._place
     try:
-        check(lib.pyc_group_start_objects(group, collective, root, objects, len(objects), place))
+        request._start(lib.pyc_group_start_objects, group, collective, root, objects, len(objects))
         request._block(0)
         request._raise_error()
         incoming: list[list[Any]] = []

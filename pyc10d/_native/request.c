@@ -189,6 +189,14 @@ request *pyc_python_request_new(PyObject *owner) {
     return create((PyTypeObject *)work_type, owner);
 }
 
+void pyc_python_request_drop(request *self) {
+    if (self && !self->work) {
+        Py_CLEAR(self->on_end);
+        settle(self);
+    }
+    Py_XDECREF((PyObject *)self);
+}
+
 static PyObject *list_pending(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     PyObject *list = PyList_New(0);
     for (request *each = pending.next; list && each != &pending; each = each->next) {
@@ -357,6 +365,11 @@ static PyObject *release(PyObject *self, PyObject *collective) {
     return Py_NewRef(Py_None);
 }
 
+static PyObject *discard(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    pyc_python_request_drop((request *)Py_NewRef(self));
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *slot_address(PyObject *self, void *Py_UNUSED(closure)) {
     return PyLong_FromVoidPtr(&((request *)self)->work);
 }
@@ -390,6 +403,7 @@ int pyc_python_add_requests(PyObject *module) {
         {"_take_data", take_data, METH_NOARGS, NULL},
         {"_reserve", reserve, METH_O, NULL},
         {"_release", release, METH_O, NULL},
+        {"_discard", discard, METH_NOARGS, NULL},
         {NULL, NULL, 0, NULL}};
     static PyMemberDef members[] = {FIELD(owner), FIELD(output), FIELD(input),         FIELD(held),
                                     FIELD(error), FIELD(on_end), {NULL, 0, 0, 0, NULL}};

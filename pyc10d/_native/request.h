@@ -16,6 +16,8 @@ typedef struct pyc_python_request {
 
 /* A `Work` that is pending, or NULL. The caller starts it. */
 pyc_python_request *pyc_python_request_new(PyObject *owner);
+/* Gives up the caller's reference, which may be NULL. If it was not started, it is not pending. */
+void pyc_python_request_drop(pyc_python_request *request);
 /* Waits for a blocking call. False with an exception. Either way the caller frees the work. */
 bool pyc_python_await(pyc_work *work, bool is_transfer);
 /* The `Status` of a receive that is done, or None if it found nothing. `names` are its group's. */

@@ -135,7 +135,15 @@ class _CffiRequest:
         return ffi.buffer(ffi.gc(data, lib.pyc_python_free, size), size) if data else None
 
     def _reserve(self, group_address: int) -> None:
-        check(lib.pyc_group_reserve(ffi.cast("pyc_group *", group_address), self._work))
+        try:
+            check(lib.pyc_group_reserve(ffi.cast("pyc_group *", group_address), self._work))
+        finally:
+            self._discard()
+
+    def _discard(self) -> None:
+        """If it has not started, it never will. Then nothing need keep it alive."""
+        if not self._work[0]:
+            self._pending.pop(self, None)
 
     def _release(self, collective: int) -> None:
         """If it has made no call, it counts as that collective, refused."""
@@ -177,6 +185,14 @@ class Request(_Base):
     def _place(self) -> Any:
         """Where the core puts the pyc_work as it starts."""
         return ffi.cast("pyc_work **", self._slot)
+
+    def _start(self, function: Callable[..., int], *arguments: object) -> None:
+        """By a function of the core whose last parameter is the place."""
+        try:
+            check(function(*arguments, self._place))
+        except BaseException:
+            self._discard()
+            raise
 
     @property
     def _address(self) -> int:

@@ -85,6 +85,20 @@ def test_dropped_work_keeps_its_arrays_until_it_ends(op, transport, tmp_path):
     run(body, 2, transport)
 
 
+@pytest.mark.parametrize("async_op", [False, True])
+def test_a_call_that_fails_before_its_start_keeps_no_array(async_op):
+    def body(rank, size):
+        x = np.ones(3)
+        alive = weakref.ref(x)
+        with pytest.raises(ValueError, match="elements"):
+            pyc10d.all_gather_into_tensor(np.ones(5), x, async_op=async_op)
+        del x
+        gc.collect()
+        assert alive() is None
+
+    run(body, 2)
+
+
 @both_kinds
 def test_callbacks_may_start_collectives_and_wait_for_them(op, transport):
     def body(rank, size):

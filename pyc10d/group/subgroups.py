@@ -1,7 +1,7 @@
 """Groups of some of the ranks, and the translation of ranks between groups."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,10 @@ _REMEDY = (
     "Every rank must create every group, in the same order. For only the members to call, pass "
     "use_local_synchronization=True."
 )
+_SPLIT_REMEDY = "Every member of the group must split it in the same way."
 _RANKS_SHOWN = 12
+
+T = TypeVar("T")
 
 
 class _DefaultGroup:
@@ -41,18 +44,26 @@ def _members(ranks: Any, size: int, sort_ranks: bool) -> list[int]:
     return sorted(members) if sort_ranks else members
 
 
-def _describe(members: list[int]) -> str:
+def _listed(members: list[int]) -> str:
     listed = ", ".join(map(str, members[:_RANKS_SHOWN]))
-    return f"new_group([{listed}{f', ... {len(members)} in all' * (len(members) > _RANKS_SHOWN)}])"
+    return f"[{listed}{f', ... {len(members)} in all' * (len(members) > _RANKS_SHOWN)}]"
 
 
-def _agree(root: Communicator, members: list[int]) -> None:
+def _describe_group(members: list[int]) -> str:
+    return f"new_group({_listed(members)})"
+
+
+def _describe_split(lists: list[list[int]]) -> str:
+    return f"a split into {', '.join(map(_listed, lists))}"
+
+
+def _agree(parent: Communicator, own: T, describe: Callable[[T], str], remedy: str) -> None:
     """Otherwise ranks that disagree would each wait for a group that the others never join."""
-    as_calls = descriptions.as_different_calls(root, _REMEDY)
-    root.run(
+    as_calls = descriptions.as_different_calls(parent, remedy)
+    parent.run(
         "all_gather",
         lambda call: descriptions.agree(
-            root, call, members, lambda lists, odd: as_calls(list(map(_describe, lists)), odd)
+            parent, call, own, lambda given, odd: as_calls(list(map(describe, given)), odd)
         ),
         FOR_NEW_GROUP,
     )
@@ -83,7 +94,7 @@ def _create(
         names, group_id = [root.names[rank] for rank in members], home.next_id(members, parent)
     try:
         if not is_local:
-            _agree(root, members)
+            _agree(root, members, _describe_group, _REMEDY)
         if root.rank not in members:
             return GroupMember.NON_GROUP_MEMBER
         group = home.create_group(members, timeout_s, None, names, keeps_going, parent)
@@ -110,8 +121,28 @@ def new_group(
 ) -> Any:
     """Creates a group of those ranks, or of all. The others get `GroupMember.NON_GROUP_MEMBER`.
 
-    Every rank calls this with the same ranks; with `use_local_synchronization` only the members
-    need to. The timeout and `keep_going` are the default group's unless given.
+    Every rank calls this with the same ranks, and makes its groups in the same order.
+
+    Args:
+        ranks: The members, as ranks of the default group.
+        timeout: Seconds or a `timedelta`; by default that of the default group.
+        backend: Accepted so that ported code runs, as are `pg_options` and `device_id`.
+        use_local_synchronization: Whether only the members call this.
+        group_desc: A description, which the group keeps under that name.
+        sort_ranks: If false, the members are numbered in the order of `ranks`.
+        keep_going: As for `init_process_group`, whose value is the default.
+
+    Raises:
+        ValueError: A rank is out of range, or is named twice.
+        MismatchError: The ranks passed different lists.
+        DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+    Example:
+        On two ranks:
+
+        >>> first = pyc10d.new_group([0])
+        >>> pyc10d.get_world_size(first) == (1 if pyc10d.get_rank() == 0 else -1)
+        True
     """
     home = world.world_of(world.resolve(None))
     return _create(
@@ -134,17 +165,21 @@ def _create_disjoint(
     """
     home, communicator = world.world_of(parent), communicator_of(parent)
     is_local = parent is not home.first
-    with communicator.counting("" if is_local else "all_gather"):
+    with communicator.counting("all_gather"):
+        world.backend_name(backend)
+        timeout_s = to_seconds(timeout, home.timeout_s)
         checked = [_members(ranks, parent.size(), False) for ranks in lists]
         everybody = [rank for ranks in checked for rank in ranks]
         if not checked or len(set(everybody)) < len(everybody):
             raise ValueError(f"expected one or more lists of ranks that share none, not {checked}")
+    if is_local:  # otherwise each creation has its own agreement
+        _agree(communicator, checked, _describe_split, _SPLIT_REMEDY)
     in_root = communicator_of(home.first).ranks_by_name
     in_world = [[in_root[communicator.names[rank]] for rank in ranks] for ranks in checked]
     own, groups = None, []
     try:
         for ranks in in_world:
-            group = _create(home, ranks, timeout, backend, group_desc, is_local, sort_ranks)
+            group = _create(home, ranks, timeout_s, backend, group_desc, is_local, sort_ranks)
             own = own if world.is_outside(group) else group
             groups.append(group)
         return own, groups
@@ -180,6 +215,22 @@ def new_subgroups(
     """Cuts a group into runs of `group_size` ranks, or by default into its hosts.
 
     All its members call this. Returns this rank's subgroup, and what `new_group` gave for each.
+
+    Args:
+        group_size: A divisor of the group's size.
+        group: The group to cut; by default that of all ranks.
+        timeout: As for `new_group`, as are the rest.
+
+    Raises:
+        ValueError: `group_size` does not divide the group's size.
+        DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+    Example:
+        On two ranks of one host:
+
+        >>> host, _ = pyc10d.new_subgroups()
+        >>> pyc10d.get_process_group_ranks(host)
+        [0, 1]
     """
     parent = world.resolve(group)
     home, communicator = world.world_of(parent), communicator_of(parent)
@@ -207,7 +258,25 @@ def split_group(
     group_desc: str | None = None,
     backend: str | None = None,
 ) -> ProcessGroup | None:
-    """Creates disjoint groups from ranks of the parent. Returns this rank's, or None."""
+    """Creates disjoint groups from ranks of the parent. Returns this rank's, or None.
+
+    Args:
+        parent_pg: The group whose members all call this; by default that of all ranks.
+        split_ranks: For each new group, its members' ranks in the parent, in their new order.
+        timeout: As for `new_group`, as are the rest.
+
+    Raises:
+        ValueError: A rank is out of range, or is in two lists.
+        MismatchError: The ranks passed different lists.
+        DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+    Example:
+        On two ranks:
+
+        >>> backwards = pyc10d.split_group(split_ranks=[[1, 0]])
+        >>> pyc10d.get_process_group_ranks(backwards)
+        [1, 0]
+    """
 
     def lists() -> Iterator[Sequence[int]]:
         yield from arguments.sequence("split_ranks", split_ranks)
@@ -227,8 +296,24 @@ def split_by_color(
 ) -> ProcessGroup | None:
     """Creates a group for each color, as MPI_Comm_split does, and returns this rank's.
 
-    All members of `group` call this. The new ranks follow the keys, and on a tie the old ranks. The
-    color None gives None. The timeout and `keep_going` are those of `group` unless given.
+    All members of `group` call this.
+
+    Args:
+        color: An integer that the members of a new group share. None gives None.
+        key: Orders the new ranks. On a tie, the old ranks do.
+        group: The group to split; by default that of all ranks.
+        timeout: By default that of `group`, as is `keep_going`.
+
+    Raises:
+        TypeError: The color or the key is no integer.
+        DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+    Example:
+        On two ranks:
+
+        >>> same_parity = pyc10d.split_by_color(pyc10d.get_rank() % 2)
+        >>> same_parity.size()
+        1
     """
     parent = world.resolve(group)
     home, communicator = world.world_of(parent), communicator_of(parent)

@@ -78,6 +78,31 @@ def test_ways_to_make_groups(transport):
     assert run(body, 4, transport) == sums_of_ranks(4)
 
 
+@pytest.mark.parametrize("of_subgroup", [False, True])
+@pytest.mark.parametrize("bad", [{"split_ranks": [[0, 7]]}, {"timeout": "soon"}, {"backend": "x"}])
+def test_a_split_that_one_rank_refuses_ends_on_the_others(bad, of_subgroup):
+    def body(rank, size):
+        parent = pyc10d.new_group() if of_subgroup else None
+        bystander = pyc10d.new_group()
+        with pytest.raises((TypeError, ValueError) if rank == 1 else pyc10d.MismatchError):
+            pyc10d.split_group(
+                parent, **{"split_ranks": [[0, 1], [2]]} | (bad if rank == 1 else {})
+            )
+        bystander.barrier()
+
+    run(body, 3)
+
+
+def test_ranks_that_split_a_subgroup_differently_are_shown_both_ways():
+    def body(rank, size):
+        parent = pyc10d.new_group()
+        with pytest.raises(pyc10d.MismatchError, match=r"(?s)into \[0, 1\], \[2\].*into \[1, 2\]"):
+            pyc10d.split_group(parent, [[1, 2]] if rank == 2 else [[0, 1], [2]])
+        return members_of(pyc10d.split_group(parent, [[2, 1, 0]]))
+
+    assert run(body, 3) == [[2, 1, 0]] * 3
+
+
 def test_a_thread_for_each_group_in_any_order(transport):
     def body(rank, size):
         groups, arrays = [pyc10d.new_group() for _ in range(3)], np.ones((3, 10**5))

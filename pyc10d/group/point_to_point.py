@@ -9,7 +9,7 @@ from pyc10d.errors import DistBackendError, DistError, PeerLostError
 from pyc10d.group import arguments, object_transfers, world
 from pyc10d.group.addressing import call, call_as_member, joined, member_of, peer, source
 from pyc10d.group.process_group import ProcessGroup, communicator_of
-from pyc10d.group.work import Work
+from pyc10d.group.work import Work, WorkOrNone
 
 
 @entry
@@ -20,7 +20,30 @@ def send(
     tag: int = 0,
     group_dst: int | None = None,
 ) -> None:
-    """Sends to rank `dst`. Above 64 KiB this waits for the matching receive."""
+    """Sends to rank `dst`. Above 64 KiB this waits for the matching receive.
+
+    Args:
+        tensor: Any array. It may be changed once this has returned.
+        dst: The receiver. Or pass `group_dst`, its rank in `group`.
+        group: The group of the two ranks; by default that of all.
+        tag: A number from 0 up, by which the receiver picks the message.
+
+    Raises:
+        TypeError: An argument is no array. For other objects, use `send_object`.
+        PeerLostError: The receiver has died or exited.
+        DistTimeoutError: The other end did not come within the group's timeout.
+
+    Example:
+        On two ranks:
+
+        >>> x = np.full(2, pyc10d.get_rank())
+        >>> if pyc10d.get_rank() == 1:
+        ...     pyc10d.send(x, dst=0)
+        ... else:
+        ...     sender = pyc10d.recv(x, src=1)
+        >>> x
+        array([1, 1])
+    """
     call("send", locals())
 
 
@@ -32,7 +55,27 @@ def recv(
     tag: int | None = 0,
     group_src: int | None = None,
 ) -> int:
-    """Receives the oldest send with that tag from `src`; None is any. Returns the sender."""
+    """Receives the oldest send with that tag from `src`; None is any. Returns the sender.
+
+    Args:
+        tensor: A writable array with the send's dtype and number of elements.
+        src: The sender, or None for any. Or pass `group_src`, its rank in `group`.
+        group: The group of the two ranks; by default that of all.
+        tag: The send's tag, or None for any.
+
+    Raises:
+        MismatchError: The send has another dtype or size. `recv_into` takes shorter ones.
+        PeerLostError: The sender has died or exited.
+        DistTimeoutError: The other end did not come within the group's timeout.
+
+    Example:
+        On two ranks:
+
+        >>> rank, x = pyc10d.get_rank(), np.empty(2)
+        >>> pyc10d.send(np.ones(2), dst=1 - rank, tag=7)
+        >>> pyc10d.recv(x, tag=7) == 1 - rank
+        True
+    """
     if group := joined(group):
         return communicator_of(group).names[group.recv(tensor, source(group, src, group_src), tag)]
     return -1
@@ -45,8 +88,27 @@ def isend(
     group: ProcessGroup | None = None,
     tag: int = 0,
     group_dst: int | None = None,
-) -> Work | None:
-    """`send` in the background."""
+) -> WorkOrNone:
+    """`send` in the background.
+
+    Args:
+        tensor: Any array. Leave it alone until the work has completed.
+        dst: The receiver. Or pass `group_dst`, its rank in `group`.
+        group: The group of the two ranks; by default that of all.
+        tag: A number from 0 up, by which the receiver picks the message.
+
+    Returns:
+        A `Work`, whose `wait` raises what `send` would.
+
+    Example:
+        On two ranks:
+
+        >>> other, x = 1 - pyc10d.get_rank(), np.empty(100_000)
+        >>> sending = pyc10d.isend(np.ones(100_000), dst=other)
+        >>> sender = pyc10d.recv(x, src=other)
+        >>> sending.wait()
+        True
+    """
     return call("isend", locals())
 
 
@@ -57,8 +119,27 @@ def irecv(
     group: ProcessGroup | None = None,
     tag: int | None = 0,
     group_src: int | None = None,
-) -> Work | None:
-    """`recv` in the background."""
+) -> WorkOrNone:
+    """`recv` in the background.
+
+    Args:
+        tensor: As for `recv`. Leave it alone until the work has completed.
+        src: The sender, or None for any. Or pass `group_src`, its rank in `group`.
+        group: The group of the two ranks; by default that of all.
+        tag: The send's tag, or None for any.
+
+    Returns:
+        A `Work`, whose `wait` raises what `recv` would, and whose `status` tells the sender.
+
+    Example:
+        On two ranks:
+
+        >>> other, x = 1 - pyc10d.get_rank(), np.empty(2)
+        >>> receiving = pyc10d.irecv(x)
+        >>> pyc10d.send(np.ones(2), dst=other)
+        >>> receiving.status().src == other
+        True
+    """
     return call("irecv", locals())
 
 
@@ -74,7 +155,31 @@ def sendrecv(
     group_dst: int | None = None,
     group_src: int | None = None,
 ) -> Status:
-    """Sends one tensor and receives another side by side, so that a ring of them cannot stall."""
+    """Sends one tensor and receives another side by side, so that a ring of them cannot stall.
+
+    Args:
+        send_tensor: Goes to `dst`, with `send_tag`.
+        recv_tensor: Comes from `src`, with `recv_tag`. The two arrays may be one.
+        dst: The receiver. Or pass `group_dst`, its rank in `group`.
+        src: The sender, or None for any. Or pass `group_src`, its rank in `group`.
+        group: The group of the ranks; by default that of all.
+
+    Returns:
+        The receive's `Status`.
+
+    Raises:
+        MismatchError: What arrives has another dtype or size than `recv_tensor`.
+        DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+    Example:
+        On two ranks:
+
+        >>> rank, size = pyc10d.get_rank(), pyc10d.get_world_size()
+        >>> x = np.array([rank])
+        >>> status = pyc10d.sendrecv(x, x, dst=(rank + 1) % size, src=(rank - 1) % size)
+        >>> x.item() == status.src
+        True
+    """
     return cast(Status, call_as_member("sendrecv", locals()))
 
 
@@ -109,7 +214,28 @@ def probe(
     tag: int | None = None,
     group_src: int | None = None,
 ) -> Status:
-    """Waits until a receive would find a message, and describes it without receiving it."""
+    """Waits until a receive would find a message, and describes it without receiving it.
+
+    Args:
+        src: The sender, or None for any. Or pass `group_src`, its rank in `group`.
+        group: The group of the two ranks; by default that of all.
+        tag: The send's tag, or None for any.
+
+    Raises:
+        PeerLostError: The sender has died or exited.
+        DistTimeoutError: The other end did not come within the group's timeout.
+
+    Example:
+        On two ranks:
+
+        >>> rank = pyc10d.get_rank()
+        >>> pyc10d.send(np.ones(3), dst=1 - rank)
+        >>> status = pyc10d.probe()
+        >>> x = np.empty(status.size)
+        >>> sender = pyc10d.recv(x, status.src, tag=status.tag)
+        >>> x
+        array([1., 1., 1.])
+    """
     return cast(Status, call_as_member("probe", locals()))
 
 
@@ -132,7 +258,26 @@ def send_object(
     tag: int = 0,
     group_dst: int | None = None,
 ) -> None:
-    """Sends a copy of the object, as one message with that tag."""
+    """Sends a copy of the object, as one message with that tag.
+
+    Args:
+        obj: Anything that can be pickled.
+        dst: The receiver. Or pass `group_dst`, its rank in `group`.
+        group: The group of the two ranks; by default that of all.
+        tag: A number from 0 up, by which the receiver picks the message.
+
+    Raises:
+        Exception: Whatever pickling or unpickling an object raises.
+        DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+    Example:
+        On two ranks:
+
+        >>> pyc10d.send_object({"step": 3}, dst=1 - pyc10d.get_rank(), tag=5)
+        >>> obj, status = pyc10d.recv_object(tag=None)
+        >>> obj, status.tag
+        ({'step': 3}, 5)
+    """
     group = member_of(group)
     group.send_object(obj, peer(group, "dst", dst, group_dst), tag)
 
@@ -157,7 +302,20 @@ def recv_object(
     tag: int | None = 0,
     group_src: int | None = None,
 ) -> tuple[Any, Status]:
-    """Receives what `send_object` sent. Returns the object and its `Status`."""
+    """Receives what `send_object` sent. Returns the object and its `Status`.
+
+    `send_object` has an example.
+
+    Args:
+        src: The sender, or None for any. Or pass `group_src`, its rank in `group`.
+        group: The group of the two ranks; by default that of all.
+        tag: The send's tag, or None for any.
+
+    Raises:
+        MismatchError: The message is an array.
+        Exception: Whatever pickling or unpickling an object raises.
+        DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+    """
     group = member_of(group)
     return group.recv_object(source(group, src, group_src), tag)
 
@@ -230,7 +388,25 @@ class P2POp:
 
 
 def batch_isend_irecv(p2p_op_list: Sequence[P2POp]) -> list[Work]:
-    """Starts all the transfers, or none if one has a bad argument. Returns a work for each."""
+    """Starts all the transfers, or none if one has a bad argument. Returns a work for each.
+
+    Args:
+        p2p_op_list: The transfers, each a `P2POp`.
+
+    Raises:
+        TypeError: An entry is no `P2POp`, or its tensor is no array.
+
+    Example:
+        On two ranks:
+
+        >>> other, halo = 1 - pyc10d.get_rank(), np.empty(2)
+        >>> sending = pyc10d.P2POp(pyc10d.isend, np.ones(2), other)
+        >>> receiving = pyc10d.P2POp(pyc10d.irecv, halo, other)
+        >>> [work.wait() for work in pyc10d.batch_isend_irecv([sending, receiving])]
+        [True, True]
+        >>> halo
+        array([1., 1.])
+    """
     try:
         return _start_batch(p2p_op_list)
     except (TypeError, ValueError, DistError):

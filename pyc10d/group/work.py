@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Generator, Sequence
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from pyc10d._native import Request, Status, WaitForAny, set_work_type, wait_for_any
 from pyc10d._timeouts import Timeout
@@ -101,6 +101,14 @@ class Work(Request):
     def _check_can_wait(self, _: float | None) -> None:
         if not self.is_completed():
             self._owner.check_can_wait()
+
+
+# What a call returns that gives None only without `async_op`, or outside its group. A type checker
+# then checks its use as a `Work`, but demands no test for None first.
+if TYPE_CHECKING:
+    WorkOrNone: TypeAlias = Work | Any
+else:
+    WorkOrNone = Work | None
 
 
 class WorkFuture(Future[list[Any]]):

@@ -1,11 +1,17 @@
 # libpyc10d and the C tests. setup.py builds the Python extension from the same list of sources.
 cmake_minimum_required(VERSION 3.21)
-project(pyc10d LANGUAGES C)
 
-include(GNUInstallDirs)
+file(READ pyc10d/_version.py version)
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(pyc10d VERSION ${version} DESCRIPTION "Fast collective communication for CPUs" LANGUAGES C)
+
 find_package(Threads REQUIRED)
 
-option(BUILD_TESTING "Build the C tests" ON)
+if(PROJECT_IS_TOP_LEVEL)
+    option(BUILD_TESTING "Build the C tests and the example" ON)
+else()
+    option(PYC10D_ALWAYS_OPTIMIZE "Optimise libpyc10d whatever the project's build type" ON)
+endif()
 option(PYC10D_WERROR "Treat warnings as errors" OFF)
 set(PYC10D_SANITIZE "" CACHE STRING "A list for -fsanitize=, such as address,undefined or thread")
 set(PYC10D_FUZZ_SECONDS 0 CACHE STRING "How long libFuzzer runs each fuzz target; needs Clang")
@@ -19,8 +25,12 @@ set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 add_compile_definitions(_GNU_SOURCE)
-# Contraction would let the bits of a result depend on the instruction set.
-add_compile_options(-Wall -Wextra -ffp-contract=off)
+# These come after the flags of a project that includes this one. The core uses GNU extensions, and
+# fast math or contraction would let the bits of a result depend on the instruction set.
+add_compile_options(-Wall -Wextra -Wno-pedantic -fno-fast-math -ffp-contract=off)
+if(PYC10D_ALWAYS_OPTIMIZE)
+    add_compile_options(-O3)
+endif()
 if(PYC10D_WERROR)
     add_compile_options(-Werror)
 endif()
@@ -54,12 +64,16 @@ if(PYC10D_FUZZ_SECONDS)
 endif()
 
 add_library(pyc10d SHARED)
-set_target_properties(pyc10d PROPERTIES SOVERSION 0 PUBLIC_HEADER csrc/include/pyc10d.h)
-target_include_directories(pyc10d INTERFACE csrc/include)
+add_library(pyc10d::pyc10d ALIAS pyc10d)
+set_target_properties(pyc10d PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                                        PUBLIC_HEADER "${PROJECT_SOURCE_DIR}/csrc/include/pyc10d.h")
+target_include_directories(pyc10d INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include>")
 target_link_libraries(pyc10d PRIVATE pyc10d_core)
-install(TARGETS pyc10d)
+include(cmake/install.cmake)
 
-if(BUILD_TESTING)
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+    add_executable(example_all_reduce examples/c/all_reduce.c)
+    target_link_libraries(example_all_reduce PRIVATE pyc10d)
     enable_testing()
     add_subdirectory(tests/c)
 endif()

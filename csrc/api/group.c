@@ -282,5 +282,6 @@ void pyc_group_free(pyc_group *group) {
     pyc_coll_destroy(&group->coll);
     pyc_membership_destroy(&group->membership);
     pyc_team_destroy(&group->team);
+    pyc_context_free(group->own_context);
     free(group);
 }

@@ -12,6 +12,7 @@ struct pyc_group {
     pyc_membership membership;
     pyc_coll coll;
     pyc_p2p p2p;
+    pyc_context *own_context; /* of one made from a unique id, which frees it; else NULL */
 };
 
 static inline bool pyc_group_is_ours(const pyc_group *group) {

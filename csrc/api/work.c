@@ -159,7 +159,7 @@ void pyc_work_interrupt(pyc_work *work, pyc_wait *wait) {
     }
 }
 
-static bool is_interrupted(void) {
+bool pyc_wait_is_interrupted(void) {
     pyc_stall_log_deliver();
     bool (*check)(void) = interrupt_check;
     return check && check();
@@ -170,7 +170,7 @@ pyc_status pyc_work_wait(pyc_work *work, int64_t timeout_ns) {
     for (pyc_wait_result result; (result = pyc_work_progress(work, &wait)) != PYC_WAIT_DONE;) {
         if (result == PYC_WAIT_REFUSED)
             return (pyc_status)pyc_last_error()->status;
-        if (is_interrupted()) {
+        if (pyc_wait_is_interrupted()) {
             pyc_work_interrupt(work, &wait);
             return pyc_fail_with(&interrupted_error);
         }
@@ -278,7 +278,7 @@ pyc_status pyc_work_wait_any(pyc_work *const *works, int32_t count, int64_t time
                              int32_t *index) {
     pyc_any_wait wait = {.wait.timeout_ns = timeout_ns};
     while ((*index = pyc_work_progress_any(works, count, &wait)) == PYC_ANY_WAIT_AGAIN) {
-        if (is_interrupted()) {
+        if (pyc_wait_is_interrupted()) {
             *index = -1;
             return pyc_fail_with(&interrupted_error);
         }

@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -49,4 +50,31 @@ pyc_status pyc_setting_number(const char *variable, int least, int most, int *va
                         variable, text, least, most);
     *value = (int)number;
     return PYC_OK;
+}
+
+pyc_status pyc_setting_ports(const char *variable, uint16_t *first, uint16_t *last) {
+    pyc_setting_text value = pyc_setting(variable);
+    if (!value.text[0])
+        return PYC_OK;
+    char *end;
+    long low = strtol(value.text, &end, 10), high = low;
+    if (*end)
+        high = strtol(end + strspn(end, " -:\u2013"), &end, 10);
+    if (*end || low < 1 || high < low || high > UINT16_MAX)
+        return pyc_fail(PYC_ERROR_VALUE,
+                        "%s is '%s'. Set it to two ports from 1 to %d, the lower first, as in "
+                        "50000-50100, or unset it.",
+                        variable, value.text, UINT16_MAX);
+    *first = (uint16_t)low;
+    *last = (uint16_t)high;
+    return PYC_OK;
+}
+
+pyc_setting_text pyc_setting(const char *variable) {
+    pyc_setting_text value;
+    const char *text = "";
+    size_t length = trimmed(variable, &text);
+    snprintf(value.text, sizeof value.text, "%.*s", (int)PYC_MIN(length, sizeof value.text - 1),
+             text);
+    return value;
 }

@@ -1,8 +1,9 @@
 /* The C API of pyc10d.
  *
- * A process makes a context, trades its pyc_peer entry with the other processes by any means,
- * starts the context with the whole table, and creates groups on it. A function that returns a
- * pyc_status other than PYC_OK has described the cause in pyc_last_error().
+ * Most programs start with pyc_unique_id_create and pyc_group_create_from_id. Otherwise a process
+ * makes a context, trades its pyc_peer entry with the other processes by any means, starts the
+ * context with the whole table, and creates groups on it. A function that returns a pyc_status
+ * other than PYC_OK has described the cause in pyc_last_error().
  *
  * cffi reads the text between the two markers, so that part holds declarations only. */
 #ifndef PYC10D_H
@@ -200,6 +201,23 @@ typedef struct {
 /* Collective among the members. */
 pyc_status pyc_group_create(pyc_context *context, const pyc_group_options *options,
                             pyc_group **group);
+
+/* One line of text, without spaces. It holds a key: whoever has it can join the group. */
+typedef struct {
+    char text[512];
+} pyc_unique_id;
+
+/* Where the ranks may be, seen from the process that makes the id. */
+typedef enum { PYC_REACH_THIS_HOST, PYC_REACH_ANY_HOST } pyc_reach;
+
+/* Starts a thread through which the ranks meet, once. This process need not be one of them, but it
+ * must live until their group exists. */
+pyc_status pyc_unique_id_create(pyc_reach reach, pyc_unique_id *id);
+/* Collective among the `size` processes that have the id's text. The timeout bounds the wait for
+ * them, and is then the group's. The group has a context of its own, which is freed with it. */
+pyc_status pyc_group_create_from_id(const char *id, int32_t rank, int32_t size, int64_t timeout_ns,
+                                    pyc_group **group);
+
 int32_t pyc_group_rank(const pyc_group *group);
 int32_t pyc_group_size(const pyc_group *group);
 bool pyc_group_uses_shared_memory(const pyc_group *group);

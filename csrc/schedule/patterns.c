@@ -1,8 +1,9 @@
 #include "schedule/patterns.h"
 
+/* If one rank led its host for every root, it would get a link from each rank of several hosts. */
 static int32_t leader_local_rank(const pyc_plan *plan, int32_t host) {
     const pyc_topology *topology = plan->topology;
-    return host == topology->host_of[plan->root] ? pyc_local_rank_of(topology, plan->root) : 0;
+    return pyc_local_rank_of(topology, plan->root) % pyc_host_size(topology, host);
 }
 
 /* Places count from the root: hosts from its host, and the ranks of a host from their leader. */

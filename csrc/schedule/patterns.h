@@ -45,7 +45,7 @@ static inline int32_t pyc_binomial_parent(int32_t place) {
 }
 
 /* A binomial tree over one leader a host, and below each leader another over its host. The root
- * leads its own host, and the lowest rank each of the others. */
+ * leads its own host, and the rank with its local rank each of the others. */
 typedef struct {
     int32_t parent; /* or PYC_NOBODY */
     int32_t near_children, far_children;

@@ -2,6 +2,7 @@
 #include "checker/checker.h"
 #include "coll/network_variable.h"
 #include "noise.h"
+#include "schedule/shape.h"
 
 enum { MAX_SIZE = 200, SMALL = 16, LARGE = 1 << 24 };
 
@@ -114,6 +115,48 @@ static void uneven_blocks_are_padded_unless_that_costs_more(void) {
     }
 }
 
+static void note_peers(pyc_call call, const pyc_topology *topology, int32_t rank, int32_t size,
+                       bool *is_peer) {
+    pyc_plan plan = pyc_plan_for(&call, rank, size, topology);
+    const pyc_schedule *schedule = pyc_schedule_for(&call, &plan);
+    for (; plan.phase < plan.phase_count; plan.phase++) {
+        pyc_round round = PYC_IDLE_ROUND;
+        for (uint64_t index = 0; schedule->make_round(&plan, index, &round); index++) {
+            if (round.send.peer != PYC_NOBODY)
+                is_peer[round.send.peer] = true;
+            if (round.receive.peer != PYC_NOBODY)
+                is_peer[round.receive.peer] = true;
+            round = PYC_IDLE_ROUND;
+        }
+    }
+}
+
+/* docs/scale.md states the bound, for all calls together and whichever ranks are their roots. */
+static void links_stay_few(host_layout layout, int32_t size) {
+    NAME_CASE("%d ranks, host_layout %d", size, layout);
+    int32_t *words;
+    pyc_topology topology = make_topology(layout, size, &words);
+    for (int32_t rank = 0; rank < size; rank += size / 3) {
+        bool *is_peer = calloc((size_t)size, sizeof *is_peer);
+        CHECK(is_peer);
+        pyc_call call = {.dtype = PYC_DTYPE_FLOAT32};
+        for (; call.collective < PYC_COLLECTIVE_COUNT; call.collective++) {
+            const pyc_shape *shape = pyc_shape_of(call.collective);
+            uint64_t most = shape->counts_by_pair ? 1 : 1 << 20;
+            for (call.root = 0; call.root < (shape->has_root ? size : 1); call.root++) {
+                for (call.count = 1; call.count <= most; call.count *= 1024)
+                    note_peers(call, &topology, rank, size, is_peer);
+            }
+        }
+        int32_t peers = 0;
+        for (int32_t other = 0; other < size; other++)
+            peers += is_peer[other];
+        CHECK_THAT(peers <= 4 * pyc_log2_up(size), "rank %d has %d peers", rank, peers);
+        free(is_peer);
+    }
+    free(words);
+}
+
 /* The hierarchical allreduce takes each host's leader from the plan's root. */
 static void a_stray_root_is_ignored(void) {
     pyc_call call = {.collective = PYC_COLLECTIVE_ALL_REDUCE, .root = 2};
@@ -154,6 +197,9 @@ static void check_network_texts(void) {
 int main(void) {
     check_network_texts();
     a_stray_root_is_ignored();
+    links_stay_few(EQUAL_HOSTS, 256);
+    links_stay_few(EQUAL_HOSTS, 240);
+    links_stay_few(ROUND_ROBIN, 252);
     uneven_blocks_are_padded_unless_that_costs_more();
     for (int32_t size = 1; size <= MAX_SIZE; size++) {
         for (uint64_t distinct_keys = 1; distinct_keys < 10000; distinct_keys *= 3)

@@ -15,9 +15,11 @@ uint64_t pyc_cost_ns(const pyc_plan *plan, pyc_cost cost) {
     /* A ring in shared memory takes a copy in and a copy out. */
     pyc_network ring = {memory.latency_ns, memory.bytes_per_ms / 2};
     pyc_network near = plan->topology->shares_memory ? ring : far;
+    /* A barrier takes a signal each way: unlike a message, it holds up the rank that is ahead. */
+    uint64_t signals = 2 * cost.barriers;
     wide_integer ns = transfer_ns(plan, far, cost.far_rounds, cost.far_count) +
                       transfer_ns(plan, near, cost.near_rounds, cost.near_count) +
-                      transfer_ns(plan, memory, cost.barriers, cost.copied_count);
+                      transfer_ns(plan, memory, signals, cost.copied_count);
     return (uint64_t)PYC_MIN(ns, UINT64_MAX);
 }
 

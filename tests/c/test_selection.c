@@ -64,6 +64,7 @@ static const struct {
     {CALL(ALL_REDUCE, FLOAT16, LARGE), EQUAL_HOSTS, 6, &pyc_all_reduce_hierarchical_halving},
     {CALL(ALL_REDUCE, FLOAT16, 1), ONE_RANK_A_HOST, 32, &pyc_all_reduce_hierarchical_halving},
     {CALL(ALL_REDUCE, FLOAT32, 75000), ONE_RANK_A_HOST, 32, &pyc_all_reduce_hierarchical_halving},
+    {CALL(BROADCAST, FLOAT32, 2), EQUAL_HOSTS, 4, &pyc_broadcast_tree},
     {CALL(BROADCAST, FLOAT32, LARGE), EQUAL_HOSTS, 64, &pyc_broadcast_hierarchical_chain},
     {CALL(REDUCE, FLOAT32, LARGE), EQUAL_HOSTS, 64, &pyc_reduce_hierarchical_chain},
     {CALL(REDUCE, FLOAT16, SMALL), EQUAL_HOSTS, 64, &pyc_reduce_hierarchical_tree},

@@ -82,7 +82,7 @@ def layers() -> dict[str, tuple[Step, Step]]:
         ),
         "Iallreduce, Wait": (
             lambda: comm.Iallreduce(x, y).Wait(),
-            lambda: pyc10d.all_reduce(x, async_op=True).wait(),  # type: ignore[union-attr]
+            lambda: pyc10d.all_reduce(x, async_op=True).wait(),
         ),
         "Sendrecv": (
             lambda: comm.Sendrecv(x, right, 0, y, left, 0),

@@ -432,7 +432,8 @@ def gather(
         async_op: Whether to return a `Work` at once, and go on in the background.
 
     Raises:
-        ValueError: The list is missing on `dst`, or has the wrong length.
+        TypeError: The list is missing on `dst`.
+        ValueError: It has the wrong length.
         MismatchError: The ranks differ in `dst`, the dtype or a block's size. A rank that only
             sends may hear of that only in its next call.
         DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
@@ -468,7 +469,8 @@ def scatter(
         async_op: Whether to return a `Work` at once, and go on in the background.
 
     Raises:
-        ValueError: The list is missing on `src`, or has the wrong length.
+        TypeError: The list is missing on `src`.
+        ValueError: It has the wrong length.
         MismatchError: The ranks differ in `src`, the dtype or a block's size. Rank `src` may hear
             of that only in its next call.
         DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.

@@ -43,7 +43,7 @@ def _bind(algorithm: str, case: Case) -> Binding:
         "all_reduce": lambda: pyc10d.all_reduce(source, op, algorithm=algorithm),
         "all_reduce_async": lambda: pyc10d.all_reduce(
             source, op, async_op=True, algorithm=algorithm
-        ).wait(),  # type: ignore[union-attr]
+        ).wait(),
         "broadcast": lambda: pyc10d.broadcast(source, ROOT, algorithm=algorithm),
         "reduce": lambda: pyc10d.reduce(source, ROOT, op, algorithm=algorithm),
         "all_gather": lambda: pyc10d.all_gather_into_tensor(output, source, algorithm=algorithm),

@@ -17,6 +17,7 @@ enum { MOST_LISTENERS = 1 + PYC_MOST_ADDRESSES, MOST_PENDING = 256, MOST_RANKS_N
 
 typedef struct {
     int fd;
+    int64_t accepted_ns;
     bool is_proven;
     size_t received; /* of its request, and once that is proven, of its message */
     pyc_handshake handshake;
@@ -26,9 +27,9 @@ typedef struct {
 typedef struct {
     uint8_t key[PYC_KEY_BYTES];
     int listeners[MOST_LISTENERS];
-    /* Those that have not said which rank they are. A new one takes the place of the oldest. */
+    /* Those that have not said which rank they are. */
     client pending[MOST_PENDING];
-    int pending_limit, next_pending;
+    int pending_limit;
     client *ranks; /* from the first message on, which gives the size */
     int32_t size, first_rank;
     struct pollfd *events; /* for the listeners, the pending and the ranks, in that order */
@@ -43,21 +44,32 @@ static bool send_at_once(int fd, const void *data, size_t bytes) {
     return send(fd, data, bytes, MSG_NOSIGNAL) == (ssize_t)bytes;
 }
 
+/* A vacant place, or that of the oldest without proof: only until its proof does a rank that is
+ * dropped dial again. NULL if there is neither. */
+static client *place_for_client(root *self) {
+    client *oldest = NULL;
+    for (client *each = self->pending; each < self->pending + self->pending_limit; each++) {
+        if (each->fd < 0)
+            return each;
+        if (!each->is_proven && (!oldest || each->accepted_ns < oldest->accepted_ns))
+            oldest = each;
+    }
+    return oldest;
+}
+
 static pyc_status accept_client(root *self, int listener) {
     int fd = pyc_socket_accept(listener);
     if (fd < 0)
         return pyc_socket_is_shortage(errno)
                    ? pyc_fail_errno("accept a rank in the process that made the unique id")
                    : PYC_OK;
-    int tried = 0;
-    while (tried < self->pending_limit && self->pending[self->next_pending].fd >= 0) {
-        self->next_pending = (self->next_pending + 1) % self->pending_limit;
-        tried++;
+    client *each = place_for_client(self);
+    if (!each) {
+        pyc_descriptor_close(&fd);
+        return PYC_OK;
     }
-    client *each = &self->pending[self->next_pending];
-    self->next_pending = (self->next_pending + 1) % self->pending_limit;
     pyc_descriptor_close(&each->fd);
-    *each = (client){.fd = fd};
+    *each = (client){.fd = fd, .accepted_ns = pyc_now_ns()};
     pyc_handshake_greet(&each->handshake);
     if (!send_at_once(fd, &each->handshake.greeting, sizeof each->handshake.greeting))
         pyc_descriptor_close(&each->fd);

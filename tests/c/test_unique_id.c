@@ -6,11 +6,14 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define SHORT_NS INT64_C(300000000)
+
+enum { MANY_RANKS = 24 };
 
 static struct {
     pthread_barrier_t barrier;
@@ -100,6 +103,10 @@ static void maker_is_no_rank(int index, const char *id) {
     snprintf(line, sizeof line, " %s\r\n", id);
     if (index)
         job_end_group(join_and_sum(line, index - 1, 2));
+}
+
+static void many(int index, const char *id) {
+    job_end_group(join_and_sum(id, index, MANY_RANKS));
 }
 
 static void missing_ranks(int index, const char *id) {
@@ -210,5 +217,9 @@ int main(void) {
     run(1, PYC_REACH_ANY_HOST, bad_input);
     setenv("PYC10D_TRANSPORT", " TCP ", true);
     run(5, PYC_REACH_THIS_HOST, two_groups);
+    /* The root then has room for a few arrivals at a time, and the others must dial again. */
+    rlim_t descriptors = 4 * MANY_RANKS + 32;
+    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors, descriptors}) == 0);
+    run(MANY_RANKS, PYC_REACH_THIS_HOST, many);
     munmap(shared, sizeof *shared);
 }

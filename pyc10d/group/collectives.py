@@ -72,14 +72,14 @@ def shared_empty(
 ) -> Array:
     """Like `numpy.empty`, in memory that the group's collectives need not copy.
 
-    Every rank of the group calls it, and gets an array of its own.
+    Every rank of the group calls it, and gets an array of its own. The shapes may differ.
 
     Args:
         shape: As for `numpy.empty`, as is `dtype`.
         group: The group whose calls will use it; by default all ranks.
 
     Raises:
-        MismatchError: The ranks differ in the array's size.
+        MismatchError: A rank made another call instead.
         DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
 
     Example:

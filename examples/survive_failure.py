@@ -1,11 +1,16 @@
-"""Train the digits network, lose ranks on the way, and finish with those that are left.
+"""Train the digits network, lose ranks on the way, and finish with those left or with new ones.
 
     pyc10d run -n 4 --keep-going examples/survive_failure.py
     pyc10d run -n 4 --keep-going examples/survive_failure.py --lose 0:100 --lose 2:recovery
+    pyc10d run -n 4 --respawn 1 examples/survive_failure.py --replace --lose 0:100
 
 A step changes nothing until all its calls have returned, so a failure leaves every rank with whole
 weights. Some ranks may have finished the step that failed on others, so after shrinking the group
 the survivors all go on from whichever of them got furthest.
+
+With --replace a new process takes each lost rank's place, and gets the weights in the same way. The
+ranks and their shards then stay as they were, so the weights end with the very bits that they have
+with --undisturbed.
 """
 
 import argparse
@@ -72,8 +77,8 @@ def agree(progress: Progress, dies: bool) -> Progress:
     return Progress(int(steps.max()), weights)
 
 
-def train(training_set: Dataset, steps: int, deaths: set[int | str]) -> Weights:
-    progress = Progress(0, initial_weights(seed=pyc10d.get_rank()))
+def train(training_set: Dataset, steps: int, deaths: set[int | str], replaces: bool) -> Weights:
+    progress = Progress(0, initial_weights(seed=0))
     first_ranks = list(range(pyc10d.get_world_size()))
     is_recovering = False
     while True:
@@ -92,9 +97,12 @@ def train(training_set: Dataset, steps: int, deaths: set[int | str]) -> Weights:
         except (pyc10d.PeerLostError, pyc10d.DistTimeoutError) as error:
             print(f"at step {progress.step}: {error}", flush=True)
         # Outside the try: a rank that the others have excluded gets an error here, and must end.
-        kept = pyc10d.shrink_group().shrunk_from
-        assert kept is not None
-        first_ranks = [first_ranks[old_rank] for old_rank in kept]
+        if replaces:
+            pyc10d.grow_group(replace=True)
+        else:
+            kept = pyc10d.shrink_group().shrunk_from
+            assert kept is not None
+            first_ranks = [first_ranks[old_rank] for old_rank in kept]
         is_recovering = True
 
 
@@ -109,6 +117,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Train a digit classifier while ranks die.")
     parser.add_argument("--steps", type=int, default=800, help="how many batches to train on")
     parser.add_argument(
+        "--replace", action="store_true", help="wait for replacements; needs pyc10d run --respawn"
+    )
+    fate = parser.add_mutually_exclusive_group()
+    fate.add_argument("--undisturbed", action="store_true", help="lose no rank")
+    fate.add_argument(
         "--lose",
         type=parse_loss,
         action="append",
@@ -124,6 +137,8 @@ def main() -> None:
     pyc10d.init_process_group(timeout=60)
     rank, world_size = pyc10d.get_rank(), pyc10d.get_world_size()
     losses = arguments.lose or [Loss(world_size - 1, arguments.steps // 2)]
+    if arguments.undisturbed or pyc10d.group.WORLD.joined:  # a replacement does not die again
+        losses = []
     for loss in losses:
         if loss.rank >= world_size:
             parser.error(f"--lose: there is no rank {loss.rank}; choose one below {world_size}")
@@ -133,7 +148,7 @@ def main() -> None:
         parser.error("no rank would survive: start more, as with pyc10d run -n 4 --keep-going")
 
     deaths = {loss.moment for loss in losses if loss.rank == rank}
-    weights = train(training_set, arguments.steps, deaths)
+    weights = train(training_set, arguments.steps, deaths, arguments.replace)
     checksum = hashlib.sha256(b"".join(array.tobytes() for array in weights.values())).hexdigest()
     print(f"test accuracy {accuracy(weights, test_set):.1%}, weights {checksum[:16]}")
     pyc10d.destroy_process_group()

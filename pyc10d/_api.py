@@ -43,6 +43,7 @@ from pyc10d.group.collectives import (
     shared_empty,
     shared_views,
 )
+from pyc10d.group.grow import grow_group, join_address
 from pyc10d.group.options import (
     AllgatherOptions,
     AllreduceCoalescedOptions,
@@ -186,6 +187,7 @@ __all__ = [
     "get_rank",
     "get_world_size",
     "group",
+    "grow_group",
     "init_process_group",
     "iprobe",
     "irecv",
@@ -202,6 +204,7 @@ __all__ = [
     "is_xccl_available",
     "isend",
     "isend_object",
+    "join_address",
     "monitored_barrier",
     "new_group",
     "new_subgroups",

@@ -27,6 +27,7 @@ class Job:
     grace_seconds: float
     keeps_going: bool = False
     stdin_rank: int | None = 0
+    respawns: int = 0  # how many replacements may be started, in a job that keeps going
 
 
 def rank_environments(world_size: int) -> list[dict[str, str]]:

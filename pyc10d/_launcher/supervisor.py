@@ -15,6 +15,7 @@ from pyc10d._launcher import descendants
 from pyc10d._launcher.job import Job, rank_environments
 from pyc10d._launcher.outcome import Failure, blame, describe_exit, shell_status
 from pyc10d._launcher.output import Output
+from pyc10d._net import respawn
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -25,10 +26,12 @@ _HELPER_SECONDS = 1.0
 _LAST_OUTPUT_SECONDS = 1.0
 # Profilers and CPU limiters stop a process for a moment.
 _FROZEN_SECONDS = 1.0
+_REPLACEMENT_POLL_SECONDS = 0.25
 # Wrappers such as timeout(1) signal both their child and its process group.
 _SAME_SIGNAL_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 3600.0
 _CANNOT_START_STATUS = 126
+_STOPPED = "it is stopped"
 _START_REMEDIES = {
     errno.ENOEXEC: "; give it a #! line, or name its interpreter first",
     errno.ENOENT: "; check the interpreter that its #! line names",
@@ -50,7 +53,11 @@ class Supervisor:
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._has_children = False
         self._failures: list[Failure] = []
-        self._has_finisher = False
+        self._finishers: set[int] = set()
+        self._environments: list[dict[str, str]] = []
+        self._pipes: dict[int, tuple[int, int]] = {}  # by rank; kept open for its replacements
+        self._replaced: list[int] = []
+        self._poll_time = math.inf
         self._survivor_failed = False
         self._abandoned: set[int] = set()
         self._abandon_time = math.inf
@@ -89,29 +96,46 @@ class Supervisor:
     def _start_ranks(self) -> None:
         width = len(str(self._job.world_size - 1))
         try:
-            for rank, environment in enumerate(rank_environments(self._job.world_size)):
-                self._start_rank(rank, f"[{rank:{width}}] ", environment)
+            self._environments = rank_environments(self._job.world_size)
+            for rank, environment in enumerate(self._environments):
+                self._pipes[rank] = self._output.add_rank(f"[{rank:{width}}] ")
+                try:
+                    self._start_rank(rank, environment)
+                finally:
+                    for descriptor in () if self._job.respawns else self._pipes.pop(rank):
+                        os.close(descriptor)
         except OSError as error:
             self._start_error = error
             self._signal_ranks(signal.SIGKILL)
             self._ranks_told_to_stop = True
 
-    def _start_rank(self, rank: int, label: str, environment: dict[str, str]) -> None:
-        stdout, stderr = self._output.add_rank(label)
+    def _start_rank(self, rank: int, environment: dict[str, str]) -> None:
+        stdout, stderr = self._pipes[rank]
+        self._running[rank] = subprocess.Popen(
+            self._job.command,
+            env=environment,
+            stdin=None if rank == self._job.stdin_rank else subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            process_group=0,
+            # For when the front and the supervisor are killed together.
+            preexec_fn=functools.partial(descendants.die_with, os.getpid()),
+        )
+
+    def _replace(self, rank: int) -> None:
+        """Once a rank has finished, or none is left, there is no job for a replacement to join."""
+        if not self._job.respawns or self._finishers or not self._running:
+            return
+        if len(self._replaced) == self._job.respawns:
+            self._output.say(f"not replacing rank {rank}: --respawn allows no more")
+            return
+        self._replaced.append(rank)
+        self._output.say(f"replacing rank {rank} ({len(self._replaced)} of {self._job.respawns})")
+        environment = self._environments[rank]
         try:
-            self._running[rank] = subprocess.Popen(
-                self._job.command,
-                env=environment,
-                stdin=None if rank == self._job.stdin_rank else subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-                process_group=0,
-                # For when the front and the supervisor are killed together.
-                preexec_fn=functools.partial(descendants.die_with, os.getpid()),
-            )
-        finally:
-            os.close(stdout)
-            os.close(stderr)
+            self._start_rank(rank, environment | {respawn.VARIABLE: environment["PYC10D_JOB_ID"]})
+        except OSError as error:
+            self._output.say(f"cannot replace rank {rank}: {error.strerror}")
 
     def _wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -120,7 +144,9 @@ class Supervisor:
     def _serve(self, done: Callable[[], bool], seconds: float = math.inf) -> None:
         deadline = time.monotonic() + seconds
         while not done() and (now := time.monotonic()) < deadline:
-            next_time = min(deadline, self._terminate_time, self._kill_time, self._abandon_time)
+            next_time = min(
+                deadline, self._terminate_time, self._kill_time, self._abandon_time, self._poll_time
+            )
             for key, _ in self._selector.select(min(next_time - now, _LONGEST_WAIT_SECONDS)):
                 try:
                     numbers = os.read(key.fd, 256)
@@ -133,7 +159,7 @@ class Supervisor:
             self._reap()
             self._escalate()
             if self._job.keeps_going:
-                self._abandon_frozen_ranks()
+                self._abandon_stuck_ranks()
 
     def _on_signal(self, number: int) -> None:
         now = time.monotonic()
@@ -164,7 +190,7 @@ class Supervisor:
         if code:
             self._on_failure(Failure(rank, code))
         else:
-            self._has_finisher = True
+            self._finishers.add(rank)
 
     def _on_failure(self, failure: Failure) -> None:
         if self._ranks_told_to_stop:
@@ -174,22 +200,39 @@ class Supervisor:
         if not self._job.keeps_going:
             self._terminate_time = min(self._terminate_time, time.monotonic() + _SURVIVOR_SECONDS)
         elif failure.rank not in self._abandoned:
-            self._survivor_failed |= self._has_finisher
+            self._survivor_failed |= bool(self._finishers)
             left = f"{len(self._running)} of {self._job.world_size} ranks still running"
             self._output.say(f"rank {failure.rank} {describe_exit(failure.code)}; {left}")
+            self._replace(failure.rank)
 
-    def _abandon_frozen_ranks(self) -> None:
+    def _awaits_admission(self, rank: int) -> bool:
+        job = self._environments[rank]["PYC10D_JOB_ID"]
+        return respawn.waiting_endpoint(job, rank).is_listening()
+
+    def _abandon_stuck_ranks(self) -> None:
+        """Those that are stopped, or that wait to be admitted, once nobody else is left."""
         now, left = time.monotonic(), self._running
-        if not 0 < len(left) < self._job.world_size or not all(
-            descendants.is_frozen(process.pid) for process in left.values()
-        ):
+        reasons: dict[int, str] = {}
+        self._poll_time = math.inf
+        for rank in sorted(left, key=self._replaced.__contains__):
+            if descendants.is_frozen(left[rank].pid):
+                reasons[rank] = _STOPPED
+            elif rank not in self._replaced:
+                break
+            else:
+                self._poll_time = now + _REPLACEMENT_POLL_SECONDS  # no signal tells of its wait
+                if self._awaits_admission(rank):
+                    reasons[rank] = "it waits to be admitted"
+        # A whole job may be suspended, and go on later.
+        has_lost = len(left) < self._job.world_size or set(reasons.values()) != {_STOPPED}
+        if not (has_lost and 0 < len(left) == len(reasons)):
             self._abandon_time = math.inf
         elif now < self._abandon_time:
             self._abandon_time = min(self._abandon_time, now + _FROZEN_SECONDS)
         else:
             self._abandon_time = math.inf
             for rank in sorted(left.keys() - self._abandoned):
-                self._output.say(f"killing rank {rank}: it is stopped, and the others have ended")
+                self._output.say(f"killing rank {rank}: {reasons[rank]}, and the others have ended")
             self._abandoned.update(left)
             self._signal_ranks(signal.SIGKILL)
 
@@ -225,7 +268,7 @@ class Supervisor:
             remedy = _START_REMEDIES.get(error.errno or 0, "")
             program = self._job.command[0]
             return _CANNOT_START_STATUS, f"cannot start {program}: {error.strerror}{remedy}"
-        has_survived = self._job.keeps_going and self._has_finisher and not self._survivor_failed
+        has_survived = self._job.keeps_going and self._finishers and not self._survivor_failed
         if self._failures and not has_survived:
             return blame(self._failures, self._output.stderr_tails())
         if self._stop_signal and self._survivor_failed:
@@ -234,5 +277,6 @@ class Supervisor:
             return shell_status(-signal.SIGPIPE), ""
         if self._output.error:
             return 1, f"cannot write the job's output: {self._output.error.strerror}"
-        lost = ", ".join(f"rank {failure.rank}" for failure in self._failures)
+        failed = dict.fromkeys(failure.rank for failure in self._failures)
+        lost = ", ".join(f"rank {rank}" for rank in failed if rank not in self._finishers)
         return 0, lost and f"the job finished without {lost}"

@@ -7,7 +7,7 @@ from pyc10d._timeouts import LONGEST_TIMEOUT_S
 
 # Start-up sends every rank a few hundred bytes about each, in one message.
 MAX_WORLD_SIZE = 1 << 16
-_LAST_PORT = 65535
+LAST_PORT = 65535
 _STALL_S = 60
 
 
@@ -24,8 +24,8 @@ def number(variable: str) -> int | None:
 
 def port(variable: str) -> int | None:
     value = number(variable)
-    if value is not None and not 0 < value <= _LAST_PORT:
-        raise ValueError(f"{variable} must be a port from 1 to {_LAST_PORT}, not {value}")
+    if value is not None and not 0 < value <= LAST_PORT:
+        raise ValueError(f"{variable} must be a port from 1 to {LAST_PORT}, not {value}")
     return value
 
 
@@ -42,9 +42,9 @@ def port_range() -> tuple[int, int]:
         return 0, 0
     match = re.fullmatch(r"([0-9]+)(?:\s*[-:\u2013]\s*([0-9]+))?", value)
     first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
-    if not 0 < first <= last <= _LAST_PORT:
+    if not 0 < first <= last <= LAST_PORT:
         raise ValueError(
-            f"PYC10D_PORT_RANGE must be two ports from 1 to {_LAST_PORT}, the lower first, "
+            f"PYC10D_PORT_RANGE must be two ports from 1 to {LAST_PORT}, the lower first, "
             f"as in 50000-50100, not {value!r}"
         )
     return first, last

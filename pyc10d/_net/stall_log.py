@@ -14,12 +14,12 @@ def warn(text: str) -> None:
 class StallLog:
     """Logs after PYC10D_STALL_SECONDS, and again each time the wait has doubled."""
 
-    def __init__(self) -> None:
-        self._start = time.monotonic()
+    def __init__(self, waiter: str = "start-up") -> None:
+        self._waiter, self._start = waiter, time.monotonic()
         self.due = self._start + (settings.stall_seconds() or math.inf)
 
     def check(self, awaited: str) -> None:
         """`awaited` ends the sentence, as in "for rank 1."."""
         if (now := time.monotonic()) >= self.due:
             self.due = now + (now - self._start)
-            warn(f"start-up has waited {now - self._start:.0f} s {awaited}")
+            warn(f"{self._waiter} has waited {now - self._start:.0f} s {awaited}")

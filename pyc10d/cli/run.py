@@ -38,6 +38,12 @@ def register(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") 
         help="let the other ranks live on when one dies or fails, so that they can shrink_group()",
     )
     parser.add_argument(
+        "--respawn",
+        type=_count,
+        metavar="N",
+        help="as --keep-going, and start up to N replacements, for grow_group(replace=True)",
+    )
+    parser.add_argument(
         "--replace-gloo",
         action="store_true",
         help="give a torch program pyc10d where it asks for Gloo; sets PYC10D_REPLACE_GLOO=1",
@@ -51,6 +57,12 @@ def register(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") 
     )
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.set_defaults(execute=functools.partial(_execute, parser))
+
+
+def _count(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"expected how many, as in --respawn 3, not {text!r}")
+    return int(text)
 
 
 def _rank_or_none(text: str) -> int | None:
@@ -77,7 +89,8 @@ def _execute(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> 
         [*start, *words[1:]],
         arguments.ranks,
         arguments.grace,
-        keeps_going=arguments.keep_going,
+        keeps_going=arguments.keep_going or arguments.respawn is not None,
+        respawns=arguments.respawn or 0,
         stdin_rank=arguments.stdin,
     )
     return launch(job)

@@ -27,12 +27,14 @@ class ProcessGroup(TorchMethods):
 
     Attributes:
         shrunk_from: For a group from `shrink_group`, the rank that each member had in the old one.
+        joined: For a group from `grow_group`, the ranks that came in with it. Otherwise empty.
     """
 
     def __init__(self, core: Communicator, rank: int) -> None:
         self._communicator, self._rank = core, rank
         self.group_desc = ""
         self.shrunk_from: list[int] | None = None
+        self.joined: list[int] = []
 
     @staticmethod
     def from_mpi(

@@ -9,6 +9,7 @@ from pyc10d._timeouts import backoff
 from pyc10d.errors import DistError, DistTimeoutError, PeerLostError
 from pyc10d.group import arguments, world
 from pyc10d.group.agreement import MAX_RANKS, Agreement, Note, Verdict, ranks_in
+from pyc10d.group.communicator import Communicator
 from pyc10d.group.process_group import ProcessGroup, communicator_of
 
 # The service thread of a live rank answers whatever its Python is doing.
@@ -17,6 +18,11 @@ _PINGS_PER_SILENCE = 5
 _LAST_NEWS_S = 0.4
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.0005, 0.02
 _NO_NOTE = Note()
+
+
+def silence_s(communicator: Communicator) -> float:
+    """How long a live process may take to answer."""
+    return min(max(communicator.options.timeout_s, _SHORTEST_SILENCE_S), _LONGEST_SILENCE_S)
 
 
 @dataclass
@@ -31,23 +37,21 @@ class _Contact:
 class _Survivor:
     """Carries an Agreement's notes over the old group's control links, and finds who is lost."""
 
-    def __init__(self, group: ProcessGroup, excluded: int) -> None:
+    def __init__(self, home: world.World, group: ProcessGroup, excluded: int) -> None:
         self._communicator = communicator = communicator_of(group)
         self._agreement = Agreement(group.rank(), group.size())
         self._agreement.give_up(excluded)
-        self.silence_s = min(
-            max(communicator.options.timeout_s, _SHORTEST_SILENCE_S), _LONGEST_SILENCE_S
-        )
+        self.silence_s = silence_s(communicator)
         cause = self._communicator.retire()
         # These have had their timeout already.
         self._overdue = set(cause.ranks) if isinstance(cause, DistTimeoutError) else set()
-        peers, members = world.world_of(group).job.peers, communicator.options.members
+        peers, members = home.job.peers, communicator.options.members
         self._hosts = [peers[member].host for member in members]
         self._contacts: dict[int, _Contact] = {}
         self._found_lost = 0  # by this rank itself
         self._met_for: tuple[int, int] | None = None
 
-    def agree(self, has_failed: bool) -> Verdict:
+    def agree(self, has_failed: bool, ends_at_failure: bool = False) -> Verdict:
         agreement = self._agreement
         agreement.give_up(has_failed=has_failed)
         for contact in self._contacts.values():
@@ -71,6 +75,8 @@ class _Survivor:
                 self._tell()
             if verdict is not None:
                 return verdict
+            if ends_at_failure and agreement.note.view.has_failed:
+                return agreement.note.view
             self._check_hope(now - start)
             if agreement.note != before:
                 changed = now
@@ -207,11 +213,46 @@ def shrink_group(
         PeerLostError: This rank has been excluded, or is on the smaller side of a partition.
     """
     old = world.resolve(group)
+    home, excluded = world.world_of(old), _excluded(old, ranks_to_exclude)
+    new = _shrink(home, old, excluded, keeps_names=old is not home.first)
+    world.replace(old, new)
+    return new
+
+
+def gather_survivors(old: ProcessGroup) -> ProcessGroup:
+    """Of the default group, which stays that. In their group they are named by their old ranks."""
     home = world.world_of(old)
-    if (exclusion := communicator_of(old).exclusion) is not None:
-        raise exclusion
-    survivor = _Survivor(old, _excluded(old, ranks_to_exclude))
-    for subgroup in home.groups[1:] if old is home.groups[0] else ():
+    new = _shrink(home, old, 0, keeps_names=True)
+    if home.survivors is not None:
+        home.groups.remove(home.survivors)
+        discard(home.survivors)
+    home.survivors = new
+    home.groups.append(new)
+    return new
+
+
+def _shrink(home: world.World, old: ProcessGroup, excluded: int, keeps_names: bool) -> ProcessGroup:
+    communicator = communicator_of(old)
+    if communicator.exclusion is not None:
+        raise communicator.exclusion
+    if old is not home.first or home.survivors is None:
+        return _create_successor(home, old, excluded, keeps_names)
+    # Its control links have carried one agreement, and the survivors' now carry the next.
+    survivors = communicator_of(home.survivors)
+    excluded = sum((excluded >> name & 1) << rank for rank, name in enumerate(survivors.names))
+    try:
+        new = _create_successor(home, home.survivors, excluded, keeps_names)
+    finally:
+        communicator.exclusion = survivors.exclusion
+    new.shrunk_from = [survivors.names[rank] for rank in new.shrunk_from or ()]
+    return new
+
+
+def _create_successor(
+    home: world.World, old: ProcessGroup, excluded: int, keeps_names: bool
+) -> ProcessGroup:
+    survivor = _Survivor(home, old, excluded)
+    for subgroup in home.groups[1:] if old is home.first else ():
         communicator_of(subgroup).retire()  # or a rank that waits in one would never come
     new, verdict, attempt = None, survivor.agree(has_failed=False), 0
     try:
@@ -219,12 +260,12 @@ def shrink_group(
             attempt += 1
             kept = [rank for rank in range(old.size()) if not verdict.lost >> rank & 1]
             with contextlib.suppress(PeerLostError, DistTimeoutError):
-                new = home.create_successor(old, kept, attempt, survivor.silence_s)
+                new = home.create_successor(old, kept, attempt, survivor.silence_s, keeps_names)
             # Creation can succeed on some ranks only, so they agree on that too.
             expected, verdict = Verdict(verdict.lost), survivor.agree(has_failed=new is None)
             if new is not None and verdict == expected:
-                break
-            _discard(new)
+                return new
+            discard(new)
             new = None
             if attempt > 2 * old.size():
                 raise DistError(
@@ -232,13 +273,22 @@ def shrink_group(
                     group_survived=False,
                 )
     except BaseException:
-        _discard(new)
+        discard(new)
         raise
-    world.replace(old, new)
-    return new
 
 
-def _discard(group: ProcessGroup | None) -> None:
+def is_unanimous(home: world.World, group: ProcessGroup, is_in_favour: bool) -> bool:
+    """A vote, which retires the group. A rank that is lost counts as against.
+
+    One vote against settles it, so whoever has cast or heard one passes it on and leaves.
+    """
+    try:
+        return _Survivor(home, group, 0).agree(not is_in_favour, ends_at_failure=True) == Verdict()
+    except PeerLostError:
+        return False
+
+
+def discard(group: ProcessGroup | None) -> None:
     if group is not None:
         with contextlib.suppress(DistError):
             communicator_of(group).retire()  # so that nobody takes the farewell for this rank's end

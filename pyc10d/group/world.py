@@ -6,19 +6,20 @@ import contextlib
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pyc10d._native import GroupOptions, configure_entries, fail_at_exit, log_stalls_after
-from pyc10d._net import settings
+from pyc10d._net import keys, settings
 from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistError
 from pyc10d.group import arguments, tracing
 from pyc10d.group.communicator import Communicator
 from pyc10d.group.process_group import ProcessGroup, communicator_of
-from pyc10d.rendezvous import connect
-from pyc10d.rendezvous.join import Job
+from pyc10d.rendezvous import connect, join_address, launcher, newcomer
+from pyc10d.rendezvous.join import Job, choose_transport
+from pyc10d.rendezvous.join_server import JoinServer
 
 NON_GROUP_MEMBER = -100
 # Exit hooks cannot see the status, so a rank that gives up with work pending must not wait long.
@@ -40,6 +41,12 @@ class World:
     members: list[int]  # by rank: the index among the job's peers, which a shrink does not change
     groups: list[ProcessGroup] = field(default_factory=list)
     pid: int = field(default_factory=os.getpid)
+    # Of the first group, while they wait for replacements. It is among the groups.
+    survivors: ProcessGroup | None = None
+    # Only the default group's world takes newcomers.
+    join_server: JoinServer | None = None
+    join_members: list[join_address.Member] = field(default_factory=list)  # by peer
+    admissions: collections.Counter[int] = field(default_factory=collections.Counter)  # by group id
     # By the parent's id, and then by the tag and the ranks.
     _creations: dict[int, collections.Counter[tuple[int, ...]]] = field(default_factory=dict)
 
@@ -110,12 +117,27 @@ class World:
         self.groups.append(group)
         return group
 
+    def create_first(
+        self, seed: int, timeout_s: float, creation_timeout_s: float, keeps_going: bool
+    ) -> ProcessGroup:
+        """For a world that succeeds another. The seed makes its groups' ids unlike that one's."""
+        ranks = self.members
+        self.groups.append(
+            self._create(_id_of(seed), ranks, ranks, timeout_s, creation_timeout_s, keeps_going)
+        )
+        return self.first
+
     def create_successor(
-        self, old: ProcessGroup, kept: list[int], attempt: int, creation_timeout_s: float
+        self,
+        old: ProcessGroup,
+        kept: list[int],
+        attempt: int,
+        creation_timeout_s: float,
+        keeps_names: bool,
     ) -> ProcessGroup:
         """It is not yet among the groups."""
         was = communicator_of(old).options
-        names = range(len(kept)) if old is self.groups[0] else [was.names[rank] for rank in kept]
+        names = [was.names[rank] for rank in kept] if keeps_names else range(len(kept))
         members = [was.members[rank] for rank in kept]
         new = self._create(
             _id_of(was.id, attempt),
@@ -130,7 +152,8 @@ class World:
 
     def replace(self, old: ProcessGroup, new: ProcessGroup) -> None:
         if old is self.groups[0]:
-            retired, self.groups = self.groups, [new]
+            retired = [group for group in self.groups if group is not new]
+            self.groups, self.survivors = [new], None
             self.members = list(communicator_of(new).options.members)
             self._creations.clear()
         else:
@@ -145,6 +168,8 @@ class World:
         with contextlib.ExitStack() as closing:
             if self.groups[0] in groups:
                 closing.callback(self.job.context.close)
+                if self.join_server is not None:
+                    closing.callback(self.join_server.close)
             for group in (groups := list(groups)):
                 with contextlib.suppress(ValueError):
                     self.groups.remove(group)  # in place, since another thread may be adding one
@@ -210,6 +235,23 @@ def replace(old: ProcessGroup, new: ProcessGroup) -> None:
     world.replace(old, new)
 
 
+@contextlib.contextmanager
+def succeeding(old: World, new: World) -> Iterator[None]:
+    """Makes the new world the default one, and closes the old one after the block."""
+    global default
+    new.join_server, old.join_server = old.join_server, None
+    _worlds[_worlds.index(old)], default = new, new.first
+    try:
+        yield
+    finally:
+        with contextlib.suppress(DistError):
+            for group in old.groups:  # so that nobody takes the farewell for this rank's end
+                with contextlib.suppress(DistError):
+                    communicator_of(group).retire()
+            old.close(old.groups, False, None)
+        tracing.finish(old.job)
+
+
 def group_count() -> int:
     return sum(len(world.groups) for world in _worlds)
 
@@ -253,6 +295,20 @@ def found(
     return group
 
 
+def _enter(applicant: newcomer.Applicant, timeout_s: float) -> ProcessGroup:
+    from pyc10d.group import admission
+
+    _read_settings()
+    try:
+        world = admission.enter(applicant, timeout_s)
+    except DistError as error:
+        error.group_survived = False
+        raise
+    _worlds.append(world)
+    _say_goodbye_at_exit()
+    return world.first
+
+
 def init_process_group(
     backend: str | None = None,
     init_method: str | None = None,
@@ -274,6 +330,8 @@ def init_process_group(
     Args:
         backend: Accepted so that ported code runs: "pyc10d", "gloo" or "mpi".
         init_method: Where to meet: "env://", the default, "tcp://HOST:PORT" or "file://PATH".
+            With a `join_address()`, this process waits until a running job admits it, and then
+            takes that job's timeout, transport and `keep_going`.
         timeout: How long start-up, and any call, may wait without progress. 30 minutes by default.
         world_size: The number of ranks, if not the launcher's.
         rank: This process's rank, if not the launcher's.
@@ -286,12 +344,21 @@ def init_process_group(
     if default is not None and communicator_of(default).is_owned:
         raise ValueError("the default group exists already; call destroy_process_group() first")
     name, timeout_s = backend_name(backend), to_seconds(timeout)
+    keeps_going = arguments.flag("keep_going", keep_going)
+    if applicant := newcomer.applicant(init_method, store, launcher.argument("rank", rank)):
+        choose_transport(transport)  # to refuse a bad one
+        default = _enter(applicant, timeout_s)
+        return
     default = found(
         lambda: connect.connect(init_method, store, rank, world_size, timeout_s, transport),
         timeout_s,
         name,
-        keeps_going=arguments.flag("keep_going", keep_going),
+        keeps_going=keeps_going,
     )
+    world = world_of(default)
+    world.join_members = members = join_address.members_of(world.job)
+    job_id = f"{members[0].id:016x}"
+    world.join_server = JoinServer(job_id, members[world.job.rank], keys.from_variable())
 
 
 def from_mpi(comm: Any, timeout: Timeout | None, transport: str | None) -> ProcessGroup:

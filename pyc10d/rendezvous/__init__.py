@@ -4,4 +4,7 @@
 a `server` and the others a `client`. They differ in how the clients learn the server's address:
 it is known beforehand, or comes `via_store` or over `mpi`. `join` then turns any rendezvous into a
 started context.
+
+A `newcomer` to a running job instead dials the members in a `join_address`, each of which has a
+`join_server`.
 """

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -82,13 +82,17 @@ def _needs_mpi(launch: Launch, host: str | None, port: int | None) -> bool:
     return addresses.is_loopback(host) and launch.local_size is not None and mpi.is_installed()
 
 
+def _master_host() -> str | None:
+    host = settings.text("MASTER_ADDR")
+    return host and (host.removeprefix("[").removesuffix("]") or host)
+
+
 def _by_environment(launch: Launch, own: Message, timeout_s: float) -> Rendezvous:
     # A launcher's tasks may each start a job of their own. As in torch, the port names the job.
     port_name = (settings.text("MASTER_PORT") or "").lstrip("+0") or "unset"
     if launch.job is not None and launch.is_on_one_host:
         return _at_endpoint(UnixEndpoint(f"{launch.job}/{port_name}"), own, timeout_s)
-    host, port = settings.text("MASTER_ADDR"), settings.port("MASTER_PORT")
-    host = host and (host.removeprefix("[").removesuffix("]") or host)
+    host, port = _master_host(), settings.port("MASTER_PORT")
     if _needs_mpi(launch, host, port):
         return mpi.rendezvous(
             mpi.world(launch.launcher, launch.size), own | {"master_port": port_name}, timeout_s
@@ -133,12 +137,16 @@ def connect(
         url.merged("rank", launcher.argument("rank", rank)),
         url.merged("world_size", launcher.argument("world_size", size)),
     )
-    return join(
+    job = join(
         launch.rank,
         launch.size,
         chosen,
         lambda: _open_rendezvous(launch, adapter, url.master, timeout_s),
     )
+    host = url.master[0] if url.master else _master_host()
+    if adapter or launch.is_on_one_host or not host or addresses.is_loopback(host):
+        return job
+    return replace(job, master_host=host)
 
 
 def connect_for_torch(store: Any, rank: int, size: int, timeout_s: float) -> Job:

@@ -23,6 +23,8 @@ class Job:
     rank: int
     peers: list[Peer]
     is_oversubscribed: bool  # this host's ranks outnumber the CPUs, or the quota, that they may use
+    transport: str
+    master_host: str | None = None  # a name that the user gave, and that other hosts may know
 
 
 def choose_transport(argument: object) -> str:
@@ -34,7 +36,7 @@ def choose_transport(argument: object) -> str:
     return name
 
 
-def _host_hint() -> str:
+def host_hint() -> str:
     """Equal wherever a Unix socket could connect, so that few are tried.
 
     It proves nothing: the clones of a virtual machine have the same.
@@ -70,7 +72,7 @@ class _Joiner:
         self._ports, self._chosen_ip = settings.port_range(), addresses.chosen_by_user()
         self._own: Message = protocol.hello(rank, size) | {
             "id": context.id,
-            "hint": _host_hint(),
+            "hint": host_hint(),
             "cpus": f"{sum(1 << cpu for cpu in os.sched_getaffinity(0)):x}",
             "quotas": limits.cpu_quotas(),
             "transport": transport,
@@ -91,7 +93,7 @@ class _Joiner:
     def join_alone(self) -> Job:
         peers = [Peer(self._context.id, 0, "", 0, self._own["label"])]
         self._context.start(peers, 0, self._transport, os.urandom(KEY_BYTES))
-        return Job(self._context, 0, peers, is_oversubscribed=False)
+        return Job(self._context, 0, peers, False, self._transport)
 
     def join(self, rendezvous: Rendezvous) -> Job:
         hellos = rendezvous.exchange(self._own)
@@ -122,7 +124,7 @@ class _Joiner:
             self._context.note_throttling()
         # The same on all ranks of a host, since they choose their methods by it.
         is_short = len(cpus) > usable or any(hosts[other] == own_host for other in throttled)
-        return Job(self._context, rank, peers, is_oversubscribed=is_short)
+        return Job(self._context, rank, peers, is_short, self._transport)
 
 
 def join(rank: int, size: int, transport: str, open_rendezvous: Callable[[], Rendezvous]) -> Job:

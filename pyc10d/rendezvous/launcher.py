@@ -172,16 +172,21 @@ def slurm_master_host() -> str | None:
     return nodes and first_slurm_node(nodes)
 
 
-def slurm_master_port() -> int:
-    """The steps of one job, which may share a node, get ports in a row."""
+def derived_port(number: int) -> int:
+    """A port on which all that know the number agree."""
     first, last = settings.port_range()
     if not first:
         first, last = _FIRST_PORT, _LAST_PORT
+    return first + number % (last - first + 1)
+
+
+def slurm_master_port() -> int:
+    """The steps of one job, which may share a node, get ports in a row."""
     job = zlib.crc32((settings.text("SLURM_JOB_ID") or "").encode())
-    return first + (job + (settings.number("SLURM_STEP_ID") or 0)) % (last - first + 1)
+    return derived_port(job + (settings.number("SLURM_STEP_ID") or 0))
 
 
-def _pyc10d_run() -> Launch | None:
+def of_pyc10d_run() -> Launch | None:
     job = settings.text("PYC10D_JOB_ID")
     if job is None or settings.text("TORCHELASTIC_RUN_ID"):  # then that started torchrun
         return None
@@ -244,7 +249,7 @@ def _bare_variables() -> Launch | None:
 
 def detect() -> Launch | None:
     """None for a process that nothing has given a rank."""
-    launch = _pyc10d_run() or _torchrun() or _mpirun_or_srun()
+    launch = of_pyc10d_run() or _torchrun() or _mpirun_or_srun()
     if launch is None or launch.size == 1:
         return _bare_variables() or launch
     for variable, value in (("RANK", launch.rank), ("WORLD_SIZE", launch.size)):

@@ -1,4 +1,4 @@
-"""`pyc10d run --keep-going`, and the example that trains through the loss of ranks."""
+"""`pyc10d run --keep-going` and `--respawn`, and the example that trains through losses."""
 
 import re
 import subprocess
@@ -60,6 +60,63 @@ def test_a_stopped_rank_is_not_waited_for(tmp_path, status):
     assert done.stderr.count("killing rank 1: it is stopped") == 1
 
 
+def respawn(folder, size, count, source):
+    program = "import os, sys, pyc10d\npyc10d.init_process_group()\n" + textwrap.dedent(source)
+    return run_script(folder, program, [*pyc10d_run(size), "--respawn", str(count)])
+
+
+def test_a_replacement_can_be_replaced_until_the_limit(tmp_path):
+    source = """
+        if pyc10d.get_rank() == 0:
+            print("joined", pyc10d.group.WORLD.joined)
+            pyc10d.barrier()
+            os._exit(3)
+        for turn in range(3):
+            try:
+                while True:
+                    pyc10d.barrier()
+            except pyc10d.PeerLostError:
+                group = pyc10d.grow_group(replace=True) if turn < 2 else pyc10d.shrink_group()
+        print("size", group.size())
+    """
+    done = respawn(tmp_path, 2, 2, source)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "[0] joined []\n[0] joined [0]\n[0] joined [0]\n[1] size 1\n"
+    assert "replacing rank 0 (2 of 2)" in done.stderr and "not replacing rank 0" in done.stderr
+    assert done.stderr.endswith("the job finished without rank 0\n")
+
+
+@pytest.mark.parametrize("status", [0, 4])
+def test_a_replacement_that_nobody_can_admit_is_not_waited_for(tmp_path, status):
+    source = f"""
+        import time
+        if pyc10d.get_rank() == 0:
+            os._exit(3)
+        time.sleep(1)
+        sys.exit({status})
+    """
+    done = respawn(tmp_path, 2, 5, source)
+    assert done.returncode == (status and 3), done.stderr
+    assert "killing rank 0: it waits to be admitted" in done.stderr
+
+
+def test_an_admitted_replacement_may_outlive_the_others(tmp_path):
+    source = """
+        import time
+        if pyc10d.group.WORLD.joined:
+            pyc10d.destroy_process_group()
+            time.sleep(2)
+            print("saved")
+        elif pyc10d.get_rank() == 0:
+            os._exit(3)
+        else:
+            pyc10d.grow_group(replace=True)
+    """
+    done = respawn(tmp_path, 2, 1, source)
+    assert (done.returncode, done.stdout) == (0, "[0] saved\n"), done.stderr
+    assert "without" not in done.stderr
+
+
 def run_example(*words):
     return subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE_S)
 
@@ -77,6 +134,18 @@ def test_the_example_finishes_with_equal_weights(losses, survivors):
     assert sorted(int(rank) for rank, _, _ in results) == survivors
     assert len({checksum for _, _, checksum in results}) == 1
     assert all(float(accuracy) >= 95 for _, accuracy, _ in results)
+
+
+@pytest.mark.slow
+def test_with_replacements_the_example_ends_with_the_weights_of_an_undisturbed_run():
+    def checksums(*words):
+        done = run_example(*pyc10d_run(3), "--respawn=2", EXAMPLE, "--steps=200", *words)
+        assert done.returncode == 0, done.stderr
+        return re.findall(r"weights (\w+)", done.stdout), done.stderr.count("replacing rank")
+
+    expected, _ = checksums("--undisturbed")
+    assert expected == expected[:1] * 3
+    assert checksums("--replace", "--lose=0:100", "--lose=2:recovery") == (expected, 2)
 
 
 def test_the_example_needs_a_survivor():

@@ -2,6 +2,7 @@
 
 from pyc10d import futures, group
 from pyc10d._native import Status
+from pyc10d._spawn import spawn
 from pyc10d._version import __version__
 from pyc10d.errors import (
     AuthenticationError,
@@ -229,6 +230,7 @@ __all__ = [
     "shared_empty",
     "shared_views",
     "shrink_group",
+    "spawn",
     "split_by_color",
     "split_group",
     "supports_complex",

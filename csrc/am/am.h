@@ -44,6 +44,7 @@ typedef struct {
 
 /* All that concerns one peer, beside its endpoint. */
 typedef struct {
+    _Atomic bool is_listed; /* else nothing below is set up. It is read without the lock. */
     bool is_lost;
     bool was_given_up;  /* it is lost for a cause in this process */
     int64_t gone_ns;    /* when the context saw it go, or when it was last heard since; else 0 */

@@ -11,7 +11,7 @@
 
 void pyc_am_activate(pyc_am *am, int32_t rank) {
     pyc_endpoint_table *table = &am->worker.table;
-    if (table->endpoints[rank].is_active || rank == am->team.rank)
+    if (table->endpoints[rank].is_active || rank == am->team.rank || am->peers[rank].is_lost)
         return;
     pyc_endpoints_activate(table, rank, true);
     table->has_news = true; /* it may have gone already */
@@ -219,12 +219,28 @@ static pyc_progress serve_peer(pyc_am *am, int32_t rank) {
                                                      : PYC_BLOCKED;
 }
 
+/* Where peers come and go, the lost ones would otherwise slow every step for good. */
+static void unlist_lost(pyc_am *am) {
+    pyc_endpoint_table *table = &am->worker.table;
+    int32_t kept = 0;
+    for (int32_t i = 0; i < table->active_count; i++) {
+        int32_t rank = table->active[i];
+        if (am->peers[rank].is_lost && !table->endpoints[rank].link)
+            table->endpoints[rank].is_active = false;
+        else
+            table->active[kept++] = rank;
+    }
+    table->active_count = kept;
+}
+
 pyc_progress pyc_am_progress(pyc_worker *worker) {
     pyc_am *am = pyc_am_of(worker);
     pyc_endpoint_table *table = &worker->table;
     pyc_progress result = pyc_endpoints_have_news(table) ? PYC_DONE : PYC_BLOCKED;
-    if (result == PYC_DONE)
+    if (result == PYC_DONE) {
         read_news(am);
+        unlist_lost(am);
+    }
     if (pyc_am_resume_ready(am))
         result = PYC_DONE;
     worker->need.is_imminent = worker->need.may_move = true;

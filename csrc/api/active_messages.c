@@ -21,6 +21,14 @@ static void destroy(pyc_am *am) {
     free(am);
 }
 
+static void list_peer(pyc_am *am, int32_t rank) {
+    pyc_am_peer *peer = &am->peers[rank];
+    peer->is_tcp = !am->team.uses_shared_memory || !pyc_team_is_local(&am->team, rank);
+    pyc_list_init(&peer->unsent);
+    pyc_list_init(&peer->kept);
+    peer->is_listed = true;
+}
+
 pyc_status pyc_am_create(pyc_context *context, bool shares_memory, pyc_am **result) {
     static const pyc_protocol protocol = {.progress = pyc_am_progress, .expected_back_ns = PYC_MS};
     if (context->fork_generation != pyc_fork_generation || !context->peers || context->is_closed ||
@@ -44,9 +52,8 @@ pyc_status pyc_am_create(pyc_context *context, bool shares_memory, pyc_am **resu
         return status;
     }
     for (int32_t rank = 0; rank < am->team.size; rank++) {
-        am->peers[rank].is_tcp = !shares_memory || !pyc_team_is_local(&am->team, rank);
-        pyc_list_init(&am->peers[rank].unsent);
-        pyc_list_init(&am->peers[rank].kept);
+        if (pyc_context_has_peer(context, rank))
+            list_peer(am, rank);
     }
     for (pyc_am_queue queue = 0; queue < PYC_AM_QUEUE_COUNT; queue++)
         pyc_list_init(&am->queues[queue].messages);
@@ -74,8 +81,26 @@ void pyc_am_free(pyc_am *am) {
     destroy(am);
 }
 
+pyc_status pyc_am_add_peer(pyc_am *am, int32_t index, const pyc_peer *peer) {
+    PYC_TRY(pyc_team_check_owner(&am->team));
+    /* The worker's lock keeps a connection of the new peer parked until it is listed here. */
+    pyc_worker_lock(&am->worker);
+    bool is_free = index >= 0 && index < am->team.size && !am->peers[index].is_listed;
+    if (is_free && !am->worker.is_closed) {
+        pyc_context_lock(am->team.context);
+        pyc_context_set_peer(am->team.context, index, peer);
+        pyc_context_unlock(am->team.context);
+        list_peer(am, index);
+        pyc_am_activate(am, index);
+    }
+    pyc_worker_unlock(&am->worker);
+    return is_free ? PYC_OK
+                   : pyc_fail(PYC_ERROR_VALUE, "entry %d of the peer table is not free", index);
+}
+
 void pyc_am_watch(pyc_am *am, int32_t peer) {
-    if (peer < 0 || peer >= am->team.size || !pyc_team_is_ours(&am->team))
+    if (peer < 0 || peer >= am->team.size || !am->peers[peer].is_listed ||
+        !pyc_team_is_ours(&am->team))
         return;
     pyc_worker_lock(&am->worker);
     if (!am->worker.is_closed)
@@ -95,6 +120,8 @@ static pyc_status check(const pyc_am *am, const pyc_am_message *message) {
         message->kind & (PYC_AM_TOO_LARGE | PYC_AM_RESET) ||
         (message->kind & PYC_AM_KEEP_LAST && !message->part_count))
         return pyc_fail(PYC_ERROR_VALUE, "the message's peer, queue or kind is out of range");
+    if (!am->peers[message->peer].is_listed)
+        return pyc_fail(PYC_ERROR_PEER_LOST, "the peer went before this process came");
     return PYC_OK;
 }
 

@@ -76,25 +76,43 @@ pyc_status pyc_context_listen(pyc_context *context, const char *ip, uint16_t fir
     return pyc_fail(PYC_ERROR_NETWORK, "cannot listen on %s: %s", ip, strerror(errno));
 }
 
-pyc_status pyc_context_start(pyc_context *context, const pyc_peer *peers, int32_t peer_count,
-                             int32_t self, pyc_transport transport, const uint8_t *key) {
+/* Without `indices`, the peers fill the table in their order. */
+static pyc_status start(pyc_context *context, const pyc_peer *peers, const int32_t *indices,
+                        int32_t count, int32_t capacity, int32_t self, pyc_transport transport,
+                        const uint8_t *key) {
     if (context->peers || context->is_closed)
         return pyc_fail(PYC_ERROR_STATE, "a context is started only once");
-    if (self < 0 || self >= peer_count || peers[self].id != context->id)
+    bool lists_self = false;
+    for (int32_t i = 0; i < count; i++) {
+        int32_t index = indices ? indices[i] : i;
+        if (index < 0 || index >= capacity)
+            return pyc_fail(PYC_ERROR_VALUE, "the peer table has no entry %d", index);
+        lists_self |= index == self && peers[i].id == context->id;
+    }
+    if (!lists_self)
         return pyc_fail(PYC_ERROR_VALUE, "entry %d of the peer table is not this context's", self);
-    context->peers = calloc((size_t)peer_count, sizeof *context->peers);
+    context->peers = calloc((size_t)capacity, sizeof *context->peers);
     if (!context->peers)
         return pyc_fail_errno("allocate the peer table");
-    for (int32_t i = 0; i < peer_count; i++) {
-        pyc_peer *entry = &context->peers[i].entry;
-        *entry = peers[i];
-        entry->ip[sizeof entry->ip - 1] = entry->label[sizeof entry->label - 1] = 0;
-    }
-    context->peer_count = peer_count;
+    for (int32_t i = 0; i < count; i++)
+        pyc_context_set_peer(context, indices ? indices[i] : i, &peers[i]);
+    context->peer_count = capacity;
+    context->has_room = count < capacity;
     context->self = self;
     context->transport = transport;
     memcpy(context->key, key, sizeof context->key);
-    return peer_count > 1 ? pyc_service_start(context) : PYC_OK;
+    return capacity > 1 ? pyc_service_start(context) : PYC_OK;
+}
+
+pyc_status pyc_context_start(pyc_context *context, const pyc_peer *peers, int32_t peer_count,
+                             int32_t self, pyc_transport transport, const uint8_t *key) {
+    return start(context, peers, NULL, peer_count, peer_count, self, transport, key);
+}
+
+pyc_status pyc_context_start_with_room(pyc_context *context, const pyc_peer *peers,
+                                       const int32_t *indices, int32_t count, int32_t capacity,
+                                       int32_t self, pyc_transport transport, const uint8_t *key) {
+    return start(context, peers, indices, count, capacity, self, transport, key);
 }
 
 void pyc_context_note_throttling(pyc_context *context) {

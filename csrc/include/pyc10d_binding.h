@@ -223,6 +223,15 @@ pyc_status pyc_group_start_share_array(pyc_group *group, uint64_t bytes, pyc_wor
 void pyc_context_abandon_group(pyc_context *context, uint64_t id, int32_t name, pyc_status status,
                                const char *reason);
 
+/* As pyc_context_start, for active messages among peers that come and go. The table has `capacity`
+ * entries, of which `peers` fill those at `indices`. A message to any other fails as to a lost
+ * peer. */
+pyc_status pyc_context_start_with_room(pyc_context *context, const pyc_peer *peers,
+                                       const int32_t *indices, int32_t count, int32_t capacity,
+                                       int32_t self, pyc_transport transport, const uint8_t *key);
+/* Fills a free entry for good, and watches that peer. */
+pyc_status pyc_am_add_peer(pyc_am *am, int32_t index, const pyc_peer *peer);
+
 /* Says that a CPU quota gives this process less than a CPU, so that its waits sleep early. */
 void pyc_context_note_throttling(pyc_context *context);
 /* Lists the ranks from which a note has come, and returns their number. There is room for all. */

@@ -39,6 +39,12 @@ void pyc_context_release(pyc_context *context) {
     free(context);
 }
 
+void pyc_context_set_peer(pyc_context *context, int32_t index, const pyc_peer *peer) {
+    pyc_peer *entry = &context->peers[index].entry;
+    *entry = *peer;
+    entry->ip[sizeof entry->ip - 1] = entry->label[sizeof entry->label - 1] = 0;
+}
+
 void pyc_context_set_timer(pyc_context *context, int64_t due_ns) {
     if (context->timer_ns && context->timer_ns <= due_ns)
         return;

@@ -95,6 +95,7 @@ struct pyc_context {
     unsigned fork_generation;
     int listening_fds[PYC_SOCKET_KIND_COUNT];
     int32_t self, peer_count;
+    bool has_room; /* peers may be added after the start */
     pyc_transport transport;
     int streams_per_link; /* that this process wants for large transfers to another host */
     /* A CPU quota is short, so a thread that polls takes time from the ranks that work. */
@@ -127,6 +128,12 @@ static inline void pyc_context_unlock(pyc_context *context) {
     pthread_mutex_unlock(&context->lock);
 }
 
+/* A table that was started with room has free places. Each is filled once, with the lock, and its
+ * entry is constant from then on. */
+static inline bool pyc_context_has_peer(const pyc_context *context, int32_t peer) {
+    return !context->has_room || context->peers[peer].entry.id != 0;
+}
+
 static inline bool pyc_context_is_on_this_host(const pyc_context *context, int32_t peer) {
     return context->peers[peer].entry.host == context->peers[context->self].entry.host;
 }
@@ -143,6 +150,9 @@ int32_t pyc_context_count_on_this_host(const pyc_context *context);
 void pyc_context_init(pyc_context *context);
 void pyc_context_retain(pyc_context *context);
 void pyc_context_release(pyc_context *context);
+
+/* With the lock, once the service thread runs. */
+void pyc_context_set_peer(pyc_context *context, int32_t index, const pyc_peer *peer);
 
 /* With the lock. An earlier time that has been set stays. */
 void pyc_context_set_timer(pyc_context *context, int64_t due_ns);

@@ -156,6 +156,13 @@ static bool request_is_acceptable(const pyc_context *context, const pyc_handshak
            (purpose->channel == PYC_CHANNEL_CONTROL) == (purpose->scope == 0);
 }
 
+/* A member that this process has yet to hear of. Without a verdict it dials again. */
+static bool is_early(const pyc_context *context, const pyc_handshake *handshake) {
+    int32_t peer = handshake->request.purpose.from_index;
+    return handshake->request.purpose.to_id == context->id && peer >= 0 &&
+           peer < context->peer_count && !pyc_context_has_peer(context, peer);
+}
+
 static bool equip(pyc_context *context, pyc_connection *connection, pyc_channel channel) {
     if (!has_rings(connection, channel))
         return pyc_connection_equip(context, connection, channel);
@@ -181,6 +188,10 @@ static void take_request(pyc_context *context, pyc_connection *connection) {
                               purpose->stream};
     pyc_answer answer = PYC_DENIED;
     pyc_connection *own = NULL;
+    if (is_early(context, handshake)) {
+        pyc_connection_end(context, connection);
+        return;
+    }
     if (request_is_acceptable(context, handshake)) {
         own = pyc_connection_find(context, key);
         bool keeps_own = own && (own->state >= PYC_ESTABLISHED || context->self < key.peer);

@@ -4,7 +4,7 @@ import functools
 
 from pyc10d._native import _core
 from pyc10d._native._core import ffi, lib
-from pyc10d._native.context import Context
+from pyc10d._native.context import Context, Peer, peer_table
 from pyc10d._native.status import check
 
 REQUESTS: int = lib.PYC_AM_REQUESTS
@@ -34,6 +34,10 @@ class ActiveMessages:
         self.call = functools.partial(_core.am_call, owner)
         self.take = functools.partial(_core.am_take, owner)
         self.hand_over = functools.partial(_core.am_hand_over, owner)
+
+    def add_peer(self, index: int, peer: Peer) -> None:
+        """Into a free place of the context's table. Its loss is noticed from now on."""
+        check(lib.pyc_am_add_peer(self._pointer, index, peer_table([peer])))
 
     def watch(self, peer: int) -> None:
         lib.pyc_am_watch(self._pointer, peer)

@@ -1,7 +1,7 @@
 """One process's end of a job."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from pyc10d._native._core import ffi, lib
 from pyc10d._native.status import check
@@ -28,6 +28,15 @@ class Peer(NamedTuple):
     label: str
 
 
+def peer_table(peers: Collection[Peer]) -> Any:
+    table = ffi.new("pyc_peer[]", len(peers))
+    for entry, peer in zip(table, peers, strict=True):
+        entry.id, entry.host, entry.port = peer.id, peer.host, peer.port
+        entry.ip = peer.ip.encode()
+        entry.label = peer.label.encode(errors="replace")[: len(entry.label) - 1]
+    return table
+
+
 class Context:
     def __init__(self) -> None:
         created = ffi.new("pyc_context **")
@@ -46,14 +55,22 @@ class Context:
 
     def start(self, peers: Sequence[Peer], own_index: int, transport: str, key: bytes) -> None:
         self.own_index = own_index
-        table = ffi.new("pyc_peer[]", len(peers))
-        for entry, peer in zip(table, peers, strict=True):
-            entry.id, entry.host, entry.port = peer.id, peer.host, peer.port
-            entry.ip = peer.ip.encode()
-            entry.label = peer.label.encode(errors="replace")[: len(entry.label) - 1]
+        table = peer_table(peers)
         check(
             lib.pyc_context_start(
                 self.pointer, table, len(peers), own_index, TRANSPORTS[transport], key
+            )
+        )
+
+    def start_with_room(
+        self, peers: Mapping[int, Peer], own_index: int, capacity: int, transport: str, key: bytes
+    ) -> None:
+        """For active messages alone. The indices that `peers` lacks are free for later ones."""
+        self.own_index = own_index
+        listed = peer_table(peers.values()), list(peers), len(peers)
+        check(
+            lib.pyc_context_start_with_room(
+                self.pointer, *listed, capacity, own_index, TRANSPORTS[transport], key
             )
         )
 

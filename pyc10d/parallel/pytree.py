@@ -162,7 +162,7 @@ def nodes(structure: Structure, path: str) -> Iterator[tuple[str, str | None]]:
     yield path, kind
     for index, key in enumerate(keys):
         step = f".{key}" if kind == "tuple" and isinstance(key, str) else f"[{_spelling(key)}]"
-        step = step if kind in _BUILT_IN_KINDS else key
+        step = step if kind in _BUILT_IN_KINDS else str(key)
         yield from nodes(children[index] if children else None, path + step)
 
 

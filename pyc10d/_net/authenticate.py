@@ -136,6 +136,11 @@ class Authenticator:
         listener.setblocking(False)
         self._selector.register(listener, selectors.EVENT_READ)
 
+    def wake_on(self, connection: socket.socket) -> None:
+        """Has `select` report that socket too, and `close` close it. May be repeated."""
+        with contextlib.suppress(KeyError):
+            self._selector.register(connection, selectors.EVENT_READ)
+
     def select(self, timeout_s: float) -> list[socket.socket]:
         """The sockets that are ready. May return early, to drop one that has stayed silent."""
         if oldest := next(iter(self._unproven.values()), None):

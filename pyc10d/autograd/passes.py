@@ -129,7 +129,7 @@ class Part:
                 assert time is not None
                 late = self._receivers[time]
                 text = _TIMEOUT_TEXT.format(seconds=timeout_s, worker=self._agent.name(late))
-                raise DistTimeoutError(text, [late]) from None
+                raise DistTimeoutError(text, self._agent.workers.ids([late])) from None
 
     def _call(self, peer: int, function: Any, *args: Any) -> Any:
         return self._agent.call(peer, (function, (self._id, *args), {}), self._agent.timeout_s)

@@ -34,7 +34,7 @@ def _worker_of(remote_device: str) -> rpc.WorkerInfo:
     if device not in (None, "cpu", "cpu:0"):
         raise ValueError(f"pyc10d has CPUs only, not {device!r}; write {forms}")
     agent = current.require()
-    return agent.workers[current.rank_of(agent, name or int(rank))]
+    return agent.workers.info(current.rank_of(agent, name or int(rank)))
 
 
 def _create(module_cls: Callable[..., Any], args: Any, kwargs: Any) -> Any:

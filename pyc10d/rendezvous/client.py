@@ -109,10 +109,14 @@ class Client:
         self._connection.close()
 
 
+def dial_endpoint(endpoint: Endpoint, key: bytes, deadline: float) -> socket.socket:
+    return _authenticate(endpoint.connect(deadline), key, endpoint, deadline)
+
+
 def connect_to_endpoint(endpoint: Endpoint, own: Message, timeout_s: float) -> Rendezvous:
     key, deadline = endpoint.key(), time.monotonic() + timeout_s
     connection = keep_trying(
-        lambda: _authenticate(endpoint.connect(deadline), key, endpoint, deadline),
+        lambda: dial_endpoint(endpoint, key, deadline),
         endpoint,
         deadline,
         protocol.hint_for(endpoint, False),
@@ -167,4 +171,4 @@ def dial(address: Message, job_key: bytes, deadline: float) -> socket.socket:
     key, endpoint = protocol.key_of(address, job_key), UnixEndpoint(address["id"])
     if "port" in address and not is_near(address):
         return _dial_tcp(address, key, deadline)
-    return _authenticate(endpoint.connect(deadline), key, endpoint, deadline)
+    return dial_endpoint(endpoint, key, deadline)

@@ -77,12 +77,16 @@ def key_of(address: Message, job_key: bytes) -> bytes:
     return hmac.digest(job_key, f"rendezvous {address['id']}".encode(), "sha256")
 
 
+def own_label() -> str:
+    return f"pid {os.getpid()} on {socket.gethostname()}"
+
+
 def hello(rank: int, size: int) -> Message:
     return {
         "rank": rank,
         "size": size,
         "version": f"{__version__} (protocol {PROTOCOL_VERSION})",
-        "label": f"pid {os.getpid()} on {socket.gethostname()}",
+        "label": own_label(),
     }
 
 

@@ -20,7 +20,7 @@ from pyc10d.rendezvous import client, protocol, server
 from pyc10d.rendezvous.protocol import Message, Rendezvous
 from pyc10d.rendezvous.store_adapters import StoreAdapter
 
-_ADDRESS, _REQUEST = "address", "request"
+ADDRESS, _REQUEST = "address", "request"
 _RIVAL_S = 3.0
 
 
@@ -29,7 +29,7 @@ class _Entry(NamedTuple):
     is_authentic: bool
 
 
-class _SignedStore:
+class SignedStore:
     def __init__(self, store: StoreAdapter, job_key: bytes) -> None:
         self.store, self.job_key = store, job_key
 
@@ -53,7 +53,7 @@ class _SignedStore:
 
 
 class _Publisher:
-    def __init__(self, entries: _SignedStore, own: Message) -> None:
+    def __init__(self, entries: SignedStore, own: Message) -> None:
         self._entries, self._own = entries, own
         self._listeners = server.Listeners(entries.job_key, own["label"])
         self._id = self._listeners.address["id"]
@@ -62,7 +62,7 @@ class _Publisher:
     def serve(self, timeout_s: float) -> Rendezvous:
         listeners, store = self._listeners, self._entries.store
         try:
-            self._entries.publish(_ADDRESS, listeners.address)
+            self._entries.publish(ADDRESS, listeners.address)
         except BaseException:
             listeners.authenticator.close(keeping=set())
             raise
@@ -77,11 +77,11 @@ class _Publisher:
                 self._poll_store,
             )
         finally:
-            store.erase(_ADDRESS)
+            store.erase(ADDRESS)
             store.erase(_REQUEST)
 
     def _poll_store(self) -> None:
-        published = self._entries.read(_ADDRESS)
+        published = self._entries.read(ADDRESS)
         if published and published.is_authentic and published.content["id"] != self._id:
             self._report_rival(published.content)
         request = self._entries.read(_REQUEST)
@@ -94,7 +94,7 @@ class _Publisher:
                 self._listeners.authenticator.denied += 1
         # An earlier job's rank 0 may have erased the address on its way out.
         if is_new or published is None:
-            self._entries.publish(_ADDRESS, self._listeners.address)
+            self._entries.publish(ADDRESS, self._listeners.address)
 
     def _report_rival(self, rival: Message) -> None:
         """Connects to the other rank 0, so that the ranks that went there are told too."""
@@ -104,7 +104,7 @@ class _Publisher:
 
 
 class _Subscriber:
-    def __init__(self, entries: _SignedStore) -> None:
+    def __init__(self, entries: SignedStore) -> None:
         self._entries = entries
         self._requested_for: _Entry | None = None
 
@@ -116,7 +116,7 @@ class _Subscriber:
         return client.Client(connection, key, own, timeout_s, deadline)
 
     def _dial(self, deadline: float) -> tuple[socket.socket, bytes]:
-        entry, job_key = self._entries.read(_ADDRESS), self._entries.job_key
+        entry, job_key = self._entries.read(ADDRESS), self._entries.job_key
         if entry is None:
             raise ConnectionError("it has left no address there")
         content = entry.content
@@ -141,7 +141,7 @@ class _Subscriber:
 def rendezvous(
     store: StoreAdapter, own: Message, timeout_s: float, key: bytes | None = None
 ) -> Rendezvous:
-    entries = _SignedStore(store, key or keys.from_variable() or keys.from_user_file())
+    entries = SignedStore(store, key or keys.from_variable() or keys.from_user_file())
     if own["rank"] == 0:
         return _Publisher(entries, own).serve(timeout_s)
     return _Subscriber(entries).connect(own, timeout_s)

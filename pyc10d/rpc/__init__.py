@@ -3,7 +3,14 @@
 from pyc10d.rpc import functions
 from pyc10d.rpc.api import remote, rpc_async, rpc_sync
 from pyc10d.rpc.failures import RemoteError
-from pyc10d.rpc.lifetime import get_rpc_timeout, get_worker_info, init_rpc, is_available, shutdown
+from pyc10d.rpc.lifetime import (
+    get_rpc_timeout,
+    get_worker_info,
+    get_worker_infos,
+    init_rpc,
+    is_available,
+    shutdown,
+)
 from pyc10d.rpc.options import (
     BackendType,
     RpcBackendOptions,
@@ -25,6 +32,7 @@ __all__ = [
     "functions",
     "get_rpc_timeout",
     "get_worker_info",
+    "get_worker_infos",
     "init_rpc",
     "is_available",
     "remote",

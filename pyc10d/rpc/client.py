@@ -1,6 +1,7 @@
 """This worker's calls to others. A blocking call reads its own reply."""
 
 import itertools
+import math
 import pickle
 import time
 from collections.abc import Callable
@@ -42,9 +43,10 @@ class Client:
         self.pending = PendingCalls()
         # 0 is the id of the messages that answer no call.
         self._call_ids, self.latest_id = itertools.count(1), 0
-        self._callers: dict[
-            int, int
-        ] = {}  # by call: the thread that is sending it, or blocks in it
+        # By call: the thread that is sending it or blocks in it, and its peer.
+        self._callers: dict[int, tuple[int, int]] = {}
+        # A call is among the callers before it looks here, so `has_calls_to` cannot miss it.
+        self._leaving = workers.leaving
 
     def _error_for(self, status: int, peer: int, function: object, timeout_s: float) -> Exception:
         if status == core.PEER_LOST:
@@ -71,7 +73,9 @@ class Client:
         before_blocking()
         call_id = self.latest_id = next(self._call_ids)
         try:
-            self._callers[call_id] = get_ident()
+            self._callers[call_id] = get_ident(), peer
+            if peer in self._leaving:
+                raise self._workers.lost_error(peer)
             kind, parts, forks = self._codec.pack(peer, messages.CALL, request, [])
             try:
                 reply = self._am.call(peer, REQUESTS, kind, call_id, parts, nanoseconds(timeout_s))
@@ -93,12 +97,16 @@ class Client:
         future, pending, status = RpcFuture(), self.pending, 0
         call_id = self.latest_id = next(self._call_ids)
         try:
-            self._callers[call_id] = get_ident()
+            self._callers[call_id] = get_ident(), peer
             kind, parts, forks = self._codec.pack(peer, kind, request, handles)
             deadline = time.monotonic() + timeout_s
             pending.calls[call_id] = PendingCall(future, peer, deadline, timeout_s, request[0])
             try:
-                status = self._am.send(peer, REQUESTS, kind, call_id, parts, nanoseconds(timeout_s))
+                status = (
+                    -core.PEER_LOST
+                    if peer in self._leaving
+                    else self._am.send(peer, REQUESTS, kind, call_id, parts, nanoseconds(timeout_s))
+                )
             except BaseException:
                 self._withdraw_if_unsent(parts, forks)
                 raise
@@ -124,11 +132,19 @@ class Client:
         parts = [pickle.dumps((messages.own_names.get(id(function), function), args, {}))]
         self._am.send(peer, REQUESTS, messages.CALL | KEEP_LAST, 0, parts, nanoseconds(timeout_s))
 
-    def has_calls(self) -> bool:
+    def has_calls(self, latest_id: float = math.inf) -> bool:
         """Apart from those that this thread was making when a signal handler interrupted it."""
-        callers, calls = self._callers.copy(), self.pending.calls
-        own = [call_id for call_id, thread in callers.items() if thread == get_ident()]
-        return len(callers) > len(own) or len(calls) > sum(each in calls for each in own)
+        callers, calls = self._callers.copy(), self.pending.calls.copy()
+        own = {call_id for call_id, (thread, _) in callers.items() if thread == get_ident()}
+        return any(
+            each <= latest_id and each not in own for each in itertools.chain(callers, calls)
+        )
+
+    def has_calls_to(self, peer: int) -> bool:
+        """A call is pending before it leaves the callers, so these are read first."""
+        return any(to == peer for _, to in self._callers.copy().values()) or any(
+            call.peer == peer for call in self.pending.calls.copy().values()
+        )
 
     def finish(self, call_id: int, error: BaseException | None) -> None:
         """Without a value. It stays pending until its callbacks count as work in progress."""

@@ -1,6 +1,7 @@
 """This process's agent, and the checks of what calls on it are given."""
 
 import math
+import operator
 from datetime import timedelta
 from typing import Any
 
@@ -31,15 +32,20 @@ def rank_of(agent: Agent, worker: Any) -> int:
     elif isinstance(worker, WorkerInfo):
         rank = agent.ranks.get(worker.name)
     elif hasattr(worker, "__index__") and not isinstance(worker, bool):
-        rank = int(worker) if 0 <= worker < len(agent.workers) else None
+        rank = agent.ranks.get(operator.index(worker))
     else:
         raise WorkerTypeError(
             f"a worker is given by its name, rank or WorkerInfo, not by {worker!r}"
         )
     if rank is None:
-        names = ", ".join(list(agent.ranks)[:16]) + ", ..." * (len(agent.ranks) > 16)
-        raise UnknownWorkerError(f"there is no worker {worker!r}; there are {names}")
+        raise unknown(agent, worker)
     return rank
+
+
+def unknown(agent: Agent, worker: object) -> UnknownWorkerError:
+    names = [each.name for each in agent.workers.current()]
+    listed = ", ".join(names[:16]) + ", ..." * (len(names) > 16)
+    return UnknownWorkerError(f"there is no worker {worker!r}; there are {listed}")
 
 
 def seconds(timeout: Any, default_s: float) -> float:

@@ -1,6 +1,7 @@
 """Starting and ending RPC."""
 
 import atexit
+import contextlib
 import math
 import os
 from typing import Any
@@ -10,9 +11,9 @@ from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistTimeoutError, MismatchError
 from pyc10d.group import arguments, world
 from pyc10d.group.process_group import communicator_of
-from pyc10d.rendezvous import connect
-from pyc10d.rendezvous.join import Job
-from pyc10d.rpc import current, invocation
+from pyc10d.rendezvous import connect, standing
+from pyc10d.rendezvous.join import Job, choose_transport
+from pyc10d.rpc import admission, current, invocation, membership
 from pyc10d.rpc.agent import Agent
 from pyc10d.rpc.failures import as_runtime_error
 from pyc10d.rpc.options import (
@@ -22,28 +23,33 @@ from pyc10d.rpc.options import (
     WorkerInfo,
 )
 from pyc10d.rpc.rref import RRef
+from pyc10d.rpc.workers import Workers
 
 
-def _introduce(job: Job, name: str, timeout_s: float) -> tuple[list[str], bool]:
-    """All workers' names, and whether they can share memory."""
+def _default_name(rank: int) -> str:
+    return f"worker{rank}"
+
+
+def _introduce(job: Job, name: str, timeout_s: float) -> tuple[Workers, bool]:
+    """All workers, and whether they can share memory."""
     home = world.World(job, timeout_s, "pyc10d", list(range(len(job.peers))))
     group, names = home.create_group(home.members, home.timeout_s), [""] * len(job.peers)
     try:
         group.all_gather_object(names, name)
     finally:
         communicator_of(group).close()
-    first: dict[str, int] = {}
-    for rank, each in enumerate(names):
-        if first.setdefault(each, rank) != rank:
+    workers = Workers(job.rank, len(names), is_dynamic=False)
+    for rank, (each, peer) in enumerate(zip(names, job.peers, strict=True)):
+        if (first := workers.ranks.get(each)) is not None:
             raise MismatchError(
-                f"rank {first[each]} and rank {rank} are both named {each!r}; rename one",
-                [first[each], rank],
+                f"rank {first} and rank {rank} are both named {each!r}; rename one", [first, rank]
             )
-    return names, communicator_of(group).uses_shared_memory
+        workers.add(rank, WorkerInfo(each, rank), peer.label)
+    return workers, communicator_of(group).uses_shared_memory
 
 
 def init_rpc(
-    name: str,
+    name: str | None = None,
     backend: BackendType | None = None,
     rank: int = -1,
     world_size: int | None = None,
@@ -53,9 +59,11 @@ def init_rpc(
 ) -> None:
     """Makes this process a worker, which serves calls from now on. Every worker calls it.
 
-    Under a launcher only the name is needed. A process group is neither needed nor disturbed.
+    Under a launcher no argument is needed. A process group is neither needed nor disturbed.
+    With a rank, and no world size from any source, workers may join and leave at any time.
 
     Args:
+        name: By default "worker0" on rank 0, and so on. `get_worker_info().id` gives the rank.
         timeout: For the wait for the other workers, in seconds. The default is that of
             `init_process_group`.
     """
@@ -66,7 +74,7 @@ def init_rpc(
 
 
 def _start(
-    name: str,
+    name: str | None,
     backend: BackendType | None,
     rank: int,
     world_size: int | None,
@@ -80,7 +88,7 @@ def _start(
         raise TypeError(
             f"rpc_backend_options must be a TensorPipeRpcBackendOptions, not {options!r}"
         )
-    if not isinstance(name, str) or not name:
+    if not isinstance(name, str | None) or name == "":
         raise (ValueError if name == "" else TypeError)(
             f"name must be a string such as 'trainer0', not {name!r}"
         )
@@ -92,20 +100,26 @@ def _start(
     if current.agent is not None:
         raise RuntimeError("RPC is running already; call shutdown() before starting it again")
 
-    job = connect.connect(
-        options.init_method,
-        None,
-        rank,
-        world_size,
-        start_timeout_s,
-        getattr(options, "transport", None),
-    )
-    try:
-        names, shares_memory = _introduce(job, name, start_timeout_s)
-        agent = Agent(job, shares_memory, names, timeout_s, threads, RRef._arrived)
-    except BaseException:
-        job.context.close()
-        raise
+    transport, admitted = choose_transport(getattr(options, "transport", None)), None
+    with contextlib.ExitStack() as on_failure:
+        if found := standing.find(options.init_method, rank, world_size, start_timeout_s):
+            place, rank = found
+            on_failure.callback(place.close)
+            name = name or _default_name(rank)
+            admitted = admission.join(place, name, rank, transport, start_timeout_s)
+            context = on_failure.enter_context(contextlib.closing(admitted.context))
+            if admitted.authenticator:
+                on_failure.callback(admitted.authenticator.close, set())
+            workers, shares_memory = membership.workers_of(admitted), transport != "tcp"
+        else:
+            job = connect.connect(
+                options.init_method, None, rank, world_size, start_timeout_s, transport
+            )
+            context = on_failure.enter_context(contextlib.closing(job.context))
+            name = name or _default_name(job.rank)
+            workers, shares_memory = _introduce(job, name, start_timeout_s)
+        agent = Agent(context, shares_memory, workers, admitted, timeout_s, threads, RRef._arrived)
+        on_failure.pop_all()
     try:
         current.agent = agent
         agent.start()
@@ -125,6 +139,7 @@ def shutdown(graceful: bool = True, timeout: Timeout = 0) -> None:
 
     Args:
         graceful: First serve until every live worker has called this and no call is in progress.
+            Where workers join and leave, only until the calls from and to this one have ended.
             After Ctrl-C in that wait, RPC is still running.
         timeout: For that wait, in seconds; 0 for none.
     """
@@ -135,7 +150,7 @@ def shutdown(graceful: bool = True, timeout: Timeout = 0) -> None:
             raise RuntimeError("shutdown() is waiting already; to end that, pass graceful=False")
         try:
             agent.is_terminating = True
-            agent.await_all(timeout_s)
+            agent.finish(timeout_s)
         except DistTimeoutError:
             _close(agent)
             raise
@@ -147,7 +162,23 @@ def shutdown(graceful: bool = True, timeout: Timeout = 0) -> None:
 def get_worker_info(worker_name: Any = None) -> WorkerInfo:
     """That worker's name and rank, or this one's."""
     agent = current.require()
-    return agent.workers[agent.rank if worker_name is None else current.rank_of(agent, worker_name)]
+    if worker_name is None:
+        return agent.workers.info(agent.rank)
+    rank = current.rank_of(agent, worker_name)
+    if agent.workers.is_dynamic and rank not in agent.workers.present:
+        raise current.unknown(agent, worker_name)
+    return agent.workers.info(rank)
+
+
+def get_worker_infos() -> list[WorkerInfo]:
+    """The workers, this one included, in the order of their ranks.
+
+    Those that have left are not among them, nor those whose death has been noticed.
+    """
+    agent = current.require()
+    for rank in agent.workers.present.copy():
+        agent.watch(rank)
+    return agent.workers.current()
 
 
 def get_rpc_timeout() -> float:
@@ -170,7 +201,7 @@ def _leave_at_exit() -> None:
 def _leave_in_child() -> None:
     if (agent := current.agent) is not None:
         current.agent = None
-        agent.disown_calls()
+        agent.disown()
         invocation.loop.forget()
 
 

@@ -29,8 +29,8 @@ from pyc10d.rpc.references import References
 from pyc10d.rpc.workers import Workers
 
 # The bits outside KIND_BITS are the core's.
-CALL, CREATE, TASK, RESULT, FAILURE, COUNTS, CREATED, WAKE, WAVE, BYE = range(
-    FIRST_KIND, 11 * FIRST_KIND, FIRST_KIND
+CALL, CREATE, TASK, RESULT, FAILURE, COUNTS, CREATED, WAKE, WAVE, BYE, MEMBERS = range(
+    FIRST_KIND, 12 * FIRST_KIND, FIRST_KIND
 )
 KIND_BITS = KEEP_LAST - FIRST_KIND
 
@@ -152,7 +152,7 @@ class Codec:
                 f"the network reset the connection from {there} to {here}, and this call's "
                 f"{'result' if is_reply else 'request'} was lost. The function "
                 f"{'has run' if is_reply else 'has not run'}, and further calls will work.",
-                sorted({peer, self._workers.rank}),
+                self._workers.ids([peer, self._workers.rank]),
             )
         if kind & TOO_LARGE:
             return MemoryError(f"{here} has no memory for a message from {there}")

@@ -6,13 +6,15 @@ depends on the order in which messages arrive.
 
 When a worker dies, forks that it passed on may not have reached their owners yet. So its forks, and
 the pins for it, stay until every live worker has said that it has none unconfirmed from the dead.
+One that has joined since, or has put that death behind it, says so when it is asked.
 """
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-ADD, CONFIRM, RELEASE, DROP, CLEAR = range(5)
+ADD, CONFIRM, RELEASE, DROP, CLEAR, CLEAR_TOO = range(6)
 
 Message = tuple[Any, ...]
 
@@ -39,16 +41,20 @@ class ReferenceCounts:
     """After each call, its user empties `outbox`, `freed`, `confirmed` and `watched`.
 
     Any thread may call `new_reference`, `new_fork`, `creator_of` and `is_confirmed`.
+    `members` are the first workers, by default all. Those who join later have higher ranks.
     """
 
-    def __init__(self, rank: int, size: int) -> None:
+    def __init__(self, rank: int, size: int, members: Iterable[int] | None = None) -> None:
         self._rank, self._size = rank, size
+        self._live = set(range(size) if members is None else members)
         self._ids = itertools.count(rank, size)
         self._forks: dict[int, _Fork] = {}
         self._pins: dict[int, tuple[int, int]] = {}  # by child fork: its holder, and the own fork
         self._holders: dict[int, dict[int, int]] = {}  # by owned reference and fork
-        self._dead: set[int] = set()
-        self._uncleared: set[int] = set()
+        self._dead = set(range(rank)) - self._live
+        self._unsettled: set[int] = set()  # the dead whose forks and pins are still kept
+        self._uncleared: set[int] = set()  # those of them that this worker is not yet clear of
+        self._early: dict[int, list[Message]] = {}  # for workers who have yet to be heard of
         self._clears: dict[int, set[int]] = {}  # by dead worker: who is clear of it
         self.outbox: list[tuple[int, Message]] = []
         self.freed: list[int] = []
@@ -121,21 +127,38 @@ class ReferenceCounts:
         elif kind == DROP:
             self._forget(*ids)
         else:
-            self._clears.setdefault(ids[0], set()).add(sender)
-            self.watched.add(ids[0])
-            self._settle()
+            self._hear_clear(sender, ids[0], kind == CLEAR)
+
+    def _hear_clear(self, sender: int, dead: int, may_answer: bool) -> None:
+        if dead in self._unsettled or dead not in self._dead:
+            self._clears.setdefault(dead, set()).add(sender)
+            self.watched.add(dead)
+        # A worker that died before this one heard of it could not reach this one.
+        if may_answer and dead not in self._unsettled and dead not in self._live:
+            self._send(sender, CLEAR_TOO, dead)
+        self._settle()
+
+    def join(self, worker: int) -> None:
+        self._live.add(worker)
+        self.outbox += [(worker, message) for message in self._early.pop(worker, [])]
+        for dead in self._unsettled - self._uncleared:
+            self._send(worker, CLEAR, dead)
 
     def lose(self, worker: int) -> None:
         """Everything from that worker has arrived, and nothing more will."""
         self._dead.add(worker)
+        self._live.discard(worker)
+        self._unsettled.add(worker)
         self._uncleared.add(worker)
         for fork in [fork for fork, own in self._forks.items() if own.owner == worker]:
             self._confirm(fork)  # there is no value left to keep
         self._announce_clears()
 
     def _send(self, worker: int, *message: int) -> None:
-        if worker not in self._dead:
+        if worker in self._live:
             self.outbox.append((worker, message))
+        elif worker not in self._dead:
+            self._early.setdefault(worker, []).append(message)
 
     def _hold(self, data: ForkData, parent: int | None) -> None:
         self._forks[data.fork] = _Fork(data.owner, data.reference, parent, False)
@@ -185,15 +208,16 @@ class ReferenceCounts:
         for dead in self._uncleared - waiting:
             self._uncleared.remove(dead)
             self._clears.setdefault(dead, set()).add(self._rank)
-            for worker in range(self._size):
-                if worker != self._rank:
-                    self._send(worker, CLEAR, dead)
+            for worker in self._live - {self._rank}:
+                self._send(worker, CLEAR, dead)
         self._settle()
 
     def _settle(self) -> None:
-        live = set(range(self._size)) - self._dead
-        if not self._dead or any(live - self._clears.get(dead, set()) for dead in self._dead):
+        unsettled, clears = self._unsettled, self._clears
+        if not unsettled or any(self._live - clears.get(dead, set()) for dead in unsettled):
             return
+        while unsettled:
+            del clears[unsettled.pop()]
         for child in [child for child, pin in self._pins.items() if pin[0] in self._dead]:
             self._unpin(child)
         for reference, holders in list(self._holders.items()):

@@ -27,11 +27,11 @@ class References:
 
     def __init__(self, workers: Workers, wake: Callable[[], None]) -> None:
         self._workers, self._wake = workers, wake
-        self._counts = ReferenceCounts(workers.rank, len(workers.infos))
+        self._counts = ReferenceCounts(workers.rank, workers.capacity, workers.infos)
         self._changes: collections.deque[tuple[Any, ...]] = collections.deque()
         self._values: dict[int, Value] = {}
         self._confirmations: dict[int, Future[None]] = {}
-        self._marked_seen = [0] * len(workers.infos)
+        self._marked_seen = collections.Counter[int]()
         self._marked_sent: dict[int, int] = {}  # by lost worker, until all have been seen
         self._dead: set[int] = set()
         self.needs_flush = self.is_awaited = False
@@ -48,6 +48,9 @@ class References:
         self._changes.append(method_and_arguments)
         if not self.needs_flush:
             self.request_flush()
+
+    def join(self, worker: int) -> None:
+        self._change(self._counts.join, worker)
 
     def create(self, first: ForkData) -> None:
         self._change(self._counts.create, first)

@@ -42,7 +42,10 @@ def _refuse_wait_on(thread: int, _: float | None) -> None:
 
 
 class ReplyThread:
-    """`on_loss` is told of each worker that has gone, and must not block."""
+    """`on_loss` is told of each worker that has gone, and `on_members` of those who join and leave.
+
+    Neither may block.
+    """
 
     def __init__(
         self,
@@ -52,9 +55,11 @@ class ReplyThread:
         references: References,
         termination: Termination,
         on_loss: Callable[[int], None],
+        on_members: Callable[[int, bytes], None],
     ) -> None:
         self._am, self._client, self._server = am, client, server
         self._references, self._termination, self._on_loss = references, termination, on_loss
+        self._on_members = on_members
         self._flush_at = math.inf
         self._numbers, self._newest = itertools.count(), -1
         self._thread: threading.Thread | None = None
@@ -117,6 +122,8 @@ class ReplyThread:
             self._termination.hear(peer, *pickle.loads(parts[0]))
         elif kind == messages.BYE:
             self._termination.hear_bye(peer)
+        elif kind == messages.MEMBERS:
+            self._on_members(peer, parts[0])
         elif kind == LOST:
             self._on_loss(peer)
             self._references.lose(peer, marked)

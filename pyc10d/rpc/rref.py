@@ -70,7 +70,9 @@ class RRef(Generic[T]):
         return self
 
     def __repr__(self) -> str:
-        return f"<RRef {self._live_fork(self._agent).reference} on {self.owner_name()!r}>"
+        owner, reference, _ = self._live_fork(self._agent)
+        info = self._agent.workers.infos.get(owner)
+        return f"<RRef {reference} on {repr(info.name) if info else 'a worker that has gone'}>"
 
     def _live_fork(self, agent: Agent) -> ForkData:
         if agent is not self._agent or self._fork is None:
@@ -84,7 +86,7 @@ class RRef(Generic[T]):
 
     def owner(self) -> WorkerInfo:
         """The worker that has the value."""
-        return self._agent.workers[self._live_fork(self._agent).owner]
+        return self._agent.workers.info(self._live_fork(self._agent).owner)
 
     def owner_name(self) -> str:
         """That worker's name."""
@@ -92,7 +94,7 @@ class RRef(Generic[T]):
 
     def is_owner(self) -> bool:
         """Whether that is this worker."""
-        return self.owner().id == self._agent.rank
+        return self._live_fork(self._agent).owner == self._agent.rank
 
     def confirmed_by_owner(self) -> bool:
         """Whether the owner knows of this reference yet."""

@@ -9,7 +9,7 @@ There is no lock, so a signal handler may run anywhere, and after Ctrl-C `run` c
 import contextlib
 import queue
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from pyc10d._timeouts import SIGNAL_CHECK_S, backoff
 
@@ -17,8 +17,8 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.0002, 0.02
 
 
 class Termination:
-    def __init__(self, rank: int, size: int) -> None:
-        self._rank, self._live = rank, set(range(size))
+    def __init__(self, rank: int, workers: Iterable[int]) -> None:
+        self._rank, self._live = rank, set(workers)
         self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._waves: dict[int, dict[int, int]] = {}
         self._wave = 0

@@ -1,4 +1,4 @@
-"""The reference counts of a job, with every message delayed at random and workers that die."""
+"""The reference counts of a job, with messages delayed at random and workers that come and die."""
 
 import random
 
@@ -20,7 +20,9 @@ class Job:
     def __init__(self, seed):
         self.random = random.Random(seed)
         size = self.random.randint(1, 5)
-        self.counts = {rank: ReferenceCounts(rank, size) for rank in range(size)}
+        self.counts = {rank: ReferenceCounts(rank, 100, range(size)) for rank in range(size)}
+        self.may_grow = seed % 2
+        self.known = {rank: set(range(size)) for rank in range(size)}  # less those it saw die
         self.size, self.handles, self.in_flight, self.untold, self.made = size, [], [], set(), set()
 
     def collect(self, rank):
@@ -33,16 +35,32 @@ class Job:
         counts, own = self.counts[rank], [each for each in self.handles if each[0] == rank]
         if choice < 0.02 and len(self.counts) > 1:
             return self.kill(rank)
+        if choice < 0.06 and self.may_grow:
+            return self.admit()
         if choice < 0.15:
-            counts.create(first := counts.new_reference(self.random.randrange(self.size)))
+            counts.create(first := counts.new_reference(self.choose_peer(rank)))
             self.handles.append((rank, first))
             self.in_flight.append((rank, first.owner, Creation(*share(counts, first, first.owner))))
         elif own and choice < 0.6:
-            to = self.random.randrange(self.size)
+            to = self.choose_peer(rank)
             self.in_flight.append((rank, to, share(counts, self.random.choice(own)[1], to)))
         elif own:
             self.drop(self.random.choice(own))
         self.collect(rank)
+
+    def choose_peer(self, rank):
+        return self.random.choice(sorted(self.known[rank] if self.may_grow else range(self.size)))
+
+    def admit(self):
+        """The newcomer gets the oldest member's list, on which there may be dead workers."""
+        rank, members = self.size, self.known[min(self.counts)] | {self.size}
+        for other, counts in self.counts.items():
+            counts.join(rank)
+            self.known[other].add(rank)
+            self.collect(other)
+        self.counts[rank], self.known[rank] = ReferenceCounts(rank, 100, members), members
+        self.untold |= {(dead, rank) for dead in members - self.counts.keys()}
+        self.size += 1
 
     def drop(self, handle):
         self.handles.remove(handle)
@@ -67,6 +85,7 @@ class Job:
             self.untold.remove((dead, rank))
             if rank in self.counts:
                 self.counts[rank].lose(dead)
+                self.known[rank].discard(dead)
         elif self.in_flight:
             sender, rank, message = self.in_flight.pop(self.random.randrange(len(self.in_flight)))
             if rank in self.counts and isinstance(message, ForkData):

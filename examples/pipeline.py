@@ -13,7 +13,6 @@ import numpy as np
 from split_digits import Linear
 from train_digits import BATCH_SIZE, CLASSES, HIDDEN_UNITS, PIXELS, Floats, load_data
 
-import pyc10d
 from pyc10d import autograd, rpc
 from pyc10d.futures import wait_all
 from pyc10d.optim import Adam, DistributedOptimizer
@@ -65,10 +64,9 @@ def train(workers: int) -> None:
 
 
 def main() -> None:
-    pyc10d.init_process_group()
-    rpc.init_rpc(f"stage{pyc10d.get_rank()}")
-    if pyc10d.get_rank() == 0:
-        train(pyc10d.get_world_size())
+    rpc.init_rpc()
+    if rpc.get_worker_info().id == 0:
+        train(len(rpc.get_worker_infos()))
     rpc.shutdown()
 
 

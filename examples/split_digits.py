@@ -9,7 +9,6 @@ calls are recorded, so one backward pass and one optimizer step reach both layer
 import numpy as np
 from train_digits import BATCH_SIZE, CLASSES, HIDDEN_UNITS, PIXELS, Floats, load_data
 
-import pyc10d
 from pyc10d import autograd, rpc
 from pyc10d.optim import Adam, DistributedOptimizer
 from pyc10d.tensor import Tensor, cross_entropy
@@ -52,11 +51,10 @@ def train() -> None:
 
 
 def main() -> None:
-    pyc10d.init_process_group()
-    if pyc10d.get_world_size() < 2:
+    rpc.init_rpc()
+    if len(rpc.get_worker_infos()) < 2:
         raise SystemExit("this needs two workers: start it with pyc10d run -n 2")
-    rpc.init_rpc(f"worker{pyc10d.get_rank()}")
-    if pyc10d.get_rank() == 0:
+    if rpc.get_worker_info().id == 0:
         train()
     rpc.shutdown()
 

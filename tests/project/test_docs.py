@@ -14,7 +14,7 @@ import pyc10d.optim
 import pyc10d.parallel
 import pyc10d.rpc
 import pyc10d.tensor
-from support.jobs import pyc10d_run, require, run_script
+from support.jobs import mpirun, pyc10d_run, require, run_script
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -29,19 +29,36 @@ def marks_of(source, number):
     return [getattr(pytest.mark, name) for name in libraries_of(source) + ["slow"] * (number > 0)]
 
 
+def launches_of(source):
+    """A first line may give the command. A program with one of its flags needs `pyc10d run`."""
+    if source.startswith("# python\n"):
+        return ["python"]
+    if re.match(r"# pyc10d run -n \d+ -", source):
+        return ["run"]
+    return ["run", "mpirun"] + ["python"] * ("init_rpc(" in source)
+
+
+LAUNCH_MARKS = {"run": [], "mpirun": [pytest.mark.mpi], "python": [pytest.mark.slow]}
 EXAMPLES = [
-    pytest.param(source, id=f"{page.name}-{number}", marks=marks_of(source, number))
+    pytest.param(
+        source,
+        launch,
+        id=f"{page.name}-{number}-{launch}",
+        marks=marks_of(source, number) + LAUNCH_MARKS[launch],
+    )
     for page in PAGES
     for number, source in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+    for launch in launches_of(source)
 ]
 
 
-@pytest.mark.parametrize("source", EXAMPLES)
-def test_example(source, tmp_path):
+@pytest.mark.parametrize(("source", "launch"), EXAMPLES)
+def test_example(source, launch, tmp_path):
     for name in libraries_of(source):
         require(importlib.util.find_spec(name), f"{name} is not installed")
     size, *flags = (re.match(r"# pyc10d run -n (.*)", source) or [None, "2"])[1].split()
-    done = run_script(tmp_path, source, pyc10d_run(size) + flags)
+    prefix = [] if launch == "python" else {"run": pyc10d_run, "mpirun": mpirun}[launch](size)
+    done = run_script(tmp_path, source, prefix + flags)
     assert done.returncode == 0, done.stderr
 
 

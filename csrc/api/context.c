@@ -4,13 +4,13 @@
 #include "base/settings.h"
 #include "base/wait.h"
 #include "include/pyc10d_binding.h"
+#include "transport/addresses.h"
 #include "transport/link.h"
 #include "transport/single_copy.h"
 #include "transport/socket.h"
 #include "wireup/lifeline.h"
 #include "wireup/service.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,24 +56,9 @@ pyc_status pyc_context_listen(pyc_context *context, const char *ip, uint16_t fir
     int *listener = &context->listening_fds[PYC_TCP_SOCKET];
     if (*listener >= 0 || context->peers)
         return pyc_fail(PYC_ERROR_STATE, "a context listens once, before it is started");
-    uint32_t candidate = first_port;
-    do {
-        pyc_address address;
-        if (!pyc_tcp_address(ip, (uint16_t)candidate, &address))
-            return pyc_fail(PYC_ERROR_VALUE, "'%s' is not a numeric IP address", ip);
-        *listener = pyc_socket_listen(&address);
-    } while (*listener < 0 && errno == EADDRINUSE && first_port && ++candidate <= last_port);
-
-    if (*listener >= 0) {
-        *port = pyc_socket_port(*listener);
-        return PYC_OK;
-    }
-    if (errno == EADDRINUSE && first_port)
-        return pyc_fail(PYC_ERROR_NETWORK,
-                        "every port from %u to %u is taken on %s. Each rank of a host needs one: "
-                        "widen PYC10D_PORT_RANGE.",
-                        first_port, last_port, ip);
-    return pyc_fail(PYC_ERROR_NETWORK, "cannot listen on %s: %s", ip, strerror(errno));
+    PYC_TRY(pyc_listen_in_range(ip, first_port, last_port, listener));
+    *port = pyc_socket_port(*listener);
+    return PYC_OK;
 }
 
 /* Without `indices`, the peers fill the table in their order. */

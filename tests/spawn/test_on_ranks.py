@@ -1,7 +1,9 @@
 """`pyc10d.testing`, in a user's own run of pytest."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -42,10 +44,12 @@ def test_skips():
 @pytest.mark.slow
 def test_outcomes_reach_pytest(tmp_path):
     (tmp_path / "test_mine.py").write_text(USERS_TESTS)
+    manual = (Path(__file__).parents[2] / "docs/spawn.md").read_text()
+    (tmp_path / "test_example.py").write_text(re.search(r"# pytest .*?(?=```)", manual, re.S)[0])
     command = [sys.executable, "-m", "pytest", "-rs", "--import-mode=importlib", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, cwd=tmp_path)
     for words in (
-        "2 failed, 2 passed, 1 skipped",
+        "2 failed, 4 passed, 1 skipped",
         "on rank 1: AssertionError: assert 1 == 0",
         "[1] said by 1",
         "DID NOT RAISE",

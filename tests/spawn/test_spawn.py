@@ -221,11 +221,17 @@ def test_a_module_that_spawns_at_import_is_stopped(tmp_path):
     assert "which would never end" in run_script(tmp_path, "import eager").stderr
 
 
+def kept():
+    """Python's count of threads, since the kernel still lists one for a moment after its join."""
+    descriptors, _, mappings = held()
+    return descriptors, threading.active_count(), mappings
+
+
 def test_the_caller_keeps_nothing(spawn):
     spawn(abs)
-    before = held()
+    before = kept()
     spawn(abs)
-    assert held() == before
+    assert kept() == before
 
 
 def worker_state():
@@ -233,7 +239,7 @@ def worker_state():
 
     with contextlib.suppress(RuntimeError):
         return rpc.get_worker_info()
-    return pyc10d.is_initialized(), dict(os.environ), held(), signal.getsignal(signal.SIGURG)
+    return pyc10d.is_initialized(), dict(os.environ), kept(), signal.getsignal(signal.SIGURG)
 
 
 @pytest.mark.parametrize("fails", [False, True])

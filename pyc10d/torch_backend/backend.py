@@ -13,7 +13,7 @@ from pyc10d.errors import PeerLostError
 from pyc10d.group import world
 from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.torch_backend import adapter
-from pyc10d.torch_backend.arguments import METHODS
+from pyc10d.torch_backend.arguments import METHODS, in_full
 from pyc10d.torch_backend.untraced import untraced
 
 _c10d: Any = torch._C._distributed_c10d
@@ -72,10 +72,12 @@ class Lifetime:
 
 
 def _method(name: str) -> Callable[..., Any]:
-    serve = adapter.served(name)
+    method, serve = METHODS[name], adapter.served(name)
 
-    def call(self: "TorchBackend", *given: Any) -> Any:
+    def call(self: "TorchBackend", *given: Any, **named: Any) -> Any:
         try:
+            if named or not given or type(given[-1]) is not method.last:  # from Python
+                given = in_full(method, given, named)
             work = serve(self.inner, given)
             if started.is_wanted:
                 started.work = work

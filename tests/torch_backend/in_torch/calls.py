@@ -273,6 +273,9 @@ def check_methods_with_plain_arguments(rank, size):
     same(group.reduce_scatter(torch.zeros(6), every, op=Op.MAX).result(), [of(rank)])
     assert group.all_to_all_single(torch.zeros(6), of(rank), [], [], timeout=limit).wait()
     assert group.barrier(timeout=limit).wait()
+    backend = group._get_backend(torch.device("cpu"))
+    same(backend.broadcast(of(rank), root=1).result(), [of(1)])
+    assert backend.barrier().wait()
     with pytest.raises(TypeError, match="options object or: op, timeout"):
         group.allreduce(of(rank), root=1)
 

@@ -8,7 +8,16 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pyc10d._net import addresses, keys, settings
 from pyc10d._net.endpoints import Endpoint, TcpEndpoint, UnixEndpoint
-from pyc10d.rendezvous import client, launcher, mpi, protocol, server, store_adapters, via_store
+from pyc10d.rendezvous import (
+    client,
+    launcher,
+    mpi,
+    protocol,
+    server,
+    standing,
+    store_adapters,
+    via_store,
+)
 from pyc10d.rendezvous.join import Job, choose_transport, join
 from pyc10d.rendezvous.launcher import SRUN, Launch
 from pyc10d.rendezvous.protocol import Message, Rendezvous
@@ -147,6 +156,32 @@ def connect(
     if adapter or launch.is_on_one_host or not host or addresses.is_loopback(host):
         return job
     return replace(job, master_host=host)
+
+
+def standing_place(
+    init_method: object, rank: object, size: object, timeout_s: float
+) -> tuple[standing.Place, int] | None:
+    """Where to join, and as which rank, if there is a rank but no world size from any source."""
+    url = _parse_url(init_method)
+    own = url.merged("rank", launcher.argument("rank", rank))
+    own = settings.number("RANK") if own is None else own
+    sizes = (
+        url.merged("world_size", launcher.argument("world_size", size)),
+        settings.text("WORLD_SIZE"),
+    )
+    if own is None or sizes != (None, None) or launcher.detect() is not None:
+        return None
+    if own < 0:
+        raise ValueError(f"the rank must be 0 or more, not {own}")
+    if url.path is not None:
+        return standing.at_file(url.path), own
+    host, port = url.master or (_master_host(), settings.port("MASTER_PORT"))
+    if not host or port is None:
+        raise ValueError(
+            f"rank {own} does not know where to meet the others. Set MASTER_ADDR to rank 0's host "
+            "and MASTER_PORT to a free port there, or give an init_method."
+        )
+    return standing.at_master(TcpEndpoint(host, port), own, timeout_s), own
 
 
 def connect_for_torch(store: Any, rank: int, size: int, timeout_s: float) -> Job:

@@ -11,11 +11,11 @@ import socket
 from pathlib import Path
 from typing import Protocol
 
-from pyc10d._net import addresses, keys, settings
+from pyc10d._net import addresses, keys
 from pyc10d._net.authenticate import Authenticator
 from pyc10d._net.endpoints import TcpEndpoint, UnixEndpoint
 from pyc10d.errors import AuthenticationError, DistError, DistNetworkError, DistStoreError
-from pyc10d.rendezvous import client, connect, launcher, protocol, server, store_adapters, via_store
+from pyc10d.rendezvous import client, protocol, server, store_adapters, via_store
 from pyc10d.rendezvous.store_adapters import FileAdapter, StoreAdapter, TorchAdapter
 from pyc10d.store import file_locks
 from pyc10d.store.file_locks import Byte
@@ -224,39 +224,14 @@ class _AtStore:
             self._entries.store.close()
 
 
-def _at_master(master: TcpEndpoint, rank: int, timeout_s: float) -> Place:
+def at_file(path: str) -> Place:
+    return _AtStore(FileAdapter(path), _FilePresence(path), None)
+
+
+def at_master(master: TcpEndpoint, rank: int, timeout_s: float) -> Place:
     if store_adapters.is_held_by_torch(master.port):
         return _AtStore(TorchAdapter(master, timeout_s), _PortPresence(master.port, rank), master)
     return _AtPort(master, rank)
-
-
-def find(
-    init_method: object, rank: object, size: object, timeout_s: float
-) -> tuple[Place, int] | None:
-    """Where to join, and as which rank, if there is a rank but no world size from any source."""
-    url = connect._parse_url(init_method)
-    own = url.merged("rank", launcher.argument("rank", rank))
-    own = settings.number("RANK") if own is None else own
-    sizes = (
-        url.merged("world_size", launcher.argument("world_size", size)),
-        settings.text("WORLD_SIZE"),
-    )
-    if own is None or sizes != (None, None) or launcher.detect() is not None:
-        return None
-    if own < 0:
-        raise ValueError(f"the rank must be 0 or more, not {own}")
-    if url.path is not None:
-        return _AtStore(FileAdapter(url.path), _FilePresence(url.path), None), own
-    host, port = url.master or (
-        (settings.text("MASTER_ADDR") or "").strip("[]"),
-        settings.port("MASTER_PORT"),
-    )
-    if not host or port is None:
-        raise ValueError(
-            f"rank {own} does not know where to meet the others. Set MASTER_ADDR to rank 0's host "
-            "and MASTER_PORT to a free port there, or give an init_method."
-        )
-    return _at_master(TcpEndpoint(host, port), own, timeout_s), own
 
 
 def dial_or_start(place: Place, deadline: float) -> socket.socket | Authenticator:

@@ -11,7 +11,7 @@ from pyc10d._timeouts import Timeout, to_seconds
 from pyc10d.errors import DistTimeoutError, MismatchError
 from pyc10d.group import arguments, world
 from pyc10d.group.process_group import communicator_of
-from pyc10d.rendezvous import connect, standing
+from pyc10d.rendezvous import connect
 from pyc10d.rendezvous.join import Job, choose_transport
 from pyc10d.rpc import admission, current, invocation, membership
 from pyc10d.rpc.agent import Agent
@@ -102,7 +102,7 @@ def _start(
 
     transport, admitted = choose_transport(getattr(options, "transport", None)), None
     with contextlib.ExitStack() as on_failure:
-        if found := standing.find(options.init_method, rank, world_size, start_timeout_s):
+        if found := connect.standing_place(options.init_method, rank, world_size, start_timeout_s):
             place, rank = found
             on_failure.callback(place.close)
             name = name or _default_name(rank)

@@ -109,7 +109,8 @@ def test_python_imports():
 def test_only_the_binding_touches_cffi():
     for path in (ROOT / "pyc10d").rglob("*.py"):
         if path.parent.name != "_native":
-            used = {part for module in imported_modules(path) for part in module.split(".")}
+            modules = (each for each in imported_modules(path) if not each.startswith("numpy."))
+            used = {part for module in modules for part in module.split(".")}
             assert not used & {"cffi", "_cffi_backend", "_core", "ffi", "lib"}, relative(path)
 
 

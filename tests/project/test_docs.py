@@ -33,7 +33,8 @@ def launches_of(source):
     """A first line may give the command. A program with one of its flags needs `pyc10d run`."""
     if source.startswith("# python\n"):
         return ["python"]
-    if re.match(r"# pyc10d run -n \d+ -", source):
+    needs_torchs_variables = 'dist.init_process_group("pyc10d")' in source
+    if needs_torchs_variables or re.match(r"# pyc10d run -n \d+ -", source):
         return ["run"]
     return ["run", "mpirun"] + ["python"] * ("init_rpc(" in source)
 

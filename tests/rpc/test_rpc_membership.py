@@ -13,6 +13,7 @@ from pyc10d import autograd, rpc
 from pyc10d.rpc import membership
 from pyc10d.tensor import Tensor
 from support.jobs import PATIENCE_S, await_file, die, free_port, held, spawn, values_of
+from support.torch_ranks import require_torch
 from support.workers import await_no_references, echo
 
 
@@ -282,6 +283,51 @@ def test_a_newcomer_that_does_not_fit_is_told_why(url, tmp_path):
         rpc.shutdown()
 
     play(member, newcomer)
+
+
+def test_a_forked_child_does_not_keep_the_port(url, tmp_path):
+    def first():
+        join(url, 0)
+        if os.fork() == 0:
+            await_file(tmp_path / "done")
+            os._exit(0)
+        await_names("w0", "w1")
+        rpc.shutdown()
+        (tmp_path / "left").touch()
+
+    def second():
+        join(url, 1)
+        await_file(tmp_path / "done")
+        rpc.shutdown()
+
+    def third():
+        await_file(tmp_path / "left")
+        try:
+            join(url, 2)
+            assert names() == ["w1", "w2"]
+        finally:
+            (tmp_path / "done").touch()
+        rpc.shutdown()
+
+    play(first, second, third)
+
+
+@pytest.mark.torch
+def test_beside_a_process_group_of_torch_on_the_same_port(url):
+    require_torch()
+
+    def worker(rank):
+        import torch.distributed as dist
+
+        dist.init_process_group("gloo", url, rank=rank, world_size=2)
+        join(url, rank)
+        dist.barrier()
+        assert rpc.rpc_sync(1 - rank, names) == ["w0", "w1"]
+        dist.barrier()
+        rpc.shutdown()
+        dist.barrier()
+
+    play(lambda: worker(0), lambda: worker(1), env={"GLOO_SOCKET_IFNAME": "lo"})
 
 
 def test_without_rank_0_nobody_starts_a_job_at_a_port(url):

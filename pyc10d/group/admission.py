@@ -20,7 +20,7 @@ import numpy as np
 
 from pyc10d._net import addresses
 from pyc10d.errors import DistBackendError, DistError, DistNetworkError, PeerLostError
-from pyc10d.group import shrink
+from pyc10d.group import shrink, tracing
 from pyc10d.group.communicator import Communicator
 from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.group.world import World
@@ -112,6 +112,7 @@ def _discard(world: World | None) -> None:
     if world is not None:
         shrink.discard(world.first)
         world.job.context.close()
+        tracing.finish(world.job)
 
 
 def _invite(home: World, old: Communicator, plan: Plan, group_id: int) -> World | None:
@@ -184,6 +185,7 @@ def _accept(invitation: Invitation) -> World:
         on_failure.callback(server.close)
         server.open()
         world = _form(invitation, terms, terms["rank"], server)
+        on_failure.callback(tracing.finish, world.job)
         on_failure.callback(world.close, world.groups, False, None)
         communicator_of(world.first).call("barrier", timeout_s=terms["patience_s"])
         world.join_server = server

@@ -234,7 +234,7 @@ MOMENTS = {
 }
 
 
-@pytest.mark.parametrize("fault", [die, freeze])
+@pytest.mark.parametrize("fault", [die, pytest.param(freeze, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("moment", ["waiting", "invited", "meeting", "creating"])
 def test_a_newcomer_that_dies_or_freezes_is_left_out(job, moment, fault):
     def member(rank):
@@ -261,7 +261,7 @@ def test_a_newcomer_that_dies_or_freezes_is_left_out(job, moment, fault):
     assert results == reports(3, [2])
 
 
-@pytest.mark.parametrize("victim", [0, 2])
+@pytest.mark.parametrize("victim", [0, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("moment", MOMENTS)
 def test_a_member_dies_during_a_replacement(job, moment, victim, transport):
     def recover():
@@ -300,6 +300,7 @@ def test_a_death_during_growth_is_raised_on_all_and_the_newcomer_waits_on(job, m
     assert job.run(member, 3, job.newcomer(), lost=[0]) == reports(3, [2])
 
 
+@pytest.mark.slow
 def test_a_frozen_member_is_replaced_and_told_when_it_wakes(job):
     def member(rank):
         pids = [None] * 3

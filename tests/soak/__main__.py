@@ -1,4 +1,4 @@
-"""Kills, freezes, resets and partitions real jobs, and counts what the library gets wrong.
+"""Kills, freezes, resets, partitions and grows real jobs, and counts what the library gets wrong.
 
 A seed fixes the job, its traffic and its faults, but not how the processes are scheduled. The
 times are from a fault until the last running rank has its error; group timeouts are 1 to 2 s.
@@ -14,9 +14,10 @@ from pathlib import Path
 
 def main():
     parser = argparse.ArgumentParser(prog="python tests/soak", description=__doc__)
-    parser.add_argument("--faults", type=int, default=300, help="start no job after this many")
+    parser.add_argument("--faults", type=int, default=1000, help="start no job after this many")
     parser.add_argument("--seed", type=int, default=0, help="the first job's; the rest count up")
     parser.add_argument("--parallel", type=int, default=8, help="how many jobs run at once")
+    parser.add_argument("--timeout", type=float, help="for all groups, as on a busy machine")
     options = parser.parse_args()
 
     # The fork server finds its modules through the environment only.
@@ -26,8 +27,12 @@ def main():
     from soak import campaign
     from support import jobs
 
-    jobs._context.set_forkserver_preload(["support.hosts", "soak.member", "soak.plan"])
-    results = campaign.run(itertools.count(options.seed), options.parallel, options.faults)
+    jobs._context.set_forkserver_preload(
+        ["pyc10d._api", "support.hosts", "soak.member", "soak.plan"]
+    )
+    results = campaign.run(
+        itertools.count(options.seed), options.parallel, options.faults, options.timeout
+    )
     print(campaign.table(results))
     print(f"load average {os.getloadavg()[0]:.1f} on {len(os.sched_getaffinity(0))} CPUs")
     return any(result.problems for result in results)

@@ -23,7 +23,7 @@ def _report(planned, results):
         print("\n".join(lines), flush=True)
 
 
-def run(seeds, parallel, faults=math.inf):
+def run(seeds, parallel, faults=math.inf, timeout_s=None):
     """A trial for each seed, until that many faults have struck. Returns each fault's Result."""
     seeds, results, is_over = iter(seeds), [], threading.Event()
 
@@ -32,7 +32,7 @@ def run(seeds, parallel, faults=math.inf):
             cleanup.callback(is_over.set)
             network = None
             for seed in seeds:
-                planned = plan.make(seed)
+                planned = plan.make(seed, timeout_s)
                 if planned.layout and not network:
                     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
                     network = cleanup.enter_context(hosts.Network(folder, plan.HOSTS))

@@ -17,25 +17,26 @@ class Job:
     def __init__(self, plan, network):
         self.events, self.pids = [], {}
         self._pipes, self._processes = {}, []
-        self._plan, self._network = plan, network
+        self._plan, self._network, self._name = plan, network, uuid.uuid4().hex
 
-    def start(self):
-        plan, name = self._plan, uuid.uuid4().hex
-        for rank in range(plan.size):
-            host, variables = None, jobs.launcher_variables(rank, plan.size, name)
-            if plan.layout:
-                host, master = self._network[plan.layout[rank]], self._network[plan.layout[0]]
-                variables = {"RANK": rank, "WORLD_SIZE": plan.size, "PYC10D_JOB_KEY": name}
-                variables |= {"MASTER_ADDR": master.name, "MASTER_PORT": 29500}
-            environment = dict(os.environ) | {key: str(value) for key, value in variables.items()}
-            self._pipes[rank], theirs = jobs._context.Pipe()
-            process = jobs._context.Process(
-                target=member.main, args=(plan, rank, host, environment, theirs)
-            )
-            with _processes_lock, theirs:
-                process.start()
-            self._processes.append(process)
-            self.pids[rank] = process.pid
+    def start(self, rank):
+        """In the order of their numbers. Those past the plan's size are newcomers."""
+        plan, name = self._plan, self._name
+        host, variables = None, jobs.launcher_variables(rank, plan.size, name)
+        if plan.layout:
+            host, master = self._network[plan.layout[rank]], self._network[plan.layout[0]]
+            variables = {"RANK": rank, "WORLD_SIZE": plan.size}
+            variables |= {"MASTER_ADDR": master.name, "MASTER_PORT": 29500}
+        variables = (variables if rank < plan.size else {}) | {"PYC10D_JOB_KEY": name}
+        environment = dict(os.environ) | {key: str(value) for key, value in variables.items()}
+        self._pipes[rank], theirs = jobs._context.Pipe()
+        process = jobs._context.Process(
+            target=member.main, args=(plan, rank, host, environment, theirs)
+        )
+        with _processes_lock, theirs:
+            process.start()
+        self._processes.append(process)
+        self.pids[rank] = process.pid
 
     def order(self, rank, order):
         with contextlib.suppress(KeyError, OSError):  # its end will be heard of

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 from soak import wires
 from soak.job import Job
+from soak.member import Order
 
-HANG, WRONG, MISNAMED, BAD_SHRINK = PROBLEMS = ("hangs", "wrong", "misnamed", "bad shrinks")
+HANG, WRONG, MISNAMED, BAD_GROUP = PROBLEMS = ("hangs", "wrong", "misnamed", "bad groups")
 _PATIENCE_S = 30
 _LAPS_AFTER_A_HARMLESS_RESET = 10
 
@@ -31,7 +32,7 @@ class _Over(Exception):
 class _Trial:
     def __init__(self, plan, network, job):
         self._plan, self._network, self._job = plan, network, job
-        self._members, self._shrinks = tuple(range(plan.size)), 0
+        self._members = tuple(range(plan.size))
         self._latest, self._groups, self._gone = {}, {}, set()
         self._suspects = {}  # by rank: whom its errors may name
         self._may_be_refused = set()
@@ -54,11 +55,11 @@ class _Trial:
         elif event.kind == "refused":
             self._gone.add(rank)
             if rank not in self._may_be_refused:
-                self._fail(BAD_SHRINK, said)
-        elif event.kind == "shrunk":
-            first = self._groups.setdefault(event.shrinks, event.members)
+                self._fail(BAD_GROUP, said)
+        elif event.kind == "regrouped":
+            first = self._groups.setdefault(event.generation, event.members)
             if first != event.members:
-                self._fail(BAD_SHRINK, f"two groups: {first} and {event.members}")
+                self._fail(BAD_GROUP, f"two groups: {first} and {event.members}")
 
     def _listen(self, timeout_s):
         news, ended = self._job.hear(timeout_s)
@@ -78,20 +79,20 @@ class _Trial:
     def _are(self, kind, ranks):
         return all(rank in self._latest and self._latest[rank].kind == kind for rank in ranks)
 
-    def _order(self, ranks, order):
+    def _order(self, ranks, *order):
         for rank in ranks:
             del self._latest[rank]
-            self._job.order(rank, order)
+            self._job.order(rank, Order(*order))
 
     def _lap(self):
         self._order(self._members, "lap")
         self._await(lambda: self._are("parked", self._members), "a lap with no fault")
 
-    def _kill(self, rank):
+    def _kill(self, rank, number=signal.SIGKILL):
         self._gone.add(rank)
         for suspects in self._suspects.values():
             suspects.add(rank)
-        os.kill(self._job.pids[rank], signal.SIGKILL)
+        os.kill(self._job.pids[rank], number)
 
     def _strike(self, fault, healing):
         target, everyone = min(fault.targets), set(self._members)
@@ -131,7 +132,7 @@ class _Trial:
                 if members == fault.survivors:
                     continue
                 if set(members) != {*fault.survivors, fault.second_victim}:
-                    self._fail(BAD_SHRINK, f"the group is {members}, not {fault.survivors}")
+                    self._fail(BAD_GROUP, f"the group is {members}, not {fault.survivors}")
                 self._order([rank], "run")
             return self._are("parked", running - self._gone)
 
@@ -148,7 +149,7 @@ class _Trial:
 
     def _wake(self, rank):
         # It was away, so it cannot tell who left whom.
-        self._suspects = {rank: set(range(self._plan.size))}
+        self._suspects = {rank: set(range(self._plan.processes))}
         os.kill(self._job.pids[rank], signal.SIGCONT)
         if self._members:
             self._lap()
@@ -156,12 +157,69 @@ class _Trial:
         else:  # nobody went on, so it may
             self._await(lambda: rank in self._gone or self._are("parked", [rank]), "the woken rank")
 
+    def _start(self, ranks):
+        for rank in ranks:
+            self._job.start(rank)
+        self._await(lambda: self._are("started", ranks), "the processes")
+
+    def _grow(self, fault):
+        """Until all that should be in the larger or restored group are, and it works."""
+        result, size, victim = self.results[-1], len(fault.survivors), fault.second_victim
+        address = self._latest[min(fault.targets or self._members)].text
+        self._start([number for number, _ in fault.newcomers])
+        everyone = {*self._members, *dict(fault.newcomers)}
+        self._suspects = {rank: set() for rank in everyone}
+
+        def send_in(newcomers):
+            for number, rank in newcomers:
+                self._order([number], "lap", size, address, rank)
+
+        def strike(rank, number=signal.SIGKILL):
+            if rank not in self._members:
+                for suspects in self._suspects.values():
+                    suspects.add(None)
+            self._kill(rank, number)
+
+        def is_settled():
+            for rank in everyone - self._gone:
+                if self._are("parked", [rank]) and self._latest[rank].members != fault.survivors:
+                    if victim not in self._latest[rank].members:
+                        group = self._latest[rank].members
+                        self._fail(BAD_GROUP, f"the group is {group}, not {fault.survivors}")
+                    self._order([rank], "run", size)
+            return self._are("parked", fault.survivors)
+
+        count = len(self._job.events)
+        self._order(self._members, "run" if fault.targets else "grow", size)
+        time.sleep(fault.delay_s)
+        struck_at = time.monotonic()
+        for rank in fault.targets:
+            strike(rank)
+        send_in(fault.newcomers if victim is None else fault.newcomers[:-1])
+        if victim is not None:
+            time.sleep(fault.second_delay_s)
+            strike(victim, signal.SIGSTOP if fault.second_freezes else signal.SIGKILL)
+            result.has_second_kill = True
+            send_in(fault.newcomers[-1:])
+        self._await(is_settled, "the new group")
+        errors = [event for event in reversed(self._job.events[count:]) if event.kind == "error"]
+        first_errors = {event.rank: event.at for event in errors if event.rank in self._members}
+        if fault.targets:
+            result.detection_s = max(first_errors.values()) - struck_at
+        if fault.second_freezes:
+            self._kill(victim)
+        self._members, self._suspects = fault.survivors, {}
+
     def run(self):
-        self._await(lambda: self._are("started", self._members), "the processes")
+        self._start(self._members)
         self._lap()
         self.results.clear()
         for fault in self._plan.faults:
             self.results.append(Result(fault.kind))
+            if fault.newcomers:
+                self._may_be_refused = set()
+                self._grow(fault)
+                continue
             self._order(self._members, "run")
             time.sleep(fault.delay_s)
             with contextlib.ExitStack() as healing:
@@ -180,7 +238,6 @@ def run(plan, network):
     """Returns a Result for each fault that struck, or one of kind "start" if the job never ran."""
     with contextlib.closing(Job(plan, network)) as job:
         trial, start = _Trial(plan, network, job), time.monotonic()
-        job.start()
         with contextlib.suppress(_Over):
             trial.run()
     trial.results[-1].story = "\n".join(

@@ -22,6 +22,7 @@ from pyc10d.group.process_group import ProcessGroup
 from pyc10d.rendezvous import connect
 from pyc10d.torch_backend.backend import TorchBackend
 from pyc10d.torch_backend.group import TorchGroup
+from pyc10d.torch_backend.reconfiguring import ReconfigurableGroup
 from pyc10d.torch_backend.versions import HAS_PYTHON_BACKEND, warn_if_untested
 
 errors._derive_from(dist)
@@ -110,6 +111,10 @@ def _has_other_devices(options: Any) -> bool:
 def create_group(options: Any, _: object) -> TorchGroup | TorchBackend:
     warn_if_untested()
     is_shared = _has_other_devices(options)
+    # Torch reconfigures no group that has several backends.
+    if getattr(options, "enable_reconfigure", False) and not is_shared:
+        timeout_s = to_seconds(options.timeout)
+        return ReconfigurableGroup(options.store, options.group_rank, options.group_size, timeout_s)
     ranks = list(options.global_ranks_in_group or range(options.group_size))
     inner = _join(options, ranks, to_seconds(options.timeout))
     return TorchBackend(inner) if is_shared else TorchGroup(inner, options.store)

@@ -1,6 +1,7 @@
 """`pyc10d run --keep-going` and `--respawn`, and the example that trains through losses."""
 
 import re
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -146,6 +147,14 @@ def test_with_replacements_the_example_ends_with_the_weights_of_an_undisturbed_r
     expected, _ = checksums("--undisturbed")
     assert expected == expected[:1] * 3
     assert checksums("--replace", "--lose=0:100", "--lose=2:recovery") == (expected, 2)
+
+
+@pytest.mark.slow
+def test_the_recovery_benchmark_measures_a_replacement():
+    total, beyond_start = runpy.run_path(str(EXAMPLE.parents[1] / "bench/recovery.py"))["measure"](
+        "pyc10d", 2
+    )
+    assert 0 < beyond_start < total
 
 
 def test_the_example_needs_a_survivor():

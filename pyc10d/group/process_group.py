@@ -12,7 +12,7 @@ from pyc10d.errors import PeerLostError
 from pyc10d.group import arguments, dispatch, object_transfers, objects, shared_views
 from pyc10d.group.communicator import Communicator
 from pyc10d.group.torch_methods import TorchMethods, or_as_in_torch
-from pyc10d.group.work import Work, as_future
+from pyc10d.group.work import Work, WorkOrNone, as_future
 from pyc10d.reduce_op import ReduceOp
 
 
@@ -97,11 +97,11 @@ class ProcessGroup(TorchMethods):
         async_op: bool = False,
         *,
         algorithm: str = "auto",
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """Replaces the tensor, on every rank, with the reduction of all ranks' tensors."""
         return self._call("all_reduce", locals())
 
-    def plan_all_reduce(self, x: object, op: ReduceOp = ReduceOp.SUM) -> Callable[..., Work | None]:
+    def plan_all_reduce(self, x: object, op: ReduceOp = ReduceOp.SUM) -> Callable[..., WorkOrNone]:
         """Checks the arguments, and returns a function that runs `all_reduce(x, op)`."""
         self._communicator.check("all_reduce", x, op=(op := ReduceOp(op)))
         return functools.partial(ProcessGroup.all_reduce, self, x, op)
@@ -123,7 +123,7 @@ class ProcessGroup(TorchMethods):
         async_op: bool = False,
         *,
         algorithm: str = "auto",
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """Replaces rank `dst`'s tensor with the reduction of all ranks'. The others' stay."""
         return self._call("reduce", locals())
 
@@ -137,7 +137,7 @@ class ProcessGroup(TorchMethods):
         async_op: bool = False,
         *,
         algorithm: str = "auto",
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """Gives rank r the reduction of all ranks' `input_list[r]`."""
         return self._call("reduce_scatter", locals())
 
@@ -151,7 +151,7 @@ class ProcessGroup(TorchMethods):
         async_op: bool = False,
         *,
         algorithm: str = "auto",
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """Gives rank r the r-th equal block of the reduction of all ranks' inputs."""
         return self._call("reduce_scatter_tensor", locals())
 
@@ -166,7 +166,7 @@ class ProcessGroup(TorchMethods):
         async_op: bool = False,
         *,
         algorithm: str = "auto",
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """Gives rank r the reduction of the inputs of ranks 0 to r."""
         return self._call("scan", locals())
 
@@ -179,7 +179,7 @@ class ProcessGroup(TorchMethods):
         async_op: bool = False,
         *,
         algorithm: str = "auto",
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """Gives rank r the reduction of the inputs of the ranks below it. Rank 0's output stays."""
         return self._call("exscan", locals())
 
@@ -189,7 +189,7 @@ class ProcessGroup(TorchMethods):
     @or_as_in_torch
     def broadcast(
         self, tensor: object, src: int | None, async_op: bool = False, *, algorithm: str = "auto"
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """Copies rank `src`'s tensor into the tensor of every other rank."""
         return self._call("broadcast", locals())
 
@@ -201,7 +201,7 @@ class ProcessGroup(TorchMethods):
         async_op: bool = False,
         *,
         algorithm: str = "auto",
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """Copies rank r's tensor into `tensor_list[r]` on every rank."""
         return self._call("all_gather", locals())
 
@@ -214,7 +214,7 @@ class ProcessGroup(TorchMethods):
         async_op: bool = False,
         *,
         algorithm: str = "auto",
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """Fills the output with all ranks' inputs, one after another."""
         return self._call("all_gather_into_tensor", locals())
 
@@ -242,7 +242,7 @@ class ProcessGroup(TorchMethods):
         gather_list: Sequence[object] | None = None,
         dst: int = 0,
         async_op: bool = False,
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """Copies rank r's tensor into `gather_list[r]` on rank `dst`."""
         return self._call("gather", locals())
 
@@ -254,7 +254,7 @@ class ProcessGroup(TorchMethods):
         scatter_list: Sequence[object] | None = None,
         src: int = 0,
         async_op: bool = False,
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """Copies rank `src`'s `scatter_list[r]` into the tensor of rank r."""
         return self._call("scatter", locals())
 
@@ -264,7 +264,7 @@ class ProcessGroup(TorchMethods):
         output_tensor_list: Sequence[object],
         input_tensor_list: Sequence[object],
         async_op: bool = False,
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """Copies rank r's `input_tensor_list[s]` into `output_tensor_list[r]` on rank s."""
         return self._call("all_to_all", locals())
 
@@ -277,13 +277,13 @@ class ProcessGroup(TorchMethods):
         output_split_sizes: Sequence[int] | None = None,
         input_split_sizes: Sequence[int] | None = None,
         async_op: bool = False,
-    ) -> Work | None:
+    ) -> WorkOrNone:
         """`all_to_all` on two tensors that are cut along their first axes, evenly by default."""
         return self._call("all_to_all_single", locals())
 
     @entry
     @or_as_in_torch
-    def barrier(self, async_op: bool = False, timeout: Timeout | None = None) -> Work | None:
+    def barrier(self, async_op: bool = False, timeout: Timeout | None = None) -> WorkOrNone:
         """Returns once every rank has called it. `timeout` replaces the group's."""
         return self._call("barrier", locals())
 

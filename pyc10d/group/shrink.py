@@ -211,6 +211,14 @@ def shrink_group(
 
     Raises:
         PeerLostError: This rank has been excluded, or is on the smaller side of a partition.
+
+    Example:
+        Under `pyc10d run --keep-going`, in which a rank may die:
+
+        >>> try:
+        ...     pyc10d.barrier()
+        ... except pyc10d.PeerLostError:
+        ...     survivors = pyc10d.shrink_group().shrunk_from
     """
     old = world.resolve(group)
     home, excluded = world.world_of(old), _excluded(old, ranks_to_exclude)

@@ -339,6 +339,19 @@ def init_process_group(
         group_name: Ignored, as are `pg_options` and `device_id`.
         transport: "auto", "shm" or "tcp". By default PYC10D_TRANSPORT, or else "auto".
         keep_going: Whether transfers between the other ranks go on after a rank is lost.
+
+    Raises:
+        ValueError: The default group exists already, or a setting makes no sense.
+        DistTimeoutError: A rank did not start in time. The message names it.
+        DistNetworkError: The address or port cannot be used.
+        AuthenticationError: This rank has another key than rank 0.
+
+    Example:
+        Under `pyc10d run -n 2 program.py`:
+
+        >>> pyc10d.init_process_group(timeout=60)
+        >>> pyc10d.get_world_size()
+        2
     """
     global default
     if default is not None and communicator_of(default).is_owned:
@@ -392,8 +405,16 @@ def destroy_process_group(group: ProcessGroup | None = None) -> None:
     Background collectives and sends finish first, unless an exception is being handled, and
     unmatched receives are cancelled. Exiting does the same, but gives up on a stall after 10 s.
 
+    Args:
+        group: By default, the default group.
+
     Raises:
         MismatchError: The ranks' last calls disagreed, and no call has reported that.
+
+    Example:
+        >>> pyc10d.destroy_process_group()
+        >>> pyc10d.is_initialized()
+        False
     """
     if not is_outside(group):
         _destroy(resolve(group), not _is_failing())

@@ -1,9 +1,11 @@
 """A real Slurm of one node, on a host of its own, and steps across hosts by their variables."""
 
+import re
 import shutil
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import pytest
 
@@ -88,6 +90,16 @@ def test_a_batch_script_is_alone_until_it_starts_a_step(cluster):
     python = f"{sys.executable} program.py"
     cluster("sbatch", "-n2", "--wait", "--output=batch.log", f"--wrap={python}; srun {python}")
     assert reports(cluster("cat", "batch.log")) == ["0 of 1: 1", "0 of 2: 3", "1 of 2: 3"]
+
+
+@pytest.mark.xdist_group("slurm")
+@pytest.mark.slurm
+def test_the_recipe_in_the_manual(cluster):
+    page = (Path(__file__).parents[2] / "docs/clusters.md").read_text()
+    script = re.search(r"```sh\n(#!.*?)```", page, re.S)[1].replace("train.py", "program.py")
+    submit = 'printf %s "$1" | PATH="$2:$PATH" sbatch --nodes=1 --wait --output=recipe.log'
+    cluster("sh", "-c", submit, "sh", script, Path(sys.executable).parent)
+    assert reports(cluster("cat", "recipe.log")) == [f"{rank} of 4: 10" for rank in range(4)]
 
 
 @pytest.mark.xdist_group("slurm")

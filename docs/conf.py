@@ -66,11 +66,12 @@ def with_entries(section):
 
 
 def navigation(readme):
-    """The pages in the order of the README's table, and then any others."""
-    listed = re.findall(r"^\| \[[^]]*\]\((docs/[^)#]+)\.md\)", readme, re.M)
-    found = [str(page.relative_to(ROOT).with_suffix("")) for page in ROOT.glob("docs/**/*.md")]
-    pages = "\n".join(dict.fromkeys(listed + sorted(found)))
-    return f"\n```{{toctree}}\n:hidden:\n\n{pages}\n```\n"
+    """The parts and pages of the README's index. Sphinx warns of a page that is in none."""
+    trees = ""
+    for part, table in re.findall(r"^### (.*)\n\n((?:\|.*\n)+)", readme, re.M):
+        pages = "\n".join(re.findall(r"^\| \[[^]]*\]\((docs/[^)#]+)\.md\)", table, re.M))
+        trees += f"\n```{{toctree}}\n:hidden:\n:caption: {part}\n\n{pages}\n```\n"
+    return trees
 
 
 def without_folder_links(text, folder):

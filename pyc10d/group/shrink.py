@@ -221,8 +221,12 @@ def shrink_group(
         ...     survivors = pyc10d.shrink_group().shrunk_from
     """
     old = world.resolve(group)
-    home, excluded = world.world_of(old), _excluded(old, ranks_to_exclude)
-    new = _shrink(home, old, excluded, keeps_names=old is not home.first)
+    return replace(old, ranks_to_exclude, keeps_names=old is not world.world_of(old).first)
+
+
+def replace(old: ProcessGroup, excluded: Iterable[int] | None, keeps_names: bool) -> ProcessGroup:
+    """With `keeps_names`, errors go on calling the ranks what they called them in the old group."""
+    new = _shrink(world.world_of(old), old, _excluded(old, excluded), keeps_names)
     world.replace(old, new)
     return new
 

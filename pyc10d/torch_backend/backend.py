@@ -14,6 +14,7 @@ from pyc10d.group import world
 from pyc10d.group.process_group import ProcessGroup, communicator_of
 from pyc10d.torch_backend import adapter
 from pyc10d.torch_backend.arguments import METHODS, in_full
+from pyc10d.torch_backend.shrinking import Shrinkable
 from pyc10d.torch_backend.untraced import untraced
 
 _c10d: Any = torch._C._distributed_c10d
@@ -29,7 +30,7 @@ class _Started(threading.local):
 started = _Started()
 
 
-class Lifetime:
+class Lifetime(Shrinkable):
     """What a backend and a group do alike."""
 
     inner: ProcessGroup

@@ -25,6 +25,10 @@ def test_shrink_group():
     values_of([outcomes[rank] for rank in (1, 3, 4)])
 
 
+def test_shrinking_a_subgroup_of_gloos_twice():
+    values_of(launch(lambda rank: in_torch().shrink_beside_gloo(rank), 4))
+
+
 @pytest.mark.parametrize("spans_hosts", [False, True])
 def test_reconfigure(spans_hosts, request, tmp_path):
     if version("torch").startswith("2.13."):

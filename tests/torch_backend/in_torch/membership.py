@@ -60,6 +60,18 @@ def shrink(rank):
     assert world.group_count() == 0
 
 
+def shrink_beside_gloo(rank):
+    """A group of pyc10d's keeps its global ranks, although it is the first of its own context."""
+    start("gloo")
+    part = dist.new_group(backend="pyc10d")
+    for gone in range(min(rank, 2)):
+        part = dist.shrink_group([0], part)
+        assert dist.get_process_group_ranks(part) == members(rank, part) == [*range(gone + 1, 4)]
+    dist.barrier()
+    dist.destroy_process_group()
+    assert world.group_count() == 0
+
+
 def reconfigure(name, folder):
     """Three processes that share no store: two start, one joins, and the first dies."""
     os.environ.pop("PYC10D_JOB_KEY", None)

@@ -272,3 +272,10 @@ class Cartcomm(Topocomm):
 COMM_NULL = Comm()
 COMM_WORLD = Intracomm._of("COMM_WORLD")
 COMM_SELF = Intracomm._of("COMM_SELF")
+
+
+def forget_ended_job() -> None:
+    """For an executor's worker, which is a rank of one job after another."""
+    if runtime.forget():
+        for predefined in COMM_WORLD, COMM_SELF:
+            vars(predefined).clear()

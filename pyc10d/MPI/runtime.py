@@ -98,6 +98,18 @@ def Finalize() -> None:
         raise
 
 
+def forget() -> bool:
+    """Lets a process whose COMM_WORLD has been destroyed join another job. False if it has not."""
+    global _is_finalized
+    with _starting:
+        if not _groups or any(_groups["COMM_WORLD"] in each.groups for each in world.worlds()):
+            return False
+        _groups.clear()
+        _freed.clear()
+        _is_finalized = False
+    return True
+
+
 def Is_initialized() -> bool:
     """Always true, as after importing mpi4py: any call may be made."""
     return True

@@ -58,6 +58,19 @@ def read_exactly(connection: socket.socket, count: int, deadline: float) -> byte
     return bytes(received)
 
 
+def read_buffer(connection: socket.socket, count: int, deadline: float) -> bytearray:
+    """As `read_exactly`, without a copy. It takes all the memory at once, so trust the count."""
+    missing = memoryview(received := bytearray(count))
+    while missing:
+        if not becomes_readable(connection, deadline):
+            raise TimeoutError("timed out")
+        with contextlib.suppress(BlockingIOError):
+            if not (length := connection.recv_into(missing)):
+                raise ConnectionResetError("the connection was closed")
+            missing = missing[length:]
+    return received
+
+
 def write(connection: socket.socket, content: bytes, deadline: float) -> None:
     unsent = memoryview(content)
     while unsent:

@@ -8,6 +8,7 @@
 A rank stops as soon as its connection to the caller ends, so a caller that is killed ends the job.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -54,6 +55,8 @@ def spawn(
 
     if not callable(fn):
         raise TypeError(f"fn must be a function that takes the rank, not {fn!r}")
+    if inspect.iscoroutinefunction(fn):
+        raise TypeError("fn cannot be an async function; pass one that calls it with asyncio.run")
     size = launcher.argument("nprocs", nprocs) or 0
     if not 0 < size <= MAX_WORLD_SIZE:
         raise ValueError(f"nprocs must be from 1 to {MAX_WORLD_SIZE}, not {nprocs!r}")

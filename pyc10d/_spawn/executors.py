@@ -24,6 +24,10 @@ _NEXT_WORKER_S = 10.0
 # Dask replaces a worker that has died.
 _RESTART_S = 3.0
 
+# By the executor's id, the job that is collecting its ranks. Two that did so at once could each get
+# some of the workers, and wait for the rest until both gave up.
+_gathering: dict[int, "Tasks"] = {}
+
 
 def _too_few(size: int, what_there_is: str, remedy: str = "Add workers") -> DistBackendError:
     return DistBackendError(
@@ -34,7 +38,7 @@ def _too_few(size: int, what_there_is: str, remedy: str = "Add workers") -> Dist
 
 class _Executor:
     def __init__(self, executor: Any) -> None:
-        self._executor = executor
+        self._executor, self.id = executor, id(executor)
 
     def has_room(self, size: int) -> bool:
         """False if that cannot be known. Raises if it has not."""
@@ -46,6 +50,9 @@ class _Executor:
 
     def submit(self, slot: int, ticket: Ticket) -> Any:
         return self._executor.submit(rank.serve, ticket)
+
+    def move(self, slot: int) -> None:
+        """The worker that got this slot's task is a rank already."""
 
     def cancel(self, future: Any) -> None:
         future.cancel()
@@ -59,6 +66,7 @@ class _Dask(_Executor):
             raise ValueError("spawn blocks, so it needs a Dask Client with asynchronous=False")
         for _ in backoff(time.monotonic() + _RESTART_S, first_s=0.1, longest_s=0.5):
             if len(tasks := self._executor.processing()) >= size:
+                self._size = size
                 self._workers = sorted(tasks, key=lambda worker: (len(tasks[worker]), worker))
                 return True
         remedy = f"Add workers and call client.wait_for_workers({size})"
@@ -67,6 +75,12 @@ class _Dask(_Executor):
     def submit(self, slot: int, ticket: Ticket) -> Any:
         key = f"pyc10d-rank-{os.urandom(16).hex()}"
         return self._executor.submit(rank.serve, ticket, key=key, workers=[self._workers[slot]])
+
+    def move(self, slot: int) -> None:
+        if len(self._workers) > self._size:
+            spare = self._workers.pop(self._size)
+            self._workers.append(self._workers[slot])
+            self._workers[slot] = spare
 
 
 class _Ray(_Executor):
@@ -138,11 +152,14 @@ class Tasks:
         self.key = os.urandom(32).hex()
         self._executor, self._size = _adapt(executor), size
         self._futures: list[Any] = []
+        self._is_placed = False
         self._arrivals, self._last_arrival = 0, 0.0
         self._has_met_a_rank = False
 
     def start(self, listeners: Listeners) -> None:
         self._listeners = listeners
+
+    def _submit_all(self) -> None:
         self._has_room = self._executor.has_room(self._size)
         for slot in range(self._size):
             self._futures.append(self._submit(slot))
@@ -161,12 +178,18 @@ class Tasks:
                 f"the executor could not start a rank: {problem!r}. Check that its workers are "
                 "alive, and that they can import pyc10d."
             ) from problem
-        self._has_met_a_rank |= answer == rank.TAKEN
+        if answer == rank.TAKEN:
+            self._has_met_a_rank = True
+            self._executor.move(slot)
         if answer == rank.FAR:
             self._listeners.open_to_other_hosts()
         self._futures[slot] = self._submit(slot)
 
     def check_arrivals(self, members: list[Member], has_deadline: bool) -> None:
+        if _gathering.setdefault(self._executor.id, self) is not self:
+            return
+        if not self._futures:
+            self._submit_all()
         if len(members) != self._arrivals:
             self._refuse_own_process(members)
             self._arrivals, self._last_arrival = len(members), time.monotonic()
@@ -188,7 +211,9 @@ class Tasks:
 
     def place(self, members: list[Member]) -> list[tuple[Member, dict[str, str]]]:
         self._refuse_own_process(members)
-        self._futures.clear()  # the connections tell the rest
+        # The connections tell the rest. The futures stay, or Dask would take the workers for idle.
+        self._is_placed = True
+        self._end_turn()
         members = sorted(members, key=_host_of)
         if members[0].hello["port"] is None:
             raise DistNetworkError(
@@ -218,7 +243,12 @@ class Tasks:
     def has_finished(self) -> bool:
         return True
 
+    def _end_turn(self) -> None:
+        if _gathering.get(self._executor.id) is self:
+            del _gathering[self._executor.id]
+
     def close(self) -> None:
+        self._end_turn()
         while self._futures:
-            if not (future := self._futures.pop()).done():
+            if not (future := self._futures.pop()).done() and not self._is_placed:
                 self._executor.cancel(future)

@@ -49,4 +49,4 @@ def send(connection: socket.socket, header: Message, parts: Sequence[Any], deadl
 def receive(connection: socket.socket, deadline: float) -> tuple[Message, list[bytearray]]:
     header = protocol.receive(connection, deadline)
     sizes = header["sizes"]
-    return header, [bytearray(wire.read_exactly(connection, size, deadline)) for size in sizes]
+    return header, [wire.read_buffer(connection, size, deadline) for size in sizes]

@@ -84,7 +84,7 @@ class _Rank:
     def __init__(self, connection: socket.socket) -> None:
         self._connection, self._sending = connection, threading.Lock()
         self._interrupter, self._task = Interrupter(), Task()
-        self._group_before = world.default
+        self._worlds_before = world.worlds()
         self._agent_before, self._torch_group_before = _rpc_agent(), _torch_group()
         lifetime.watch_forks(self)
 
@@ -149,22 +149,29 @@ class _Rank:
         self._leave()
         return value
 
-    def _own_default_group(self) -> Any:
-        return None if world.default is self._group_before else world.default
+    def _own_worlds(self) -> list[world.World]:
+        """The default group's, and those that torch or `pyc10d.MPI` have made in this job."""
+        return [each for each in world.worlds() if each not in self._worlds_before]
+
+    def _destroy_groups(self) -> None:
+        with contextlib.ExitStack() as destroying:
+            for each in self._own_worlds():
+                destroying.callback(world.destroy_process_group, each.first)
 
     def _leave(self) -> None:
         with contextlib.ExitStack() as leaving:
-            if self._own_default_group() is not None:
-                leaving.callback(world.destroy_process_group)
+            if mpi := sys.modules.get("pyc10d.MPI.communicators"):
+                leaving.callback(mpi.forget_ended_job)
+            leaving.callback(self._destroy_groups)
             if _torch_group() not in (None, self._torch_group_before):
                 leaving.callback(sys.modules["torch.distributed"].destroy_process_group)
             if _rpc_agent() not in (None, self._agent_before):
                 leaving.callback(sys.modules["pyc10d.rpc"].shutdown, graceful=False)
 
     def _abort_groups(self) -> None:
-        if (default := self._own_default_group()) is not None:
-            with contextlib.suppress(ValueError):  # the rank's thread has just destroyed it
-                for group in list(world.world_of(default).groups):
+        for each in self._own_worlds():
+            for group in list(each.groups):
+                with contextlib.suppress(ValueError):  # the rank's thread has just destroyed it
                     group.abort()
 
     def _watch(self) -> None:

@@ -55,7 +55,7 @@ def pack(fn: Callable[..., Any], args: tuple[Any, ...]) -> bytes:
     except Exception as problem:
         raise TypeError(
             f"the function cannot be sent to the ranks: {problem}. Its arguments and the variables "
-            "that it uses are pickled, so open files, locks and clients inside the function."
+            "that it uses are pickled. Make files, locks and clients inside the function."
         ) from problem
     return file.getvalue()
 

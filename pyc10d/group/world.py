@@ -252,6 +252,10 @@ def succeeding(old: World, new: World) -> Iterator[None]:
         tracing.finish(old.job)
 
 
+def worlds() -> list[World]:
+    return _worlds.copy()
+
+
 def group_count() -> int:
     return sum(len(world.groups) for world in _worlds)
 

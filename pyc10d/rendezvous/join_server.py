@@ -68,7 +68,7 @@ class JoinServer:
         self.job, self.own, self._key = job, own, key
         self._launch = launcher.of_pyc10d_run()
         self._thread: threading.Thread | None = None
-        self._lock = threading.RLock()  # guards `_waiting`
+        self._lock = threading.RLock()  # guards `_waiting`, and the opening
         self._waiting: list[Newcomer] = []
         self._taken: list[Newcomer] = []
         self._sockets = contextlib.ExitStack()
@@ -99,8 +99,11 @@ class JoinServer:
         )
 
     def open(self) -> None:
-        if self._thread is not None:
-            return
+        with self._lock:
+            if self._thread is None:
+                self._open()
+
+    def _open(self) -> None:
         key = self.key
         try:
             with contextlib.ExitStack() as sockets:

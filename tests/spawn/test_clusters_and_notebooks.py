@@ -76,13 +76,26 @@ def run_on_first_host(network, folder, needed, *sources, env=None):
 def test_dask_on_one_host(network, tmp_path):
     source = """
         if __name__ == "__main__":
+            from concurrent.futures import ThreadPoolExecutor
             from distributed import Client
 
+            FOLDER = os.path.dirname(__file__)
             with Client(n_workers=2, threads_per_worker=4, dashboard_address=None) as client:
                 workers = set(client.run(os.getpid).values())
                 # Its scheduler is free to put both tasks on one worker.
                 found = pyc10d.spawn(total, 2, executor=client.get_executor())
                 assert {pid for *_, pid in found} == workers
+
+                def meet(rank, name):  # two jobs at once must not choose one worker
+                    os.mkdir(f"{FOLDER}/{name}")
+                    while not os.path.exists(f"{FOLDER}/{1 - name}"):
+                        time.sleep(0.01)
+                    return os.getpid()
+
+                def job(name):
+                    return pyc10d.spawn(meet, 1, (name,), executor=client, timeout=60)[0]
+
+                assert set(ThreadPoolExecutor(2).map(job, range(2))) == workers
                 assert set(check(client, 2)[1]) == workers
                 client.wait_for_workers(2)
                 assert pyc10d.spawn(abs, 2, executor=client) == [0, 1]

@@ -1,5 +1,6 @@
 """`spawn`, on new processes and on the workers of a pool."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 import importlib.util
@@ -265,6 +266,36 @@ def test_workers_are_left_as_they_were(pool, tmp_path, fails):
     assert look_at_all("after") == before
 
 
+@pytest.mark.parametrize("end", ["return", "Finalize", "raise"])
+def test_mpi_starts_afresh_in_each_job(pool, end):
+    def work(rank, end):
+        from pyc10d import MPI
+
+        ranks = MPI.COMM_WORLD.allgather(MPI.COMM_WORLD.rank), MPI.COMM_SELF.allgather(rank)
+        if end == "Finalize":
+            MPI.Finalize()
+        assert end != "raise"
+        return ranks
+
+    with pytest.raises(AssertionError) if end == "raise" else contextlib.nullcontext():
+        pyc10d.spawn(work, 2, (end,), executor=pool)
+    assert pyc10d.spawn(work, 1, ("return",), executor=pool, timeout=PATIENCE_S) == [([0], [0])]
+
+
+def test_jobs_of_several_threads_take_turns(pool):
+    class Slow(Recorder):
+        def submit(self, *task):
+            time.sleep(0.05)  # so that another thread's task could come between two
+            return super().submit(*task)
+
+    def job(base):
+        return pyc10d.spawn(lambda rank: base + rank, 2, executor=executor)
+
+    executor = Slow(pool)
+    with concurrent.futures.ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(job, (10, 20))) == [[10, 11], [20, 21]]
+
+
 class Call:
     """Unpickling makes the call, which gets a closure into a pool."""
 
@@ -317,6 +348,7 @@ def test_threads_are_refused(wrap):
     ("change", "kind", "words"),
     [
         ({"fn": 2}, TypeError, "fn must be a function"),
+        ({"fn": asyncio.sleep}, TypeError, "asyncio.run"),
         ({"nprocs": 0}, ValueError, "nprocs must be from 1"),
         ({"nprocs": "2"}, TypeError, "nprocs must be an integer"),
         ({"args": "abc"}, TypeError, "args must be a tuple"),

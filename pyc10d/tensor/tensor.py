@@ -478,6 +478,11 @@ class Tensor(GeneratedMethods):
             raise ValueError(f"chunks must be at least 1, not {chunks}")
         return self.split(-(-self.shape[dim] // chunks) or [0] * chunks, dim)
 
+    def _reduced_axes(self, dim: Any) -> Any:
+        """As in torch, an empty list means all axes, and a scalar has the axis 0."""
+        axes = list(dim) if isinstance(dim, list | tuple) else [dim]
+        return None if not axes or (not self.ndim and axes in ([0], [-1])) else dim
+
     def _deviations(
         self, dim: Any, unbiased: bool | None, correction: float | None
     ) -> tuple[Tensor, Any, float]:
@@ -488,6 +493,7 @@ class Tensor(GeneratedMethods):
             correction = unbiased is None or unbiased
         elif unbiased is not None:
             raise TypeError("pass either correction or unbiased, not both")
+        dim = self._reduced_axes(dim)
         mean = self.mean(dim, keepdim=True)
         return self.sub(mean), dim, max(self.numel() / max(mean.numel(), 1) - correction, 0)
 
@@ -526,6 +532,7 @@ class Tensor(GeneratedMethods):
             raise ValueError(f"p must be a number or 'fro', not {p!r}")
         p = 2.0 if p is None or p == "fro" else float(p)
         values = floats_only(self if dtype is None else self.to(dtype))
+        dim = self._reduced_axes(dim)
         if math.isinf(p):
             return (values.abs().amax if p > 0 else values.abs().amin)(dim, keepdim)
         return apply(OPS["norm"], [values], {"p": p, "dim": dim, "keepdim": keepdim})

@@ -46,6 +46,10 @@ def test_ties_and_zeros_are_as_in_torch(torch):
         lambda m, x: x.min(dim=-1, keepdim=True),
         lambda m, x: x.sum().max(0),
         lambda m, x: x.std(-1),
+        lambda m, x: x.norm(2, (), True),
+        # Torch gives these values for no axes too, but an infinite gradient.
+        lambda m, x: x.std(()) + x.var([]) if m is tensor else x.std() + x.var(),
+        lambda m, x: x.sum().var(0, correction=0) + x.sum().norm(np.inf, [-1]),
         *(lambda m, x, p=p: x.norm(p, -1) for p in (0.5, 1, 2, 3, np.inf)),
         lambda m, x: x.norm(0, -1) * x.sum(),
         lambda m, x: x.split(3, 2),

@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 # It is ignored by default, so one that comes too late does no harm.
 _SIGNAL = signal.SIGURG
+# An exception may strike anywhere, also in clean-up, so a function first gets this long to end.
+_GRACE_S = 0.05
 
 
 class Stopped(BaseException):
@@ -23,7 +25,7 @@ class Interrupter:
     def __init__(self) -> None:
         self.thread = threading.get_ident()
         self._is_main = threading.current_thread() is threading.main_thread()
-        self._lock = threading.Lock()
+        self._lock, self._has_ended = threading.Lock(), threading.Event()
         self.is_running = self.has_fired = self._is_signalled = False
 
     def run(self, function: Callable[[], T]) -> T:
@@ -39,11 +41,16 @@ class Interrupter:
                 # An exception that `fire` has set is raised by the time that the lock is ours.
                 with self._lock:
                     self.is_running = False
+                self._has_ended.set()
 
     def fire(self, wake: Callable[[], None]) -> None:
         """`wake` ends the waits in C that neither a signal nor an exception would."""
         with self._lock:
-            self.has_fired = True
+            self.has_fired, was_running = True, self.is_running
+        wake()
+        if was_running:
+            self._has_ended.wait(_GRACE_S)
+        with self._lock:
             if not self.is_running:
                 return
             if self._is_main:  # a signal also ends a sleep or a read

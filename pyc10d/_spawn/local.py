@@ -136,7 +136,9 @@ class Processes:
         return has_ended
 
     def close(self) -> None:
-        if self._supervisor is None:
+        if self._supervisor is None:  # after Ctrl-C there may be one, which ends with the channel
+            if hasattr(self, "_channel"):
+                self._channel.close()
             return
         try:
             # Even after a second Ctrl-C, closing the channel has the supervisor kill the ranks.

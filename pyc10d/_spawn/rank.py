@@ -19,6 +19,7 @@ from pyc10d._spawn.messages import Ticket
 from pyc10d._spawn.task import Task
 from pyc10d.errors import DistError, DistNetworkError, PeerLostError
 from pyc10d.group import world
+from pyc10d.group.process_group import ProcessGroup
 from pyc10d.rendezvous import client, protocol
 from pyc10d.rendezvous.protocol import Message
 from pyc10d.store import lifetime
@@ -85,6 +86,7 @@ class _Rank:
         self._connection, self._sending = connection, threading.Lock()
         self._interrupter, self._task = Interrupter(), Task()
         self._worlds_before = world.worlds()
+        self._closing: list[ProcessGroup] = []  # in no world any more, but their work may be stuck
         self._agent_before, self._torch_group_before = _rpc_agent(), _torch_group()
         lifetime.watch_forks(self)
 
@@ -122,6 +124,7 @@ class _Rank:
     def _run(self, order: Message, packed: bytearray) -> None:
         try:
             value = self._interrupter.run(lambda: self._call(order, packed))
+            self._leave()  # where no Stopped can leave it half done
             self._send({"kind": "result"}, self._task.pack_result(value))
         except BaseException as error:
             # Before the peers can notice, so that the caller hears of the cause first.
@@ -141,13 +144,11 @@ class _Rank:
         packed.clear()
         world.init_process_group(timeout=order["timeout_s"])
         try:
-            value = fn(order["rank"], *args)
+            return fn(order["rank"], *args)
         except SystemExit as request:
             if request.code:
                 raise
-            value = None
-        self._leave()
-        return value
+            return None
 
     def _own_worlds(self) -> list[world.World]:
         """The default group's, and those that torch or `pyc10d.MPI` have made in this job."""
@@ -158,7 +159,11 @@ class _Rank:
             for each in self._own_worlds():
                 destroying.callback(world.destroy_process_group, each.first)
 
+    def _own_groups(self) -> list[ProcessGroup]:
+        return [group for each in self._own_worlds() for group in list(each.groups)]
+
     def _leave(self) -> None:
+        self._closing = self._own_groups()
         with contextlib.ExitStack() as leaving:
             if mpi := sys.modules.get("pyc10d.MPI.communicators"):
                 leaving.callback(mpi.forget_ended_job)
@@ -169,10 +174,9 @@ class _Rank:
                 leaving.callback(sys.modules["pyc10d.rpc"].shutdown, graceful=False)
 
     def _abort_groups(self) -> None:
-        for each in self._own_worlds():
-            for group in list(each.groups):
-                with contextlib.suppress(ValueError):  # the rank's thread has just destroyed it
-                    group.abort()
+        for group in self._own_groups() + self._closing:
+            with contextlib.suppress(ValueError):  # the rank's thread has just destroyed it
+                group.abort()
 
     def _watch(self) -> None:
         with contextlib.suppress(OSError):

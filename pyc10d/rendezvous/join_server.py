@@ -125,7 +125,11 @@ class JoinServer:
                     name="pyc10d newcomers",
                     daemon=True,
                 )
-                thread.start()
+                try:
+                    thread.start()
+                except BaseException:  # after Ctrl-C it may be running
+                    self._stopper.shutdown(socket.SHUT_WR)
+                    raise
                 self._thread, self._sockets = thread, sockets.pop_all()
         except DistError:
             raise
@@ -137,7 +141,7 @@ class JoinServer:
     def _serve(
         self, authenticator: Authenticator, selector: selectors.BaseSelector, stop: socket.socket
     ) -> None:
-        while True:
+        while stop.fileno() >= 0:
             try:
                 if stop in (ready := authenticator.select(math.inf)):
                     return

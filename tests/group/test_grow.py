@@ -477,6 +477,16 @@ def test_rank_0_is_replaced_across_hosts(job, network, layout, env):
     assert sorted(job.run(member, 3, job.newcomer("lost"), **options)) == reports(3, [0])
 
 
+def test_a_job_of_two_hosts_grows_on_both(job, network):
+    def member(rank):
+        pyc10d.grow_group(4)
+        return report()
+
+    newcomers = job.newcomer(), job.newcomer()
+    results = job.run(member, 2, *newcomers, network=network, layout=[0, 1, 1, 0])
+    assert sorted(results) == reports(4, [2, 3])
+
+
 @pytest.mark.parametrize("is_open", [False, True])
 def test_a_job_of_one_host_opens_to_others_only_when_told(job, network, is_open):
     def member(rank):

@@ -282,6 +282,41 @@ def test_mpi_starts_afresh_in_each_job(pool, end):
     assert pyc10d.spawn(work, 1, ("return",), executor=pool, timeout=PATIENCE_S) == [([0], [0])]
 
 
+def test_the_end_of_a_job_does_not_interrupt_a_ranks_clean_up(pool, tmp_path):
+    def work(rank):
+        from pyc10d.group import world
+
+        if rank == 1:
+            await_file(tmp_path / "begun")
+            raise KeyError
+        server = world.world_of(pyc10d.group.WORLD).join_server
+
+        def close_slowly():
+            (tmp_path / "begun").touch()
+            time.sleep(0.3)
+            (tmp_path / "done").touch()
+
+        server.close = close_slowly
+
+    with pytest.raises(KeyError):
+        pyc10d.spawn(work, 2, executor=pool)
+    await_file(tmp_path / "done")
+
+
+def test_a_worker_that_waits_for_its_background_work_is_freed(pool):
+    def work(rank):
+        pyc10d.barrier()
+        if rank == 0:
+            pyc10d.all_reduce(np.ones(1), async_op=True)
+        else:
+            time.sleep(0.2)
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        pyc10d.spawn(work, 2, executor=pool)
+    assert pyc10d.spawn(abs, 2, executor=pool, timeout=PATIENCE_S) == [0, 1]
+
+
 def test_jobs_of_several_threads_take_turns(pool):
     class Slow(Recorder):
         def submit(self, *task):

@@ -1,4 +1,5 @@
-/* Every size at which one method gives way to another. docs/tuning.md says how each was found. */
+/* The main sizes at which one method gives way to another. docs/tuning.md says how each was found.
+ * A limit that concerns only one folder is defined there. */
 #ifndef PYC_BASE_TUNING_H
 #define PYC_BASE_TUNING_H
 

@@ -3,11 +3,9 @@
 pyc10d run -n 3 examples/frameworks/with_torchft.py
 """
 
-import os
-
 import torch
 import torch.distributed as dist
-from torch.distributed import Store, TCPStore  # type: ignore[attr-defined]
+from torch.distributed import Store  # type: ignore[attr-defined]
 from torchft.process_group import ProcessGroupWrapper
 
 from pyc10d.torch_backend import group_from_store
@@ -21,13 +19,11 @@ class ProcessGroupPyc10d(ProcessGroupWrapper):
         return "torchft-pyc10d"
 
 
-host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-store = TCPStore(host, port, size, rank == 0)
+store, rank, size = next(dist.rendezvous("pyc10d://"))  # a TCPStore, under any launcher
 group = ProcessGroupPyc10d()
 for quorum, members in enumerate((size, size - 1)):
     if rank < members:
-        group.configure(f"{host}:{port}/{quorum}", f"replica {rank}", rank, members)
+        group.configure(f"{store.host}:{store.port}/{quorum}", f"replica {rank}", rank, members)
         group.allreduce([count := torch.ones(1)], dist.ReduceOp.SUM).get_future().wait()
         print(f"result: quorum {quorum} has {count.item():g} ranks")
     if quorum == 0:  # the next `configure` aborts this group, so all must be done with it

@@ -21,6 +21,18 @@ def context() -> Iterator[int]:
     """Records the tensors that cross RPC in its block, and gives an id that all workers know.
 
     Leaving the block frees the record and the gradients on every worker.
+
+    Raises:
+        RuntimeError: RPC is not running, or this code is in a context already.
+
+    Example:
+        On the workers "worker0" and "worker1":
+
+        >>> from pyc10d.tensor import Tensor
+        >>> x = Tensor(np.ones(2), requires_grad=True)
+        >>> with pyc10d.autograd.context() as context_id:
+        ...     loss = pyc10d.rpc.rpc_sync("worker1", Tensor.sum, args=(x,))
+        ...     pyc10d.autograd.backward(context_id, [loss])
     """
     if isinstance(outer := call_context.current.get(), contexts.Context) and outer.is_open:
         raise RuntimeError(
@@ -102,7 +114,25 @@ def backward(context_id: int, roots: Sequence[Any], retain_graph: bool = False) 
 
 
 def get_gradients(context_id: int) -> dict[Any, Any]:
-    """The gradient of each of this worker's leaves that a backward pass in the context reached."""
+    """A dict from each of this worker's leaves that a backward pass reached to its gradient.
+
+    Args:
+        context_id: What `context` gave. For another worker's leaves, call this on that worker.
+
+    Raises:
+        RuntimeError: The context has ended, or has not reached this worker.
+
+    Example:
+        On the workers "worker0" and "worker1":
+
+        >>> from pyc10d.tensor import Tensor
+        >>> x = Tensor(np.ones(2), requires_grad=True)
+        >>> with pyc10d.autograd.context() as context_id:
+        ...     loss = pyc10d.rpc.rpc_sync("worker1", Tensor.sum, args=(3 * x,))
+        ...     pyc10d.autograd.backward(context_id, [loss])
+        ...     pyc10d.autograd.get_gradients(context_id)[x]
+        Tensor([3., 3.])
+    """
     return contexts.registry().require(context_id).gradients.copy()
 
 

@@ -28,6 +28,17 @@ class ProcessGroup(TorchMethods):
     Attributes:
         shrunk_from: For a group from `shrink_group`, the rank that each member had in the old one.
         joined: For a group from `grow_group`, the ranks that came in with it. Otherwise empty.
+
+    Example:
+        On two ranks:
+
+        >>> group = pyc10d.new_group([0, 1])
+        >>> x = np.ones(2)
+        >>> work = group.all_reduce(x, async_op=True)
+        >>> work.wait()
+        True
+        >>> x
+        array([2., 2.])
     """
 
     def __init__(self, core: Communicator, rank: int) -> None:
@@ -98,7 +109,27 @@ class ProcessGroup(TorchMethods):
         *,
         algorithm: str = "auto",
     ) -> WorkOrNone:
-        """Replaces the tensor, on every rank, with the reduction of all ranks' tensors."""
+        """Replaces the tensor, on every rank, with the reduction of all ranks' tensors.
+
+        Args:
+            tensor: A NumPy array, a CPU tensor of torch, or any other writable buffer.
+            op: How to combine the elements.
+            async_op: Whether to return a `Work` at once, and go on in the background.
+            algorithm: "auto", or the name of one to use instead.
+
+        Raises:
+            TypeError: An argument is no array, or its dtype lacks the op.
+            MismatchError: The ranks differ in the call, op, dtype or number of elements.
+            DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+        Example:
+            On a `group` of two ranks:
+
+            >>> x = np.array([1 + group.rank()])
+            >>> group.all_reduce(x)
+            >>> x
+            array([3])
+        """
         return self._call("all_reduce", locals())
 
     def plan_all_reduce(self, x: object, op: ReduceOp = ReduceOp.SUM) -> Callable[..., WorkOrNone]:
@@ -124,7 +155,28 @@ class ProcessGroup(TorchMethods):
         *,
         algorithm: str = "auto",
     ) -> WorkOrNone:
-        """Replaces rank `dst`'s tensor with the reduction of all ranks'. The others' stay."""
+        """Replaces rank `dst`'s tensor with the reduction of all ranks'. The others' stay.
+
+        Args:
+            tensor: This rank's input, and on `dst` also the output.
+            dst: The rank, within this group, that gets the result.
+            op: How to combine the elements.
+            async_op: Whether to return a `Work` at once, and go on in the background.
+            algorithm: "auto", or the name of one to use instead.
+
+        Raises:
+            TypeError: An argument is no array, or its dtype lacks the op.
+            MismatchError: The ranks differ in `dst`, the op, dtype or number of elements.
+            DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+        Example:
+            On a `group` of two ranks:
+
+            >>> x = np.array([5])
+            >>> group.reduce(x, dst=0)
+            >>> x.item() == [10, 5][group.rank()]
+            True
+        """
         return self._call("reduce", locals())
 
     @entry
@@ -152,7 +204,28 @@ class ProcessGroup(TorchMethods):
         *,
         algorithm: str = "auto",
     ) -> WorkOrNone:
-        """Gives rank r the r-th equal block of the reduction of all ranks' inputs."""
+        """Gives rank r the r-th equal block of the reduction of all ranks' inputs.
+
+        Args:
+            output: Gets this rank's block of the result.
+            input: Has as many elements as all ranks' outputs together.
+            op: How to combine the elements.
+            async_op: Whether to return a `Work` at once, and go on in the background.
+            algorithm: "auto", or the name of one to use instead.
+
+        Raises:
+            ValueError: The two sizes do not fit each other.
+            MismatchError: The ranks differ in the op, dtype or number of elements.
+            DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+        Example:
+            On a `group` of two ranks:
+
+            >>> own = np.empty(1, int)
+            >>> group.reduce_scatter_tensor(own, np.array([1, 2]))
+            >>> own.item() == [2, 4][group.rank()]
+            True
+        """
         return self._call("reduce_scatter_tensor", locals())
 
     reduce_scatter_single = reduce_scatter_tensor
@@ -190,7 +263,26 @@ class ProcessGroup(TorchMethods):
     def broadcast(
         self, tensor: object, src: int | None, async_op: bool = False, *, algorithm: str = "auto"
     ) -> WorkOrNone:
-        """Copies rank `src`'s tensor into the tensor of every other rank."""
+        """Copies rank `src`'s tensor into the tensor of every other rank.
+
+        Args:
+            tensor: The input on `src`, and the output on the other ranks.
+            src: The rank, within this group, that sends.
+            async_op: Whether to return a `Work` at once, and go on in the background.
+            algorithm: "auto", or the name of one to use instead.
+
+        Raises:
+            MismatchError: The ranks differ in `src`, the dtype or the number of elements.
+            DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+        Example:
+            On a `group` of two ranks:
+
+            >>> x = np.array([group.rank()])
+            >>> group.broadcast(x, src=1)
+            >>> x
+            array([1])
+        """
         return self._call("broadcast", locals())
 
     @entry
@@ -202,7 +294,27 @@ class ProcessGroup(TorchMethods):
         *,
         algorithm: str = "auto",
     ) -> WorkOrNone:
-        """Copies rank r's tensor into `tensor_list[r]` on every rank."""
+        """Copies rank r's tensor into `tensor_list[r]` on every rank.
+
+        Args:
+            tensor_list: One writable array per rank, as large as that rank's tensor.
+            tensor: This rank's block.
+            async_op: Whether to return a `Work` at once, and go on in the background.
+            algorithm: "auto", or the name of one to use instead.
+
+        Raises:
+            ValueError: The list has the wrong length, or this rank's entry the wrong size.
+            MismatchError: The ranks differ in the dtype or the blocks' sizes.
+            DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+        Example:
+            On a `group` of two ranks:
+
+            >>> blocks = [np.empty(1, int), np.empty(1, int)]
+            >>> group.all_gather(blocks, np.array([group.rank()]))
+            >>> blocks
+            [array([0]), array([1])]
+        """
         return self._call("all_gather", locals())
 
     @entry
@@ -215,7 +327,27 @@ class ProcessGroup(TorchMethods):
         *,
         algorithm: str = "auto",
     ) -> WorkOrNone:
-        """Fills the output with all ranks' inputs, one after another."""
+        """Fills the output with all ranks' inputs, one after another.
+
+        Args:
+            output_tensor: Has as many elements as all ranks' inputs together, in any shape.
+            input_tensor: This rank's block.
+            async_op: Whether to return a `Work` at once, and go on in the background.
+            algorithm: "auto", or the name of one to use instead.
+
+        Raises:
+            ValueError: The two sizes do not fit each other.
+            MismatchError: The ranks differ in the dtype or the number of elements.
+            DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+        Example:
+            On a `group` of two ranks:
+
+            >>> everything = np.empty(2, int)
+            >>> group.all_gather_into_tensor(everything, np.array([group.rank()]))
+            >>> everything
+            array([0, 1])
+        """
         return self._call("all_gather_into_tensor", locals())
 
     all_gather_single = all_gather_into_tensor
@@ -243,7 +375,26 @@ class ProcessGroup(TorchMethods):
         dst: int = 0,
         async_op: bool = False,
     ) -> WorkOrNone:
-        """Copies rank r's tensor into `gather_list[r]` on rank `dst`."""
+        """Copies rank r's tensor into `gather_list[r]` on rank `dst`.
+
+        Args:
+            tensor: This rank's block.
+            gather_list: On `dst`, one writable array per rank. On the others, None.
+            dst: The rank, within this group, that receives.
+            async_op: Whether to return a `Work` at once, and go on in the background.
+
+        Raises:
+            MismatchError: The ranks differ in `dst`, the dtype or a block's size.
+            DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+        Example:
+            On a `group` of two ranks:
+
+            >>> blocks = [np.empty(1, int), np.empty(1, int)] if group.rank() == 0 else None
+            >>> group.gather(np.array([10 + group.rank()]), blocks, dst=0)
+            >>> blocks is None or np.concatenate(blocks).tolist() == [10, 11]
+            True
+        """
         return self._call("gather", locals())
 
     @entry
@@ -255,7 +406,27 @@ class ProcessGroup(TorchMethods):
         src: int = 0,
         async_op: bool = False,
     ) -> WorkOrNone:
-        """Copies rank `src`'s `scatter_list[r]` into the tensor of rank r."""
+        """Copies rank `src`'s `scatter_list[r]` into the tensor of rank r.
+
+        Args:
+            tensor: Gets this rank's block.
+            scatter_list: On `src`, one array per rank. On the others, None.
+            src: The rank, within this group, that sends.
+            async_op: Whether to return a `Work` at once, and go on in the background.
+
+        Raises:
+            MismatchError: The ranks differ in `src`, the dtype or a block's size.
+            DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+        Example:
+            On a `group` of two ranks:
+
+            >>> blocks = [np.array([10]), np.array([11])] if group.rank() == 0 else None
+            >>> own = np.empty(1, int)
+            >>> group.scatter(own, blocks, src=0)
+            >>> own.item() == 10 + group.rank()
+            True
+        """
         return self._call("scatter", locals())
 
     @entry
@@ -278,13 +449,48 @@ class ProcessGroup(TorchMethods):
         input_split_sizes: Sequence[int] | None = None,
         async_op: bool = False,
     ) -> WorkOrNone:
-        """`all_to_all` on two tensors that are cut along their first axes, evenly by default."""
+        """`all_to_all` on two tensors that are cut along their first axes, evenly by default.
+
+        Args:
+            output: Gets the blocks from all ranks, in rank order.
+            input: Holds the blocks for all ranks, in rank order.
+            output_split_sizes: How many rows come from each rank.
+            input_split_sizes: How many rows go to each rank.
+            async_op: Whether to return a `Work` at once, and go on in the background.
+
+        Raises:
+            ValueError: The split sizes do not add up to the rows, or the rows do not divide evenly.
+            MismatchError: The two ends of a block differ in its dtype or size.
+            DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+        Example:
+            On a `group` of two ranks:
+
+            >>> rank, received = group.rank(), np.empty(2, int)
+            >>> group.all_to_all_single(received, np.array([0, 1]) + 10 * rank)
+            >>> received.tolist() == [rank, 10 + rank]
+            True
+        """
         return self._call("all_to_all_single", locals())
 
     @entry
     @or_as_in_torch
     def barrier(self, async_op: bool = False, timeout: Timeout | None = None) -> WorkOrNone:
-        """Returns once every rank has called it. `timeout` replaces the group's."""
+        """Returns once every rank has called it.
+
+        Args:
+            async_op: Whether to return a `Work` at once, and go on in the background.
+            timeout: Seconds or a `timedelta`, in place of the group's.
+
+        Raises:
+            MismatchError: A rank made another call instead.
+            DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+        Example:
+            On a `group` of two ranks:
+
+            >>> group.barrier(timeout=60)
+        """
         return self._call("barrier", locals())
 
     @counted("barrier")
@@ -309,13 +515,50 @@ class ProcessGroup(TorchMethods):
     @entry
     @or_as_in_torch
     def send(self, tensor: object, dst: int, tag: int = 0) -> None:
-        """Sends to rank `dst`. Above 64 KiB this waits for the matching receive."""
+        """Sends to rank `dst`. Above 64 KiB this waits for the matching receive.
+
+        Args:
+            tensor: Any array. It may be changed once this has returned.
+            dst: The receiver's rank within this group.
+            tag: A number from 0 up, by which the receiver picks the message.
+
+        Raises:
+            TypeError: The tensor is no array. For other objects, use `send_object`.
+            DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+        Example:
+            On a `group` of two ranks:
+
+            >>> x = np.empty(1, int)
+            >>> group.send(np.array([7]), dst=1 - group.rank())
+            >>> sender = group.recv(x)
+            >>> x
+            array([7])
+        """
         self._call("send", locals())
 
     @entry
     @or_as_in_torch
     def recv(self, tensor: object, src: int | None = None, tag: int | None = 0) -> int:
-        """Receives the oldest send with that tag from `src`, or anybody. Returns the sender."""
+        """Receives the oldest send with that tag from `src`, or anybody. Returns the sender.
+
+        Args:
+            tensor: A writable array with the send's dtype and number of elements.
+            src: The sender's rank within this group, or None for any.
+            tag: The send's tag, or None for any.
+
+        Raises:
+            MismatchError: The send has another dtype or size. `recv_into` takes shorter ones.
+            DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+        Example:
+            On a `group` of two ranks:
+
+            >>> other = 1 - group.rank()
+            >>> group.send(np.ones(2), dst=other, tag=7)
+            >>> group.recv(np.empty(2), tag=7) == other
+            True
+        """
         return cast(int, self._call("recv", locals()))
 
     @entry

@@ -92,8 +92,25 @@ class DataParallel:
 
     Args:
         parameters: A pytree of tensors, best in the order of their use.
+        group: The ranks that train together; by default all.
         bucket_cap_mb: Gradients are sent whenever they add up to this many MiB.
         compression: "float16" or "bfloat16" sends wider gradients in that dtype.
+
+    Raises:
+        TypeError: A parameter is not a `pyc10d.tensor.Tensor`.
+        ValueError: A parameter is not a leaf, or none needs a gradient.
+        MismatchError: The ranks' models or options differ. The message names the first difference.
+
+    Example:
+        On two ranks:
+
+        >>> from pyc10d.parallel import DataParallel
+        >>> from pyc10d.tensor import Tensor
+        >>> weight = Tensor(np.ones(2), requires_grad=True)
+        >>> parallel = DataParallel([weight])
+        >>> (weight * pyc10d.get_rank()).sum().backward()
+        >>> weight.grad
+        Tensor([0.5, 0.5])
     """
 
     @counted("all_gather")

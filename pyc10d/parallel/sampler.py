@@ -20,6 +20,23 @@ class DistributedSampler:
     All ranks put the indices in the same order, and rank r takes every `num_replicas`-th from the
     r-th on. If they do not divide evenly, the order is extended by repeating it from its start, or
     with `drop_last` its end is cut off. Call `set_epoch` before each epoch for a new order.
+
+    Args:
+        dataset: Anything with a length. For n examples, `range(n)` will do.
+        num_replicas: How many ranks share the data; by default the world size.
+        rank: Whose share to give; by default this rank's.
+        shuffle: Whether the order is random.
+        seed: Chooses the order, together with the epoch. All ranks must pass the same number.
+        drop_last: Whether to leave out some examples rather than repeat some.
+
+    Raises:
+        TypeError: The dataset has no length.
+        ValueError: `rank` is not below `num_replicas`.
+
+    Example:
+        >>> from pyc10d.parallel import DistributedSampler
+        >>> list(DistributedSampler(range(5), num_replicas=2, rank=1, shuffle=False))
+        [1, 3, 0]
     """
 
     def __init__(

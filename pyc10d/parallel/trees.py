@@ -380,8 +380,12 @@ def average(
 
     Its nodes are lists, tuples, dicts, dataclasses and whatever is registered with JAX.
     Writable arrays are updated in place. Immutable ones and numbers come back as new values, in
-    new containers. `compression`, "float16" or "bfloat16", sends wider arrays in that dtype.
-    It works inside `jax.jit`, but has no gradient.
+    new containers. It works inside `jax.jit`, but has no gradient.
+
+    Args:
+        tree: This rank's values, such as its gradients.
+        group: The ranks that take part; by default all.
+        compression: "float16" or "bfloat16" sends wider arrays in that dtype.
 
     Raises:
         TypeError: A leaf cannot be averaged. The message gives its path.
@@ -407,6 +411,26 @@ def broadcast(
     *,
     group_src: int | None = None,
 ) -> Tree:
-    """Like `average`, but every rank gets the values of `src`, by default the group's first."""
+    """Gives every rank one rank's arrays and numbers, in a pytree.
+
+    As in `average`, writable arrays are updated in place, and the rest come back as new values.
+
+    Args:
+        tree: Has the same structure, shapes and dtypes on every rank.
+        src: The rank that sends; by default the group's first. Or pass `group_src`, its rank in
+            `group`.
+        group: The ranks that take part; by default all.
+
+    Raises:
+        TypeError: A leaf cannot be sent. The message gives its path.
+        MismatchError: The ranks differ in `src`, or in the tree's structure, shapes or dtypes.
+        DistError: A rank has died or is late. `help(pyc10d.DistError)` lists the kinds.
+
+    Example:
+        >>> from pyc10d.parallel import broadcast
+        >>> rank = pyc10d.get_rank()
+        >>> broadcast({"step": 100 + rank, "weights": np.full(2, rank)})
+        {'step': 100, 'weights': array([0, 0])}
+    """
     result: Tree = _run(group, tree, (src, group_src), None)
     return result

@@ -22,11 +22,28 @@ def _checked(
 def rpc_sync(
     to: Any, func: Callable[..., Any], args: Any = None, kwargs: Any = None, timeout: Timeout = -1.0
 ) -> Any:
-    """Runs `func(*args, **kwargs)` on a worker, and returns its result or raises its exception.
+    """Runs `func(*args, **kwargs)` on a worker, and returns its result.
 
     Args:
         to: The worker's name, rank or `WorkerInfo`.
-        timeout: Seconds; -1 for the default of `init_rpc`, and 0 for none.
+        func: A function that the worker can import or has in its script, or a lambda or closure.
+        args: A tuple of its positional arguments.
+        kwargs: A dict of its keyword arguments.
+        timeout: Seconds; -1 for the `rpc_timeout` of `init_rpc`'s options, and 0 for none.
+
+    Raises:
+        ValueError: There is no such worker.
+        TypeError: `func` is not callable, `args` is no tuple, or `kwargs` is no dict.
+        Exception: What `func` raised, with the remote traceback in its text.
+        RemoteError: A message could not be unpickled, or that exception could not be rebuilt.
+        PeerLostError: The worker has died or shut down.
+        DistTimeoutError: It did not answer in time. The function may still run there.
+
+    Example:
+        On the workers "worker0" and "worker1":
+
+        >>> pyc10d.rpc.rpc_sync("worker1", np.add, args=(np.ones(2), 1))
+        array([2., 2.])
     """
     agent, peer, request, timeout_s = _checked(to, func, args, kwargs, timeout)
     return agent.call(peer, request, timeout_s)
@@ -35,7 +52,29 @@ def rpc_sync(
 def rpc_async(
     to: Any, func: Callable[..., Any], args: Any = None, kwargs: Any = None, timeout: Timeout = -1.0
 ) -> Future[Any]:
-    """Like `rpc_sync`, but returns a future. The arguments may be changed once it has returned."""
+    """Starts `func(*args, **kwargs)` on a worker. You may change the arguments once this returns.
+
+    Args:
+        to: The worker's name, rank or `WorkerInfo`.
+        func: A function that the worker can import or has in its script, or a lambda or closure.
+        args: A tuple of its positional arguments.
+        kwargs: A dict of its keyword arguments.
+        timeout: Seconds; -1 for the `rpc_timeout` of `init_rpc`'s options, and 0 for none.
+
+    Returns:
+        A future, whose `wait` returns or raises what `rpc_sync` would.
+
+    Raises:
+        ValueError: There is no such worker.
+        TypeError: `func` is not callable, `args` is no tuple, or `kwargs` is no dict.
+
+    Example:
+        On the workers "worker0" and "worker1":
+
+        >>> futures = [pyc10d.rpc.rpc_async("worker1", pow, args=(2, n)) for n in range(3)]
+        >>> [future.wait() for future in futures]
+        [1, 2, 4]
+    """
     agent, peer, request, timeout_s = _checked(to, func, args, kwargs, timeout)
     return agent.start_call(peer, request, timeout_s)
 
@@ -43,5 +82,29 @@ def rpc_async(
 def remote(
     to: Any, func: Callable[..., Any], args: Any = None, kwargs: Any = None, timeout: Timeout = -1.0
 ) -> RRef[Any]:
-    """Like `rpc_async`, but the result stays on that worker. Returns a reference to it."""
+    """Starts `func(*args, **kwargs)` on a worker, and leaves the result there.
+
+    Args:
+        to: The worker's name, rank or `WorkerInfo`.
+        func: A function that the worker can import or has in its script, or a lambda or closure.
+        args: A tuple of its positional arguments.
+        kwargs: A dict of its keyword arguments.
+        timeout: Seconds; -1 for the `rpc_timeout` of `init_rpc`'s options, and 0 for none.
+
+    Returns:
+        An `RRef` to the result, without waiting. If the call fails, using the reference raises
+        what `rpc_sync` would.
+
+    Raises:
+        ValueError: There is no such worker.
+        TypeError: `func` is not callable, `args` is no tuple, or `kwargs` is no dict.
+
+    Example:
+        On the workers "worker0" and "worker1":
+
+        >>> numbers = pyc10d.rpc.remote("worker1", list, args=([1, 2],))
+        >>> numbers.rpc_sync().append(3)
+        >>> numbers.to_here()
+        [1, 2, 3]
+    """
     return create(*_checked(to, func, args, kwargs, timeout))

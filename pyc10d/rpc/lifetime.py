@@ -64,8 +64,24 @@ def init_rpc(
 
     Args:
         name: By default "worker0" on rank 0, and so on. `get_worker_info().id` gives the rank.
+        backend: Has no effect, since there is only one.
+        rank: This worker's number. By default the launcher gives it.
+        world_size: The number of workers. By default the launcher gives it.
+        rpc_backend_options: A `TensorPipeRpcBackendOptions`, which sets where the workers meet,
+            the default timeout of calls and the number of threads.
         timeout: For the wait for the other workers, in seconds. The default is that of
             `init_process_group`.
+
+    Raises:
+        RuntimeError: RPC is running already.
+        MismatchError: Two workers have the same name.
+        DistTimeoutError: Some workers did not come in time.
+
+    Example:
+        >>> pyc10d.rpc.init_rpc(timeout=60)
+        >>> pyc10d.rpc.rpc_sync(0, max, args=(1, 2))
+        2
+        >>> pyc10d.rpc.shutdown()
     """
     try:
         _start(name, backend, rank, world_size, rpc_backend_options, timeout)
@@ -142,6 +158,16 @@ def shutdown(graceful: bool = True, timeout: Timeout = 0) -> None:
             Where workers join and leave, only until the calls from and to this one have ended.
             After Ctrl-C in that wait, RPC is still running.
         timeout: For that wait, in seconds; 0 for none.
+
+    Raises:
+        RuntimeError: RPC is not running.
+        DistTimeoutError: The wait timed out. RPC has ended all the same.
+
+    Example:
+        A worker that only serves the others:
+
+        >>> pyc10d.rpc.init_rpc()
+        >>> pyc10d.rpc.shutdown()
     """
     agent, timeout_s = current.require(), current.seconds(timeout, math.inf)
     before_blocking()
@@ -160,7 +186,20 @@ def shutdown(graceful: bool = True, timeout: Timeout = 0) -> None:
 
 
 def get_worker_info(worker_name: Any = None) -> WorkerInfo:
-    """That worker's name and rank, or this one's."""
+    """A worker's name, and its rank as `id`.
+
+    Args:
+        worker_name: Its name or rank. By default this worker.
+
+    Raises:
+        ValueError: There is no such worker.
+
+    Example:
+        On the workers "worker0" and "worker1":
+
+        >>> pyc10d.rpc.get_worker_info("worker1")
+        WorkerInfo(name='worker1', id=1)
+    """
     agent = current.require()
     if worker_name is None:
         return agent.workers.info(agent.rank)

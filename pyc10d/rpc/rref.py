@@ -31,6 +31,21 @@ class RRef(Generic[T]):
 
     `RRef(value)` makes one that this worker owns, and `remote` one that another does. It can be
     passed anywhere inside an argument or a result.
+
+    Args:
+        value: Any object. It is not copied.
+        type_hint: Has no effect.
+
+    Raises:
+        RuntimeError: RPC is not running.
+
+    Example:
+        On the workers "worker0" and "worker1":
+
+        >>> log = pyc10d.rpc.RRef([])
+        >>> pyc10d.rpc.rpc_sync("worker1", lambda log: log.rpc_sync().append("hello"), (log,))
+        >>> log.local_value()
+        ['hello']
     """
 
     _fork: ForkData | None = None
@@ -144,7 +159,22 @@ class RRef(Generic[T]):
         return self._wait_here(None)
 
     def to_here(self, timeout: Timeout = -1.0) -> T:
-        """A copy of the value, once it exists; on the owner, the value itself."""
+        """A copy of the value, once it exists; on the owner, the value itself.
+
+        Args:
+            timeout: Seconds; -1 for the `rpc_timeout` of `init_rpc`'s options, and 0 for none.
+
+        Raises:
+            Exception: What the function that was to make the value raised.
+            PeerLostError: The owner has died or shut down.
+            DistTimeoutError: This call timed out, or the `remote` call that makes the value did.
+
+        Example:
+            On the workers "worker0" and "worker1":
+
+            >>> pyc10d.rpc.remote("worker1", np.arange, args=(3,)).to_here()
+            array([0, 1, 2])
+        """
         if self.is_owner():
             return self._wait_here(timeout)
         agent = current.require()

@@ -53,7 +53,7 @@ def with_entries(section):
     constants, functions, classes = [], [], []
     for name in public_names(module):
         # This one is imported on first use, which must be under autodoc's stand-in for torch.
-        value = type if module == "pyc10d.nn" else getattr(sys.modules[module], name)
+        value = type if name == "RemoteModule" else getattr(sys.modules[module], name)
         if inspect.isclass(value):
             bases = "   :show-inheritance:\n" * issubclass(value, Exception)
             classes.append(f".. autoclass:: {name}\n{options}{bases}")

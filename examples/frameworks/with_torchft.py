@@ -5,7 +5,7 @@ pyc10d run -n 3 examples/frameworks/with_torchft.py
 
 import torch
 import torch.distributed as dist
-from torch.distributed import Store  # type: ignore[attr-defined]
+from torch.distributed import Store, rendezvous  # type: ignore[attr-defined]
 from torchft.process_group import ProcessGroupWrapper
 
 from pyc10d.torch_backend import group_from_store
@@ -19,7 +19,7 @@ class ProcessGroupPyc10d(ProcessGroupWrapper):
         return "torchft-pyc10d"
 
 
-store, rank, size = next(dist.rendezvous("pyc10d://"))  # a TCPStore, under any launcher
+store, rank, size = next(rendezvous("pyc10d://"))  # a TCPStore, under any launcher
 group = ProcessGroupPyc10d()
 for quorum, members in enumerate((size, size - 1)):
     if rank < members:

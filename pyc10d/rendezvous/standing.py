@@ -31,7 +31,7 @@ class Presence(Protocol):
         """May be repeated, and is after each change of members."""
 
     def hand_on(self) -> None:
-        """This member has become the server, so it is for the others to show the job."""
+        """This member now listens as the server, so it is for the others to show the job."""
 
     def withdraw(self) -> None: ...
 

@@ -183,6 +183,7 @@ class Server:
     """A thread that admits newcomers, one at a time. One that is silent holds up nobody.
 
     `admit` gives the members with the newcomer among them, or else why its name or rank is taken.
+    `on_listening` is called on the thread once newcomers can connect, before it admits any.
     """
 
     def __init__(
@@ -190,8 +191,10 @@ class Server:
         own: Admitted,
         members: Callable[[], list[Member]],
         admit: Callable[[Member], list[Member] | str],
+        on_listening: Callable[[], None],
     ) -> None:
         self._own, self._members, self._admit = own, members, admit
+        self._on_listening = on_listening
         self._authenticator = own.authenticator
         self._is_stopping = threading.Event()
         self._wake, self._woken = socket.socketpair()
@@ -221,6 +224,7 @@ class Server:
             try:
                 if self._authenticator is None:
                     self._authenticator = self._own.place.listen()
+                    self._on_listening()
                 self._serve(self._authenticator)
             except (OSError, MemoryError, DistError) as problem:
                 if pause_s >= 1 and not has_warned:

@@ -58,6 +58,7 @@ class Membership:
         self._live = {each.slot: each for each in admitted.members}  # with those who are leaving
         self._next_slot = self._own.slot + 1
         self._unheard: dict[int, int] = {}  # by member: the announcements that it has not answered
+        self._frozen: set[int] = set()  # those that have delayed a newcomer, and not caught up
         self._answers: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_calling: dict[int, bool] = {}  # by member: its answer to this one's leaving
         self._server: admission.Server | None = None
@@ -75,7 +76,7 @@ class Membership:
     def _others(self) -> list[int]:
         return [slot for slot in self._live.copy() if slot != self._own.slot]
 
-    # ---- Admitting. With the lock, but for `_admit`. ----
+    # ---- Admitting. With the lock, but for the server's two callbacks. ----
 
     def _take_role(self) -> None:
         if self._is_leaving or self._server:
@@ -91,15 +92,20 @@ class Membership:
             place.presence.show()
             return
         try:
-            server = admission.Server(self._admitted, self._listed, self._admit)
+            server = admission.Server(self._admitted, self._listed, self._admit, self._hand_on)
             server.start()
         except (OSError, RuntimeError) as problem:
             _log.warning("no worker can join at %s for now: %r", place, problem)
             return
         self._server = server
-        place.presence.hand_on()
         # The last server may have died when it had told only some of the members.
         self._announce(self._listed())
+
+    def _hand_on(self) -> None:
+        """Until this member listened, only its presence kept a newcomer from starting a new job."""
+        with _lock:
+            self._admitted.place.presence.hand_on()
+            self._announce([])  # at which another member shows the job
 
     def _listed(self) -> list[Member]:
         return list(self._live.copy().values())
@@ -130,7 +136,7 @@ class Membership:
                     f"this job has used up its {admission.CAPACITY} admissions; start a new one"
                 )
             newcomer = newcomer._replace(slot=self._next_slot)
-            awaited = [slot for slot in self._others() if not self._unheard.get(slot)]
+            awaited = [slot for slot in self._others() if slot not in self._frozen]
             self._announce([newcomer])
             self._add(newcomer)
             members = self._listed()
@@ -138,6 +144,8 @@ class Membership:
         while any(map(self._unheard.get, awaited)) and time.monotonic() < deadline:
             with contextlib.suppress(queue.Empty):
                 self._answers.get(timeout=SIGNAL_CHECK_S)
+        with _lock:
+            self._frozen.update(filter(self._unheard.get, awaited))
         return members
 
     # ---- From the reply thread ----
@@ -153,6 +161,8 @@ class Membership:
                 self._tell(peer, _HEARD)
             elif topic == _HEARD:
                 self._unheard[peer] -= 1
+                if not self._unheard[peer]:
+                    self._frozen.discard(peer)
                 self._answers.put(None)
             elif topic == _LEAVING:
                 if peer not in self._workers.leaving:

@@ -10,7 +10,7 @@ import pytest
 
 import pyc10d
 from pyc10d import autograd, rpc
-from pyc10d.rpc import membership
+from pyc10d.rpc import admission, membership
 from pyc10d.tensor import Tensor
 from support.jobs import PATIENCE_S, await_file, die, free_port, held, spawn, values_of
 from support.torch_ranks import require_torch
@@ -129,6 +129,9 @@ def test_the_first_worker_goes_and_is_replaced(url, tmp_path, end):
         end()
 
     def second():
+        # The replacement comes while this worker is about to take over the rendezvous.
+        serve = admission.Server._run
+        admission.Server._run = lambda server: (time.sleep(0.3), serve(server))
         join(url, 1)
         await_names("w0", "w1")
         old, pid = rpc.remote("w0", np.ones, (2,)), rpc.rpc_sync("w0", os.getpid)

@@ -133,6 +133,10 @@ class Agent:
         self._termination.end()
         self._tell_all(messages.BYE)
 
+    def begin_closing(self) -> None:
+        """Before running functions can find that RPC has ended."""
+        self._server.is_closing = True
+
     def close(self) -> None:
         try:
             self._termination.end()

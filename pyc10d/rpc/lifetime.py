@@ -146,6 +146,7 @@ def _start(
 
 def _close(agent: Agent) -> None:
     if current.agent is agent:  # unless a signal handler has closed it
+        agent.begin_closing()
         current.agent = None
         agent.close()
 

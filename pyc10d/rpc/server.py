@@ -39,6 +39,7 @@ class Server:
         self._unsent: collections.deque[tuple[Any, ...]] = collections.deque()
         # Creations that succeeded. Their answers go in batches, since few callers wait for one.
         self.created: collections.deque[tuple[int, int]] = collections.deque()
+        self.is_closing = False
 
     def send_surely(self, peer: int, queue: int, kind: int, id: int, parts: list[Any]) -> None:
         """For a message that somebody depends on, and whose failure nobody could be told of."""
@@ -171,6 +172,8 @@ class Server:
 
     def _reply_with_failure(self, peer: int, call_id: int, error: BaseException) -> None:
         """A failure without parts says that there was no memory for more."""
+        if self.is_closing:  # which may be the cause, so the caller is to see the worker go instead
+            return
         try:
             _, parts, _ = self._codec.pack(peer, messages.FAILURE, self._failure_of(error), [])
         except MemoryError:

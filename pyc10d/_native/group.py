@@ -142,6 +142,9 @@ class Group(GroupHandle):
     def _cause(error: BaseException) -> tuple[int, bytes]:
         if isinstance(error, MemoryError):
             return lib.PYC_ERROR_SYSTEM, _OUT_OF_MEMORY
+        if isinstance(error, Exception):
+            reason = f"it raised {type(error).__name__}: {error}"
+            return lib.PYC_ERROR_PEER_LOST, reason.encode(errors="replace")
         return lib.PYC_ERROR_PEER_LOST, _INTERRUPTED
 
     @contextlib.contextmanager
@@ -154,12 +157,10 @@ class Group(GroupHandle):
         try:
             yield
         except BaseException as error:
-            status, reason = self._cause(error)
             is_fatal = isinstance(error, MemoryError) or not isinstance(error, Exception)
+            cause = self._cause(error) if is_fatal else (lib.PYC_ERROR_PEER_LOST, ffi.NULL)
             counts_as = COLLECTIVES.get(collective, NO_COLLECTIVE)
-            lib.pyc_group_unwind(
-                self.pointer, mark, counts_as, status, reason if is_fatal else ffi.NULL
-            )
+            lib.pyc_group_unwind(self.pointer, mark, counts_as, *cause)
             raise
 
     @property

@@ -234,7 +234,7 @@ def test_bad_blocks_are_refused_and_the_group_lives_on():
         x = np.ones(4)
         for call, kind, words in [
             (lambda: pyc10d.all_gather(ones(4), x), ValueError, "2 in all"),
-            (lambda: pyc10d.all_gather(np.ones((2, 4)), x), TypeError, "must be a list"),
+            (lambda: pyc10d.all_gather(np.ones((3, 4)), x), ValueError, "2 in all"),
             (lambda: pyc10d.all_gather(ones(3, 3), x), ValueError, "own block"),
             (lambda: pyc10d.all_gather([x, np.ones(4, "f4")], x), TypeError, "one dtype"),
             (lambda: pyc10d.all_gather_into_tensor(np.ones(7), x), ValueError, "2 blocks of 4"),

@@ -1,6 +1,7 @@
 """PYC10D_NETWORK, which every rank's cost model must read alike."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -37,4 +38,6 @@ def test_one_odd_rank_fails_them_all(text, words):
         pyc10d.init_process_group()
 
     for rank, outcome in enumerate(launch(body, 3)):
-        assert f"PYC10D_NETWORK {words if rank == 1 else 'differs'}" in str(outcome.error)
+        # A rank may hear of another's failure before it has found the fault itself.
+        expected = f"PYC10D_NETWORK ({words}|differs)"
+        assert re.search(expected, str(outcome.error)), (rank, outcome.error)

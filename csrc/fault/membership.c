@@ -256,9 +256,9 @@ void pyc_membership_note_seen(pyc_membership *self, const pyc_error *error, bool
 }
 
 pyc_error pyc_membership_retire(pyc_membership *self) {
-    static const pyc_error shrinking = {
-        .status = PYC_ERROR_PEER_LOST,
-        .message = "it called shrink_group() or grow_group(). Make the same call, to go on."};
+    static const pyc_error shrinking = {.status = PYC_ERROR_PEER_LOST,
+                                        .message = "it is making a new group, as shrink_group() "
+                                                   "and grow_group() do. Make the same call too."};
     pyc_membership_lock(self);
     self->is_retired = true;
     pyc_error reason =

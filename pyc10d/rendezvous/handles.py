@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pyc10d._net import addresses, endpoints, keys
 from pyc10d._net.authenticate import Authenticator
 from pyc10d._timeouts import backoff
-from pyc10d.errors import DistNetworkError
+from pyc10d.errors import DistNetworkError, DistTimeoutError
 from pyc10d.rendezvous import client, launcher, protocol, server
 from pyc10d.rendezvous.join import Job, choose_transport, host_hint, join
 from pyc10d.rendezvous.protocol import Message, Rendezvous
@@ -84,6 +84,11 @@ def connect(own: str, handles: Sequence[str], fresh_id: int, timeout_s: float) -
         address |= {"ips": first["ips"], "port": launcher.derived_port(int.from_bytes(digest))}
     key = keys.from_variable() or first["pyc10d"].encode()
     hello = protocol.hello(rank, len(handles))
-    return join(
-        rank, len(handles), choose_transport(None), lambda: _open(address, key, hello, timeout_s)
-    )
+    size, transport = len(handles), choose_transport(None)
+    try:
+        return join(rank, size, transport, lambda: _open(address, key, hello, timeout_s))
+    except DistTimeoutError as error:
+        raise DistTimeoutError(
+            f"{error} All must pass the same uuid, and the same handles in the same order.",
+            error.ranks,
+        ) from None

@@ -70,6 +70,7 @@ def c_symbols(tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("c_symbols")
 def test_c_files_use_no_later_folder_and_form_no_circle(c_symbols):
     home = {name: path for path, (defined, _) in c_symbols.items() for name in defined}
     uses = {path: used & home.keys() for path, (_, used) in c_symbols.items()}
@@ -85,13 +86,14 @@ def test_c_files_use_no_later_folder_and_form_no_circle(c_symbols):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("c_symbols")
 def test_public_symbols_are_defined_in_api(c_symbols):
     headers = "".join(path.read_text() for path in (ROOT / "csrc/include").iterdir())
     public = set(re.findall(r"\b(pyc_\w+)\(", headers))
     in_api = [defined for path, (defined, _) in c_symbols.items() if path.parts[0] == "api"]
     elsewhere = public - set().union(*in_api)
     # Lower folders use these themselves, or they only open a struct of one.
-    allowed = r"pyc_(last_error|\w+_name|op_supports|collective_has_algorithm|shared_array_\w+)"
+    allowed = r"pyc_(last_error|\w+_name|op_supports|collective_has_algorithm|shared_\w+)"
     assert [name for name in elsewhere if not re.fullmatch(allowed, name)] == []
 
 

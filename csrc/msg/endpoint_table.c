@@ -7,7 +7,8 @@
 
 /* The rings that a rank writes share this, even if it talks to every other rank of its host. */
 #define ALL_RINGS_BYTES (4 * PYC_MIB)
-#define LARGEST_RING_BYTES (512 * PYC_KIB)
+/* Above a core's own cache, so that the reader has let go of a line before it is written again. */
+#define LARGEST_RING_BYTES (2 * PYC_MIB)
 /* But each holds an eager message with its header, or such a send would wait for its receive. */
 #define SMALLEST_RING_BYTES (128 * PYC_KIB)
 

@@ -206,6 +206,16 @@ static void stream_wraps_round(end *near, end *far) {
     CHECK_EQUAL(try_receive(far, 1), 0);
 }
 
+/* On shared memory, the two rings then swap pieces at every state of filling. */
+static void directions_take_turns_at_random(end *near, end *far) {
+    for (uint64_t turn = 0; turn < 20000; turn++) {
+        end *self = noise(turn) % 2 ? near : far;
+        CHECK((noise(~turn) % 2 ? try_send : try_receive)(self, some_of(~turn << 16)) >= 0);
+    }
+    transfer_until(near, 0, far->sent);
+    transfer_until(far, 0, near->sent);
+}
+
 static void full_link_leaves_the_other_direction_free(end *near, end *far) {
     fill_link(near);
     deliver(far, near, 100);
@@ -342,6 +352,7 @@ int main(int argument_count, char **arguments) {
     RUN(idle_link_has_nothing_to_receive);
     RUN(receive_takes_what_there_is_and_no_more_than_asked);
     RUN(stream_wraps_round);
+    RUN(directions_take_turns_at_random);
     RUN(full_link_leaves_the_other_direction_free);
     RUN(data_sent_before_a_close_arrives);
     RUN(data_sent_before_a_close_arrives_on_a_used_link);

@@ -1,6 +1,10 @@
 /* A link over two rings of shared memory. The Unix socket only wakes a sleeping peer, and its
  * closing says that the peer has gone. A ring's pages are reserved as its writer first comes to
- * them, so a link that carries little costs little. */
+ * them, so a link that carries little costs little.
+ *
+ * A ring is made of pieces. Writing to lines that the other core has just read means taking each
+ * back from its cache. So an end that has read a piece swaps it for the next one that it will write
+ * to, and an answer then goes into lines that are in its own cache. */
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/memory.h"
@@ -16,6 +20,8 @@
 
 typedef enum { RECEIVING, SENDING } ring_direction;
 
+enum { LEAST_SLOTS = 4, MOST_SLOTS = 128 }; /* a byte can number the pieces of both rings */
+
 typedef struct {
     _Alignas(PYC_APART_BYTES) _Atomic uint64_t position; /* bytes ever moved by this end */
     _Alignas(PYC_APART_BYTES) _Atomic bool is_asleep;
@@ -24,18 +30,24 @@ typedef struct {
 /* The memory starts with these for each ring, and the rings' bytes follow. */
 typedef struct {
     ring_end ends[2]; /* by ring_direction */
+    /* For each slot of the ring, the number of its piece, XORed with that of its first piece so
+     * that zeroed memory is right. An entry is the sender's while its slot is free, and the
+     * receiver's once the slot is full. The positions order the accesses. */
+    _Alignas(PYC_APART_BYTES) _Atomic uint8_t pieces[MOST_SLOTS];
 } ring;
 
 typedef struct {
     pyc_link base;
     int fd, memory_fd; /* the second until it is mapped, on first use */
     bool writes_first_ring;
-    size_t ring_bytes;
+    size_t ring_bytes, piece_bytes;
+    unsigned piece_shift;
     ring *memory;
     ring *rings[2]; /* by ring_direction, as are the next two */
-    char *bytes[2];
+    unsigned first_piece[2];
     uint64_t limit[2];       /* how far this end is known to be free to move */
     uint64_t reserved_bytes; /* of the ring that it writes */
+    uint64_t swapped_end;    /* the position in that ring up to which slots have been swapped */
     pyc_stager stager;
     bool peer_has_gone;
 } shm_link;
@@ -66,11 +78,41 @@ static bool map(shm_link *link) {
     for (ring_direction direction = RECEIVING; direction <= SENDING; direction++) {
         size_t index = (direction == SENDING) != link->writes_first_ring;
         link->rings[direction] = &memory[index];
-        link->bytes[direction] = (char *)&memory[2] + index * link->ring_bytes;
+        link->first_piece[direction] = (unsigned)(index * link->ring_bytes >> link->piece_shift);
     }
     link->memory = memory;
     pyc_descriptor_close(&link->memory_fd);
     return true;
+}
+
+static char *address_of(const shm_link *link, unsigned piece) {
+    return (char *)&link->memory[2] +
+           (((size_t)piece << link->piece_shift) & (2 * link->ring_bytes - 1));
+}
+
+static unsigned slot_at(const shm_link *link, uint64_t position) {
+    return (unsigned)((position & (link->ring_bytes - 1)) >> link->piece_shift);
+}
+
+static unsigned piece_at(const shm_link *link, ring_direction direction, uint64_t position) {
+    unsigned slot = slot_at(link, position);
+    return atomic_load_explicit(&link->rings[direction]->pieces[slot], memory_order_relaxed) ^
+           (link->first_piece[direction] + slot);
+}
+
+static void set_piece(shm_link *link, ring_direction direction, uint64_t position, unsigned piece) {
+    unsigned slot = slot_at(link, position);
+    atomic_store_explicit(&link->rings[direction]->pieces[slot],
+                          (uint8_t)(piece ^ (link->first_piece[direction] + slot)),
+                          memory_order_relaxed);
+}
+
+static size_t offset_in_piece(const shm_link *link, uint64_t position) {
+    return position & (link->piece_bytes - 1);
+}
+
+static char *bytes_at(const shm_link *link, ring_direction direction, uint64_t position) {
+    return address_of(link, piece_at(link, direction, position)) + offset_in_piece(link, position);
 }
 
 /* Twice what the parts need, so that a ring takes few system calls to fill. */
@@ -82,7 +124,8 @@ static bool reserve(shm_link *link, const struct iovec *parts, int part_count) {
     if (end <= link->reserved_bytes)
         return true;
     end = PYC_MIN(pyc_round_up(2 * end, PYC_KIB), link->ring_bytes);
-    if (!pyc_shared_memory_populate(link->bytes[SENDING] + link->reserved_bytes,
+    if (!pyc_shared_memory_populate(address_of(link, link->first_piece[SENDING]) +
+                                        link->reserved_bytes,
                                     end - link->reserved_bytes))
         return false;
     link->reserved_bytes = end;
@@ -105,9 +148,20 @@ static void read_socket(shm_link *link) {
  * written. A prefetch never faults, not even on a page that is not reserved yet. */
 static void prefetch_incoming(const shm_link *link, uint64_t position) {
     uint64_t ready = PYC_MIN(link->limit[RECEIVING] - position, PYC_RING_PREFETCH_BYTES);
-    for (uint64_t ahead = 0; ahead < ready + 2 * PYC_CACHE_LINE_BYTES;
-         ahead += PYC_CACHE_LINE_BYTES)
-        __builtin_prefetch(link->bytes[RECEIVING] + ((position + ahead) & (link->ring_bytes - 1)));
+    size_t bytes = PYC_MIN(ready + 2 * PYC_CACHE_LINE_BYTES,
+                           link->piece_bytes - offset_in_piece(link, position));
+    const char *next = bytes_at(link, RECEIVING, position);
+    for (size_t ahead = 0; ahead < bytes; ahead += PYC_CACHE_LINE_BYTES)
+        __builtin_prefetch(next + ahead);
+}
+
+/* Acquire: the other end has finished with the bytes and the entries before its position. A slot
+ * is free only once all of it has been read, since its piece may change then. */
+static void read_limit(shm_link *link, ring_direction direction) {
+    uint64_t other = atomic_load_explicit(&link->rings[direction]->ends[!direction].position,
+                                          memory_order_acquire);
+    link->limit[direction] =
+        direction == SENDING ? other - offset_in_piece(link, other) + link->ring_bytes : other;
 }
 
 /* How many bytes this end may move. Reads the other end's line only when it has to. */
@@ -115,15 +169,29 @@ static uint64_t room(shm_link *link, ring_direction direction) {
     ring_end *ends = link->rings[direction]->ends;
     uint64_t position = atomic_load_explicit(&ends[direction].position, memory_order_relaxed);
     if (link->limit[direction] == position) {
-        /* Acquire: the other end has finished with the bytes before its position. */
-        link->limit[direction] =
-            atomic_load_explicit(&ends[!direction].position, memory_order_acquire);
-        if (direction == SENDING)
-            link->limit[direction] += link->ring_bytes;
-        else
+        read_limit(link, direction);
+        if (direction == RECEIVING)
             prefetch_incoming(link, position);
     }
     return link->limit[direction] - position;
+}
+
+/* For the piece at that position, which has just been read to its end. Only an end whose ring is
+ * wholly reserved swaps, so no piece that has changed places is ever short of memory. */
+static void swap_piece(shm_link *link, uint64_t read) {
+    if (link->reserved_bytes < link->ring_bytes)
+        return;
+    uint64_t written =
+        atomic_load_explicit(&link->rings[SENDING]->ends[SENDING].position, memory_order_relaxed);
+    uint64_t next = PYC_MAX(link->swapped_end, written + offset_in_piece(link, -written));
+    if (next >= link->limit[SENDING])
+        read_limit(link, SENDING);
+    if (next >= link->limit[SENDING])
+        return;
+    unsigned piece = piece_at(link, RECEIVING, read);
+    set_piece(link, RECEIVING, read, piece_at(link, SENDING, next));
+    set_piece(link, SENDING, next, piece);
+    link->swapped_end = next + link->piece_bytes;
 }
 
 static ssize_t move(shm_link *link, ring_direction direction, const struct iovec *parts,
@@ -139,18 +207,20 @@ static ssize_t move(shm_link *link, ring_direction direction, const struct iovec
     uint64_t position = start, end = start + allowed;
     for (const struct iovec *part = parts; part < parts + part_count; part++) {
         for (size_t done = 0; done < part->iov_len && position < end;) {
-            size_t offset = position & (link->ring_bytes - 1);
-            size_t bytes =
-                PYC_MIN(part->iov_len - done, PYC_MIN(end - position, link->ring_bytes - offset));
-            char *own = (char *)part->iov_base + done, *shared = link->bytes[direction] + offset;
+            size_t left_in_piece = link->piece_bytes - offset_in_piece(link, position);
+            size_t bytes = PYC_MIN(part->iov_len - done, PYC_MIN(end - position, left_in_piece));
+            char *own = (char *)part->iov_base + done,
+                 *shared = bytes_at(link, direction, position);
             if (direction == SENDING) {
                 /* So that the receiver copies one piece out while the next goes in. */
                 if (done)
                     atomic_store_explicit(&ring->ends[SENDING].position, position,
                                           memory_order_release);
-                pyc_stage(&link->stager, shared, own, bytes = PYC_MIN(bytes, PYC_RING_PIECE_BYTES));
+                pyc_stage(&link->stager, shared, own, bytes);
             } else {
                 pyc_copy(own, shared, bytes);
+                if (bytes == left_in_piece)
+                    swap_piece(link, position);
             }
             done += bytes;
             position += bytes;
@@ -211,10 +281,14 @@ pyc_link *pyc_shm_link_open(int fd, int memory_fd, size_t ring_bytes, bool is_fi
         pyc_descriptor_close(&memory_fd);
         return NULL;
     }
+    size_t piece_bytes =
+        PYC_MAX(PYC_MIN(PYC_RING_PIECE_BYTES, ring_bytes / LEAST_SLOTS), ring_bytes / MOST_SLOTS);
     *link = (shm_link){.base.methods = &methods,
                        .fd = fd,
                        .memory_fd = memory_fd,
                        .writes_first_ring = is_first,
-                       .ring_bytes = ring_bytes};
+                       .ring_bytes = ring_bytes,
+                       .piece_bytes = piece_bytes,
+                       .piece_shift = (unsigned)__builtin_ctzll(piece_bytes)};
     return &link->base;
 }

@@ -51,6 +51,11 @@ static void leave_open(pyc_link *link) {
     (void)link;
 }
 
+static bool has_slots(pyc_collective collective) {
+    return collective == PYC_COLLECTIVE_GATHER || collective == PYC_COLLECTIVE_SCATTER ||
+           collective == PYC_COLLECTIVE_ALL_TO_ALL;
+}
+
 int __real_clock_gettime(clockid_t clock, struct timespec *time);
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time) {
@@ -92,6 +97,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         task.count = take_byte(&run.input);
         exercise_prepare(&task);
         status = pyc_group_call(group, &task.call);
+        /* The elements are noise too, and a slot has its block's length among them. */
+        run.has_lied |= status == PYC_ERROR_MISMATCH && !run.executor->has_disagreed &&
+                        has_slots(task.collective);
         CHECK_EQUAL(status == PYC_OK, !run.has_lied && !run.has_closed);
         exercise_discard(&task);
     }

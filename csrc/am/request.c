@@ -2,9 +2,9 @@
  * is left is then copied, so a frame is never cut short and a slow peer holds up nobody. */
 #include "am/am.h"
 #include "base/error.h"
+#include "reduce/copy.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define STALL_NS (50 * PYC_MS)
 /* Longer than the turn of a thread that only polls, as some other libraries keep one. */
@@ -63,7 +63,7 @@ static pyc_status send_to_self(pyc_am *am, pyc_am_request *request) {
             pyc_am_received_free(received);
             received = NULL;
         } else if (part->count) {
-            memcpy(received->parts[i].data, part->data, part->count);
+            pyc_copy(received->parts[i].data, part->data, part->count);
         }
     }
     if (!(request->was_sent = received))

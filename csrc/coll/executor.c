@@ -1,5 +1,6 @@
 #include "coll/executor.h"
 
+#include "reduce/copy.h"
 #include "schedule/selection.h"
 
 /* So that a step is short, and the links are served between its copies. */
@@ -14,7 +15,7 @@ static void open_frame(pyc_executor *executor, pyc_round_frame *own, pyc_transfe
         pyc_endpoints_activate(executor->table, transfer.peer, true);
     pyc_range range = transfer.range;
     own->bytes = pyc_spaces_bytes(&executor->spaces, range);
-    own->header = (pyc_frame_header){*executor->signature, own->bytes};
+    own->header = (pyc_frame_header){.signature = *executor->signature, .bytes = own->bytes};
     pyc_frame frame = pyc_frame_of(own->parts, &own->header, sizeof own->header);
     for (uint64_t left = own->bytes; left; range.offset = 0) {
         struct iovec part = pyc_spaces_locate(&executor->spaces, range);
@@ -114,7 +115,7 @@ static bool copy_some(pyc_executor *executor) {
     char *source = pyc_spaces_locate(&executor->spaces, step->source).iov_base;
     executor->copied_bytes = target == source ? bytes : PYC_MIN(bytes, done + COPY_STEP_BYTES);
     if (target != source)
-        memcpy(target + done, source + done, executor->copied_bytes - done);
+        pyc_copy(target + done, source + done, executor->copied_bytes - done);
     return true;
 }
 

@@ -8,6 +8,9 @@
 typedef struct {
     pyc_signature signature;
     uint64_t bytes;
+    /* Zeros, up to a cache line. The kernel often puts a frame at the start of a page, and its copy
+     * from there into a large torch tensor would otherwise be aliased (reduce/copy.h). */
+    uint64_t padding[2];
 } pyc_frame_header;
 
 /* A round's send or receive. */

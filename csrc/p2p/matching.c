@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/tuning.h"
 #include "p2p/p2p.h"
+#include "reduce/copy.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -57,7 +58,7 @@ static void unmatch(pyc_p2p_request *request) {
 static void note_truncation(const pyc_p2p *p2p, pyc_p2p_request *receive) {
     const pyc_team *team = p2p->worker.team;
     if (receive->room.count)
-        memcpy(receive->room.data, receive->allocated, receive->room.count);
+        pyc_copy(receive->room.data, receive->allocated, receive->room.count);
     pyc_error error = {.status = PYC_ERROR_TRUNCATED, .group_survives = true};
     pyc_error_append(&error,
                      "rank %d sent %" PRIu64 " bytes with tag %" PRId64
@@ -363,7 +364,7 @@ static void send_to_self(pyc_p2p *p2p, pyc_p2p_request *send) {
         deliver(p2p, receive, send);
     } else if (may_copy && (copy = new_unexpected(p2p, send->work.peer, &send->header))) {
         if (bytes)
-            memcpy(copy->data, send->data, bytes);
+            pyc_copy(copy->data, send->data, bytes);
         keep_unmatched(p2p, copy);
         end(p2p, send, NULL);
     } else {

@@ -11,7 +11,7 @@
 #include <emmintrin.h>
 #include <string.h>
 
-enum { PAGE_BYTES = 4096 };
+enum { PAGE_BYTES = 4096, ALIASED_BYTES = 32 };
 
 static bool has_fast_strings, has_slow_non_temporal_stores;
 
@@ -28,12 +28,15 @@ __attribute__((constructor)) static void detect_cpu(void) {
 #endif
 }
 
-/* The string instruction writes whole lines without first fetching them from the other core. On
- * Zen 3 it crawls if the target lies just above the source, counted within a page. */
+bool pyc_string_copy_is_aliased(uintptr_t target, uintptr_t source) {
+    size_t lead = (target - source) % PAGE_BYTES;
+    return lead > 0 && lead < ALIASED_BYTES;
+}
+
+/* The string instruction writes whole lines without first fetching them from the other core. */
 void pyc_copy(void *target, const void *source, size_t bytes) {
-    size_t lead = ((uintptr_t)target - (uintptr_t)source) % PAGE_BYTES;
     if (bytes >= PYC_STRING_COPY_MIN_BYTES && has_fast_strings &&
-        (lead == 0 || lead >= PYC_CACHE_LINE_BYTES))
+        !pyc_string_copy_is_aliased((uintptr_t)target, (uintptr_t)source))
         __asm__ volatile("rep movsb" : "+D"(target), "+S"(source), "+c"(bytes) : : "memory");
     else
         pyc_best_kernels->copy(target, source, bytes);
@@ -67,6 +70,11 @@ void pyc_copy_to_memory(void *target, const void *source, size_t bytes) {
 }
 
 #else
+
+bool pyc_string_copy_is_aliased(uintptr_t target, uintptr_t source) {
+    (void)target, (void)source;
+    return false;
+}
 
 void pyc_copy_to_memory(void *target, const void *source, size_t bytes) {
     pyc_copy_non_temporal(target, source, bytes);

@@ -1,11 +1,17 @@
-/* Copies to and from memory that another core uses. */
+/* Copies of arrays, whose speed must not depend on where they lie or which core last used them. */
 #ifndef PYC_REDUCE_COPY_H
 #define PYC_REDUCE_COPY_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 typedef void pyc_copier(void *target, const void *source, size_t bytes);
+
+/* On Zen 3, `rep movsb` takes ten times as long if the target lies just above the source, counted
+ * within a page. That is common: neighbours in malloc's heap lie so, if their size is a multiple of
+ * the page's. The C library's memcpy and the kernel both use the instruction. */
+bool pyc_string_copy_is_aliased(uintptr_t target, uintptr_t source);
 
 pyc_copier pyc_copy;
 pyc_copier pyc_copy_non_temporal;

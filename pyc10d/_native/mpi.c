@@ -5,6 +5,7 @@
 #include "arguments.h"
 #include "entry_type.h"
 #include "mpi.h"
+#include "reduce/copy.h"
 #include "request.h"
 
 #include <stdatomic.h>
@@ -292,7 +293,7 @@ static bool copy_input(method_call *call) {
         return false;
     PyThreadState *thread = bytes_of(array) > BRIEF_BYTES ? PyEval_SaveThread() : NULL;
     if (array->count)
-        memcpy(array->data, source->data, bytes_of(array));
+        pyc_copy(array->data, source->data, bytes_of(array));
     if (thread)
         PyEval_RestoreThread(thread);
     return true;

@@ -17,7 +17,7 @@ static void forge_header(void) {
     damage(&run.input, &run.header, sizeof run.header);
     if (honest.signature.count_is_local)
         honest.signature.count = run.header.signature.count;
-    run.has_lied |= memcmp(&honest, &run.header, sizeof honest) != 0;
+    run.has_lied |= memcmp(&honest, &run.header, offsetof(pyc_frame_header, padding)) != 0;
 }
 
 static ssize_t receive(pyc_link *link, const struct iovec *parts, int part_count) {

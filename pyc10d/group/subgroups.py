@@ -211,7 +211,7 @@ def new_subgroups(
     backend: str | None = None,
     pg_options: object = None,
     group_desc: str | None = None,
-) -> tuple[ProcessGroup | None, list[Any]]:
+) -> tuple[ProcessGroup, list[Any]]:
     """Cuts a group into runs of `group_size` ranks, or by default into its hosts.
 
     All its members call this. Returns this rank's subgroup, and what `new_group` gave for each.
@@ -246,7 +246,9 @@ def new_subgroups(
             lists.setdefault(key, []).append(rank)
         yield from lists.values()
 
-    return _create_disjoint(parent, runs(), timeout, backend, group_desc)
+    own, groups = _create_disjoint(parent, runs(), timeout, backend, group_desc)
+    assert own is not None  # the runs cover the parent
+    return own, groups
 
 
 @counted()

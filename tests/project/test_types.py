@@ -33,6 +33,7 @@ works: list[pyc10d.Work] = [pyc10d.isend(x, 0), pyc10d.irecv(x), pyc10d.barrier(
 if (work := pyc10d.reduce(x, 0, async_op=bool(x[0]))) is not None:
     work.wait()
 assert_type(pyc10d.get_rank(), int)
+assert_type(pyc10d.new_subgroups()[0], pyc10d.ProcessGroup)
 assert_type(average({"loss": 1.0}), dict[str, float])
 pyc10d.rpc.rpc_async("worker1", np.add, args=(x, 1)).wait()
 

@@ -15,7 +15,8 @@ pyc_status pyc_check_op(pyc_op op, pyc_dtype dtype, const pyc_array *sample) {
     pyc_error error = {.status = PYC_ERROR_TYPE};
     pyc_error_append(&error, "ReduceOp.%s is not defined for %s. %s", pyc_op_name(op),
                      pyc_element_name(dtype, sample),
-                     dtype == PYC_DTYPE_BYTES ? "Convert to a numeric dtype" : "That dtype has");
+                     dtype == PYC_DTYPE_BYTES ? "Convert to an integer dtype, float32 or float64"
+                                              : "That dtype has");
     const char *separator = " ";
     for (pyc_op each = 0; each < PYC_OP_COUNT; each++) {
         if (pyc_op_supports(each, dtype)) {

@@ -12,6 +12,7 @@ typedef struct {
      * from there into a large torch tensor would otherwise be aliased (reduce/copy.h). */
     uint64_t padding[2];
 } pyc_frame_header;
+_Static_assert(sizeof(pyc_frame_header) == 64, "adjust the padding");
 
 /* A round's send or receive. */
 typedef struct {

@@ -17,6 +17,9 @@ def test_a_bad_argument_is_refused_and_the_group_stays_usable(transport):
         x = np.ones(3)
         for call, kind, words in [
             (lambda: pyc10d.all_reduce([1.0]), TypeError, "np.array"),
+            (lambda: pyc10d.all_reduce([x, x]), TypeError, "all_reduce_coalesced"),
+            (lambda: pyc10d.send({}, 1 - rank), TypeError, "send_object"),
+            (lambda: pyc10d.all_reduce(x.astype(np.longdouble)), TypeError, "float64"),
             (lambda: pyc10d.all_reduce(1.0), TypeError, "np.array"),
             (lambda: pyc10d.all_reduce(np.float32(1)), TypeError, "np.array"),
             (lambda: pyc10d.all_reduce(np.array([None])), TypeError, "object"),

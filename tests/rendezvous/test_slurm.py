@@ -103,6 +103,7 @@ def test_the_recipe_in_the_manual(cluster):
 
 
 @pytest.mark.xdist_group("slurm")
+@pytest.mark.slurm
 def test_a_batch_script_that_a_step_has_submitted_is_alone(cluster):
     python = f"{sys.executable} program.py"
     submit = f"sbatch -n2 --output=inner.log --wrap='{python}; srun {python}; touch done'"
@@ -112,6 +113,7 @@ def test_a_batch_script_that_a_step_has_submitted_is_alone(cluster):
 
 
 @pytest.mark.xdist_group("slurm")
+@pytest.mark.slurm
 def test_the_shell_of_srun_pty_is_alone_until_it_starts_a_step(cluster):
     python = f"{sys.executable} program.py"
     typed = f"{python}; srun --overlap -n2 {python} < /dev/null; exit\n"

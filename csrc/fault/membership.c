@@ -476,6 +476,9 @@ static void say_farewell(pyc_membership *self) {
         if (member->farewell)
             pyc_membership_compare(self, rank, member->farewell);
         member->owes_answer = is_neighbour(self, rank);
+        /* It may have had no link, or not yet the group, and would take this for a plain exit. */
+        if (member->owes_answer)
+            repeat_news(self, rank);
     }
     pyc_news news = news_of_failure(0, &self->loss_elsewhere);
     if (self->is_retired)

@@ -94,7 +94,8 @@ pyc10d_test(earlier_names LINK test_job)
 # It links the core's objects, so that it can make their calls fail.
 pyc10d_test(group_shortages LINK pyc10d_core test_offline VARIANTS shm tcp)
 target_sources(test_group_shortages PRIVATE job.c)
-pyc10d_wrap(test_group_shortages malloc calloc realloc mmap pthread_create sendmsg recvmsg)
+pyc10d_wrap(test_group_shortages malloc calloc realloc mmap pthread_create sendmsg recvmsg
+            pyc_control_send)
 
 add_subdirectory(fuzz)
 add_subdirectory(simulator)

@@ -1,6 +1,7 @@
 /* One rank runs short of memory, threads or socket buffers. Every call must then be right or loud,
  * and the other rank must hear of it at once, and be told whose fault it is. */
 #include "job.h"
+#include "wireup/control.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -128,6 +129,32 @@ static void run_short_of_memory(const job_rank *self) {
     pyc_group_free(group);
 }
 
+static _Atomic bool loses_notices;
+
+void __real_pyc_control_send(pyc_context *, int32_t, const pyc_control_message *);
+void __wrap_pyc_control_send(pyc_context *context, int32_t peer, const pyc_control_message *sent) {
+    if (!loses_notices || sent->kind != PYC_CONTROL_NOTICE)
+        __real_pyc_control_send(context, peer, sent);
+}
+
+/* As if the control link were what the victim had no memory for. */
+static void fail_unheard_and_leave(const job_rank *self) {
+    pyc_group *group = job_create_group(self, 2, (int32_t[]){0, 1}, RANKS);
+    pthread_barrier_wait(&trial->all_are_done);
+    if (self->rank == trial->victim) {
+        loses_notices = true;
+        pyc_group_abort(group, PYC_ERROR_SYSTEM, "it has no memory");
+        loses_notices = false;
+        pyc_group_free(group);
+    }
+    pthread_barrier_wait(&trial->all_are_done);
+    if (self->rank != trial->victim) {
+        CHECK(!take_step(self, group, 0));
+        CHECK_ERROR_SAYS("it has no memory");
+        pyc_group_free(group);
+    }
+}
+
 /* ---- Socket buffers ---- */
 
 static void run_short_of_buffers(const job_rank *self) {
@@ -185,6 +212,7 @@ int main(int argument_count, char **arguments) {
             job_run(options, run_short_of_memory);
         } while (trial->has_failed);
         CHECK(trial->fatal_attempt > 16);
+        job_run(options, fail_unheard_and_leave);
         if (options.layout == JOB_TCP)
             job_run(options, run_short_of_buffers);
     }

@@ -17,6 +17,9 @@ def needs_torch():
     require(importlib.util.find_spec("torch"), "torch is not installed")
 
 
+NEW_IN_2_14 = ("weights_only", "enable_reconfigure")  # the manual lists them as left out
+
+
 def test_functions_take_torchs_arguments():
     from torch.distributed import distributed_c10d
 
@@ -29,7 +32,7 @@ def test_functions_take_torchs_arguments():
             inspect.signature(getattr(m, name)).parameters for m in (pyc10d, distributed_c10d)
         )
         positional = [p.name for p in ours.values() if p.kind is not p.KEYWORD_ONLY]
-        assert positional == [parameter for parameter in theirs if parameter[0] != "_"], name
+        assert positional == [p for p in theirs if p[0] != "_" and p not in NEW_IN_2_14], name
 
 
 PORTED = """

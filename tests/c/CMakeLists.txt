@@ -107,3 +107,9 @@ if(PYC10D_SANITIZE MATCHES "thread")
     set_tests_properties(${all_tests} PROPERTIES
                          ENVIRONMENT_MODIFICATION "TSAN_OPTIONS=string_append: halt_on_error=1")
 endif()
+foreach(test IN LISTS all_tests)
+    get_property(labels TEST ${test} PROPERTY LABELS)
+    if("deep" IN_LIST labels) # minutes of computing, even on an idle machine
+        set_tests_properties(${test} PROPERTIES TIMEOUT 1800)
+    endif()
+endforeach()

@@ -111,7 +111,9 @@ def test_an_array_keeps_its_dtype_and_is_its_receivers_own(shape):
         array = np.ones(shape, dtype)
         first, second = copied([array, array])
         assert first is second and np.array_equal(first, array) and first.shape == shape
-        assert (first.dtype, first.dtype.metadata) == (array.dtype, array.dtype.metadata)
+        assert first.dtype == array.dtype
+        # NumPy 1 unpickles a datetime with empty metadata in place of none.
+        assert (first.dtype.metadata or None) == array.dtype.metadata
         assert first.flags.writeable and first.flags.aligned
 
 

@@ -107,20 +107,14 @@ PyObject *pyc_python_status(const pyc_work *work, PyObject *names) {
     pyc_envelope envelope = pyc_work_envelope(work);
     if (envelope.peer == PYC_ANY_RANK)
         return Py_NewRef(Py_None);
-    PyObject *fields[] = {Py_NewRef(PyTuple_GetItem(names, envelope.peer)),
-                          PyLong_FromLong(envelope.peer), PyLong_FromLongLong(envelope.tag),
-                          PyLong_FromUnsignedLongLong(envelope.count),
-                          PyLong_FromUnsignedLongLong(envelope.bytes)};
-    enum { FIELD_COUNT = sizeof fields / sizeof *fields };
-    /* Calling a named tuple's type would run a Python frame. */
-    PyObject *status =
-        PyErr_Occurred() ? NULL : PyType_GenericAlloc((PyTypeObject *)status_type, FIELD_COUNT);
-    for (Py_ssize_t i = 0; i < FIELD_COUNT; i++) {
-        if (status)
-            PyTuple_SetItem(status, i, fields[i]);
-        else
-            Py_XDECREF(fields[i]);
-    }
+    PyObject *arguments = Py_BuildValue(
+        "((OiLKK))", PyTuple_GetItem(names, envelope.peer), envelope.peer, (long long)envelope.tag,
+        (unsigned long long)envelope.count, (unsigned long long)envelope.bytes);
+    /* Calling a named tuple's type would run a Python frame. Merely allocating one would leave it
+     * with a wrong hash, which Python 3.14 keeps in the tuple. */
+    newfunc new_tuple = (newfunc)PyType_GetSlot(&PyTuple_Type, Py_tp_new);
+    PyObject *status = arguments ? new_tuple((PyTypeObject *)status_type, arguments, NULL) : NULL;
+    Py_XDECREF(arguments);
     return status;
 }
 

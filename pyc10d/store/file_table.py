@@ -24,7 +24,7 @@ class FileTable:
         self._path, self._world_size = os.path.realpath(path), world_size
         self._descriptor = -1
         self._table, self._joined, self._left = Table(), 0, 0
-        self._mutex = threading.Lock()
+        self._mutex = threading.RLock()
         self._is_closed = self._is_counted = self._has_given_up = False
         # False from the start of a change until the table and the file both have it.
         self._is_in_step = False
@@ -88,7 +88,7 @@ class FileTable:
 
     def after_fork(self) -> None:
         """The child opens the file anew if it uses it, but is not one of `world_size`."""
-        self._mutex, self._is_counted = threading.Lock(), False
+        self._mutex, self._is_counted = threading.RLock(), False
         self._close_descriptor()
 
     def _close_descriptor(self) -> None:

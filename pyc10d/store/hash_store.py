@@ -20,7 +20,7 @@ class _GuardedTable:
         lifetime.watch_forks(self)
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._waiters: set[queue.SimpleQueue[None]] = set()
 
     def ask(self, request: Message, wait_s: float) -> Message:

@@ -5,9 +5,10 @@ a TCPStore's server, a call would see a change half made or wait for its own thr
 refused. The rule is the same for every store, since two threads could also wait for each other.
 
 Ctrl-C arrives only as a Python function begins, as a loop goes round, or after a call. So what must
-be undone is undone by `with` on a plain lock, or by the first statement of a `finally`.
+be undone is undone by `with` on a lock, or by the first statement of a `finally`.
 """
 
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import TypeVar
@@ -36,12 +37,18 @@ def check_may_call() -> None:
         )
 
 
-def locked(lock: threading.Lock, action: Callable[[], _Result]) -> _Result:
+def locked(lock: "threading.RLock", action: Callable[[], _Result]) -> _Result:
     """The caller has passed `check_may_call`, or is run by `when_unlocked`."""
     try:
         _thread.holds_lock = True
         with lock:
             return action()
+    except BaseException:
+        # Python 3.14 can run a handler after `with` has taken the lock and before its block, and
+        # then never releases it. An RLock refuses to be released by a thread that does not hold it.
+        with contextlib.suppress(RuntimeError):
+            lock.release()
+        raise
     finally:
         _thread.holds_lock = False
         while _thread.postponed:

@@ -30,7 +30,7 @@ class _SharedServers:
         lifetime.watch_forks(self)
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._by_port: weakref.WeakValueDictionary[int, _Tenancy] = weakref.WeakValueDictionary()
 
     def rent(self, endpoint: TcpEndpoint, key: bytes, descriptor: int | None) -> _Tenancy:

@@ -23,7 +23,8 @@ PROGRAMS = {
         assert names == sorted([*pyc10d.__all__, "autograd", "nn", "optim", "rpc"])
         import pydoc, pyc10d.tensor
         assert dir(pyc10d) == sorted([*names, "tensor"])
-        assert "all_reduce(tensor" in pydoc.render_doc(pyc10d, renderer=pydoc.plaintext)
+        text = pydoc.render_doc(pyc10d, renderer=pydoc.plaintext)
+        assert "all_reduce(tensor:" in "".join(text.split())
     """,
     "a name that does not exist": """
         assert not hasattr(pyc10d, "all_reduse") and not hasattr(pyc10d, "a.b")

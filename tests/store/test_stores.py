@@ -417,7 +417,13 @@ def interrupt(call, step, handler):
     steps = itertools.count(1)
     reached = []
 
-    def profile(frame, event, _):
+    def profile(frame, event, function):
+        if (
+            event == "c_return"
+            and frame.f_code.co_qualname == "Thread.start"
+            and function.__name__ == "__enter__"
+        ):
+            return  # on Python 3.14, Ctrl-C here leaves the threading module's own lock held
         is_point = event in ("call", "c_return") and frame.f_code is not interrupt.__code__
         if is_point and next(steps) == step:
             reached.append(True)

@@ -42,7 +42,11 @@ def make_calls(count: int) -> None:
 
 def measure_as_rank(calls: int) -> None:
     pyc10d.init_process_group()
-    make_calls(max(calls // 20, 100_000))  # until every ring and buffer has been touched
+    # A ring's pages count from their first use, and small messages take long to reach them all.
+    rank, message = pyc10d.get_rank(), np.ones(16 << 20, np.uint8)
+    for sender in range(2):
+        (pyc10d.send if rank == sender else pyc10d.recv)(message, 1 - rank)
+    make_calls(max(calls // 20, 100_000))  # until every other buffer has been touched
     before = held()
     make_calls(calls)
     after = held()

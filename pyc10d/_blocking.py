@@ -4,6 +4,7 @@ A callback, a finalizer or a signal handler can wait on a thread that others dep
 may wait for long first calls `before_blocking()`, and such a thread's hook gets it a successor.
 """
 
+import contextvars
 import os
 import threading
 from collections.abc import Callable
@@ -40,6 +41,12 @@ def before_blocking() -> None:
                 hook()
 
 
+def start_in_empty_context(thread: threading.Thread) -> None:
+    """For threads that run users' code. On free-threaded Python they would otherwise keep their
+    starter's context variables for life, such as its `no_grad()` or its remote call."""
+    contextvars.Context().run(thread.start)
+
+
 def start_thread(name: str, target: Callable[[], object], hook: Hook) -> threading.Thread:
     """A daemon thread that has the hook from its start."""
 
@@ -51,7 +58,7 @@ def start_thread(name: str, target: Callable[[], object], hook: Hook) -> threadi
     thread = threading.Thread(target=run, name=name, daemon=True)
     try:
         _starting[thread] = hook
-        thread.start()
+        start_in_empty_context(thread)
     except BaseException:
         _starting.pop(thread, None)
         raise

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pyc10d._blocking import before_blocking
+from pyc10d._blocking import before_blocking, start_in_empty_context
 from pyc10d._native import (
     ALLOCATE,
     CALLS,
@@ -228,22 +228,27 @@ class Communicator(Group):
                 thread.routines.put(None)
                 raise
             except BaseException as error:
-                self.abort(DistBackendError, f"it could not start a call: {error!r}")
+                self._abort_for_start(error)
                 work._release(COLLECTIVES[collective])
                 raise
             finally:
                 self._is_starting = False
         return work
 
+    def _abort_for_start(self, error: BaseException) -> None:
+        """Ctrl-C breaks the group with the same error wherever in a call it arrives."""
+        kind = PeerLostError if isinstance(error, KeyboardInterrupt) else DistBackendError
+        self.abort(kind, f"it could not start a call: {error!r}")
+
     def _thread_for_routines(self) -> _RoutineThread:
         if self._routine_thread is None:
             self.check_owner()
             thread = _RoutineThread()
             try:
-                thread.start()
+                start_in_empty_context(thread)
             except BaseException as error:
                 thread.routines.put(None)
-                self.abort(DistBackendError, f"it could not start a call: {error!r}")
+                self._abort_for_start(error)
                 raise
             if self._routine_thread is None:
                 self._routine_thread = thread

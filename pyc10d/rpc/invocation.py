@@ -7,6 +7,7 @@ from types import CoroutineType
 from typing import Any
 
 from pyc10d import futures
+from pyc10d._blocking import start_in_empty_context
 from pyc10d.rpc.failures import RemoteError
 
 Outcome = Callable[[Any, BaseException | None], None]
@@ -39,7 +40,7 @@ class _Loop:
             loop = asyncio.new_event_loop()
             thread = threading.Thread(target=loop.run_forever, name="pyc10d asyncio", daemon=True)
             try:
-                thread.start()
+                start_in_empty_context(thread)
             except BaseException:
                 loop.close()
                 coroutine.close()

@@ -5,6 +5,7 @@ import gc
 import itertools
 import random
 import signal
+import sys
 import time
 
 import numpy as np
@@ -229,3 +230,20 @@ def test_an_exception_between_the_start_and_the_wait_frees_the_array():
         return data.tolist()
 
     assert run(body, 2) == [[5, 5]] * 2
+
+
+def test_ctrl_c_as_a_background_call_starts_its_thread():
+    def body(_):
+        def press_ctrl_c(frame, event, _):
+            if event == "call" and frame.f_code.co_qualname == "Thread.start":
+                raise KeyboardInterrupt
+
+        with short_lived_job(TIMEOUT_S):
+            call, _ = CALLS["background_custom_op"](1)
+            sys.setprofile(press_ctrl_c)  # raising unsets it
+            with pytest.raises(KeyboardInterrupt):
+                call()
+            with pytest.raises(pyc10d.PeerLostError, match="Interrupt"):
+                pyc10d.barrier()
+
+    values_of(launch(body, 1))

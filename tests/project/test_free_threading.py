@@ -1,15 +1,14 @@
 """On a free-threaded Python, pyc10d runs with the GIL or not at all."""
 
+import contextvars
 import os
-import sysconfig
 
 import pytest
 
-from support.jobs import pyc10d_run, run_script
+from pyc10d._blocking import start_thread
+from support.jobs import IS_FREE_THREADED, pyc10d_run, run_script
 
-pytestmark = pytest.mark.skipif(
-    not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="make check-free-threaded runs it"
-)
+pytestmark = pytest.mark.skipif(not IS_FREE_THREADED, reason="make check-free-threaded runs it")
 
 PROGRAM = """
     import sys
@@ -34,3 +33,10 @@ def test_it_refuses_to_run_without_the_gil(tmp_path):
     done = run_script(tmp_path, PROGRAM, env=os.environ | {"PYTHON_GIL": "0"})
     assert done.returncode == 1
     assert "ImportError: pyc10d needs the GIL" in done.stderr
+
+
+def test_our_threads_inherit_no_context_variables():
+    variable, seen = contextvars.ContextVar("variable", default="unset"), []
+    variable.set("the starter's")
+    start_thread("test", lambda: seen.append(variable.get()), lambda: None).join()
+    assert seen == ["unset"]

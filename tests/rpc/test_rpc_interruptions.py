@@ -16,7 +16,7 @@ import pytest
 from pyc10d import DistBackendError, DistError, DistTimeoutError, autograd, rpc
 from pyc10d.futures import Future, wait_all
 from pyc10d.tensor import Tensor
-from support.jobs import launch, values_of
+from support.jobs import IS_FREE_THREADED, launch, values_of
 from support.workers import attempt, await_no_references, drive, echo
 
 # Tells "at once" from a wait that only a timeout of minutes would end.
@@ -53,6 +53,9 @@ def use_rpc(choice):
 
 @pytest.mark.parametrize("by", ["finalizer", "handler"])
 def test_a_call_from_inside_the_library_works_or_is_refused(by):
+    if by == "finalizer" and IS_FREE_THREADED:
+        pytest.skip("a low threshold does not make this Python's collector run")
+
     def body():
         outcomes, end = [], time.monotonic() + 1.5
 

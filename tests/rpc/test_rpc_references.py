@@ -9,7 +9,7 @@ import pytest
 
 from pyc10d import PeerLostError, rpc
 from support.jobs import die
-from support.workers import await_no_references, drive, echo, reference_counts
+from support.workers import await_no_references, drive, echo, let_objects_go, reference_counts
 
 _kept = []
 _watched = weakref.WeakSet()
@@ -80,7 +80,7 @@ def test_a_reference_that_is_passed_on_and_dropped_lives_as_long_as_it_is_held(t
         rpc.rpc_sync("w3", let_go)
         await_no_references(0, 1, 2, 3)
         while any(rpc.rpc_sync(worker, living) for worker in range(3)):
-            time.sleep(0.01)
+            let_objects_go(0, 1, 2)
 
     drive(body, 4, transport)
 

@@ -28,6 +28,7 @@ from pyc10d.store import StoreTimeoutError, TCPStore, limits, messages
 from pyc10d.store.messages import HEADER, Code, Message
 from pyc10d.store.table import Call, Table
 from support.jobs import (
+    IS_FREE_THREADED,
     PATIENCE_S,
     die,
     free_port,
@@ -343,6 +344,7 @@ def test_idle_strangers_leave_the_server_its_descriptors():
     values_of(spawn(work, 2))
 
 
+@pytest.mark.skipif(IS_FREE_THREADED, reason="its allocator maps memory before the limit is set")
 def test_a_request_that_finds_no_memory_fails_alone():
     port = free_port()
 

@@ -1,10 +1,11 @@
 """Runs a function in a job of RPC workers named w0, w1, ..."""
 
+import gc
 import time
 
 from pyc10d import rpc
 from pyc10d.rpc import current
-from support.jobs import PATIENCE_S, launch, values_of
+from support.jobs import IS_FREE_THREADED, PATIENCE_S, launch, values_of
 
 
 def attempt(function, size=2, transport="auto", *, stuck=(), **options):
@@ -35,7 +36,14 @@ def reference_counts():
     return current.agent.references.counts()
 
 
+def let_objects_go(*workers):
+    """Free-threaded Python leaves what a thread drops to its maker's thread or the collector."""
+    for worker in workers if IS_FREE_THREADED else ():
+        rpc.rpc_sync(worker, gc.collect)
+    time.sleep(0.01)
+
+
 def await_no_references(*workers):
     for worker in workers:
         while any(rpc.rpc_sync(worker, reference_counts).values()):
-            time.sleep(0.01)
+            let_objects_go(*workers)

@@ -1,5 +1,6 @@
 import array
 import pickle
+import threading
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -44,9 +45,12 @@ def test_gradients_add_up_and_do_not_share_memory():
 
 def test_threads_share_a_leaf_and_each_has_its_own_no_grad():
     x = leaf(1, 2)
-    with no_grad(), ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda _: (x * x).sum().backward(), range(400)))
-        assert not (x * x).requires_grad
+    with ThreadPoolExecutor(4) as threads:
+        # They start first, since on free-threaded Python a thread inherits its starter's setting.
+        list(threads.map(threading.Barrier(4).wait, [60] * 4))
+        with no_grad():
+            list(threads.map(lambda _: (x * x).sum().backward(), range(400)))
+            assert not (x * x).requires_grad
     assert x.grad.tolist() == [800, 1600]
 
 

@@ -67,7 +67,7 @@ def _teach_torch_to_the_entries() -> None:
 
 
 def _refusal(tensor: object) -> TypeError:
-    if isinstance(tensor, list | tuple) and tensor and getattr(tensor[0], "ndim", 0):
+    if isinstance(tensor, list | tuple) and tensor and getattr(tensor[0], "ndim", 0) > 0:
         remedy = "Pass one array; all_reduce_coalesced and pyc10d.parallel take several"
     elif isinstance(tensor, list | tuple | int | float | complex | np.generic):
         remedy = "Results are written in place, so make an array with np.array(value) first"

@@ -226,7 +226,10 @@ def test_an_exception_between_the_start_and_the_wait_frees_the_array():
                 pyc10d.all_reduce(data, group=group)
         pyc10d.barrier()
         with pytest.raises(pyc10d.DistError):
-            pyc10d.all_reduce(np.ones(2), group=group)
+            pyc10d.all_reduce(ones := np.ones(2), group=group)
+            # Rank 0's part of that call had gone out, and may arrive before the news of its end.
+            assert rank == 1 and ones.tolist() == [6, 6]
+            pyc10d.all_reduce(ones, group=group)
         return data.tolist()
 
     assert run(body, 2) == [[5, 5]] * 2

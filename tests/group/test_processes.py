@@ -1,6 +1,7 @@
 import os
 import resource
 import subprocess
+import sys
 import threading
 import time
 
@@ -72,9 +73,9 @@ def test_a_forked_child_holds_nothing_and_its_calls_raise(transport):
             try:
                 with pytest.raises(pyc10d.DistError, match="forked"):
                     pyc10d.barrier()
-                # On Python 3.14 a child has one descriptor fewer than its parent had before init.
-                assert all(now <= then for now, then in zip(held(), before, strict=True))
-                assert pyc10d.get_rank() == rank
+                # From Python 3.13, a child has one descriptor fewer than its parent before init.
+                descriptors = before[0] - (sys.version_info >= (3, 13))
+                assert held() == (descriptors, *before[1:]) and pyc10d.get_rank() == rank
                 pyc10d.destroy_process_group()
                 status = 0
             finally:

@@ -26,10 +26,10 @@ import pyc10d
 # A hang fails its test after this long. No test measures speed.
 PATIENCE_S = 120
 
-# Ranks fork from a server that has done the imports, and has no threads and no job of its own.
-# Python 3.11's server lacks our sys.path and ignores what it cannot import, so name only packages.
 IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
+# Ranks fork from a server that has done the imports, and has no threads and no job of its own.
+# Python 3.11's server lacks our sys.path and ignores what it cannot import, so name only packages.
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     ["pyc10d._api", "pyc10d.rpc", "pytest", "hypothesis.strategies", "cloudpickle", "ml_dtypes"]
